@@ -1,0 +1,35 @@
+//! The byte format of datasets, splits, word vectors and predictions: a tag with a version, then postcard.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+#[derive(Debug, thiserror::Error)]
+#[error("damaged {tag}: {cause}")]
+pub struct BadBlob {
+    tag: &'static str,
+    cause: String,
+}
+
+/// A value that is stored and sent under the hash of its bytes.
+///
+/// Postcard does not name fields, so any change to an implementor's fields needs a new tag.
+pub trait Blob: Serialize + DeserializeOwned {
+    const TAG: &'static str;
+
+    /// Names the first broken invariant, so that code which holds the value can trust it.
+    fn check(&self) -> Result<(), &'static str> {
+        Ok(())
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        postcard::to_extend(self, Self::TAG.as_bytes().to_vec()).expect("writing to memory cannot fail")
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self, BadBlob> {
+        let bad = |cause: &str| BadBlob { tag: Self::TAG, cause: cause.to_owned() };
+        let body = bytes.strip_prefix(Self::TAG.as_bytes()).ok_or_else(|| bad("it is of another kind or version"))?;
+        let value: Self = postcard::from_bytes(body).map_err(|error| bad(&error.to_string()))?;
+        value.check().map_err(bad)?;
+        Ok(value)
+    }
+}

@@ -1,0 +1,57 @@
+//! Parquet, with the class names that Hugging Face datasets keep in its metadata.
+
+use std::borrow::Cow;
+
+use parquet::file::metadata::FileMetaData;
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::record::Field;
+use serde_json::Value;
+
+use crate::read::Cause;
+use crate::read::limits::{MAX_BYTES, MAX_ROWS};
+use crate::read::table::Table;
+
+pub fn read(bytes: Vec<u8>) -> Result<Table, Cause> {
+    let reader = SerializedFileReader::new(bytes::Bytes::from(bytes)).map_err(Cause::damaged("Parquet"))?;
+    let (metadata, groups) = (reader.metadata().file_metadata(), reader.metadata().row_groups());
+    if metadata.num_rows() > MAX_ROWS as i64 {
+        return Err(Cause::TooManyRows);
+    } else if groups.iter().map(|group| i128::from(group.total_byte_size())).sum::<i128>() > MAX_BYTES.into() {
+        return Err(Cause::TooLarge);
+    }
+    let names: Vec<String> = metadata.schema().get_fields().iter().map(|field| field.name().to_owned()).collect();
+    let features = features(metadata).unwrap_or_default();
+    let class_names: Vec<_> = names.iter().map(|name| features[name]["names"].as_array()).collect();
+    let mut table = Table::new("Parquet", "record");
+    for (number, row) in (1..).zip(reader.get_row_iter(None).map_err(Cause::damaged("Parquet"))?) {
+        if number > MAX_ROWS {
+            return Err(Cause::TooManyRows);
+        }
+        let row = row.map_err(Cause::damaged("Parquet"))?;
+        let cells = row.get_column_iter().zip(&class_names).map(|((_, field), classes)| match classes {
+            // Unlabelled rows have the class -1.
+            Some(classes) => cell(field).parse().ok().and_then(|at: usize| classes.get(at)?.as_str()).unwrap_or("").into(),
+            None => cell(field),
+        });
+        table.push(number, cells)?;
+    }
+    table.names = Some(names);
+    Ok(table)
+}
+
+fn features(metadata: &FileMetaData) -> Option<Value> {
+    let entry = metadata.key_value_metadata()?.iter().find(|entry| entry.key == "huggingface")?;
+    serde_json::from_str::<Value>(entry.value.as_ref()?).ok()?.pointer("/info/features").cloned()
+}
+
+fn cell(field: &Field) -> Cow<'_, str> {
+    match field {
+        Field::Null | Field::Group(_) | Field::MapInternal(_) => "".into(),
+        Field::Str(text) => text.into(),
+        Field::Bytes(bytes) => bytes.as_utf8().unwrap_or("").into(),
+        Field::Float(number) => number.to_string().into(),
+        Field::Double(number) => number.to_string().into(),
+        Field::ListInternal(list) => list.elements().iter().map(cell).collect::<Vec<_>>().join(" ").into(),
+        other => other.to_string().into(),
+    }
+}

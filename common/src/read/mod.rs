@@ -1,0 +1,25 @@
+//! From the files that people have to a canonical [`Dataset`](crate::dataset::Dataset).
+//!
+//! A [`Source`] is found or downloaded, unpacked in memory, and parsed by its format into a table of cells.
+//! Then its header, its columns and its classes are settled, in the same way for every format.
+
+mod archive;
+mod builtin;
+mod classes;
+mod columns;
+mod decode;
+mod download;
+mod error;
+mod formats;
+mod header;
+mod labelled;
+pub mod limits;
+mod source;
+mod table;
+
+pub use self::builtin::open_vectors;
+pub use self::decode::decode;
+pub use self::error::{Cause, ReadError, list};
+pub use self::formats::GUARDED_THREAD;
+pub use self::labelled::{Reading, Skipped, Summary, read, read_texts};
+pub use self::source::{Column, Encoding, Location, Options, Source};

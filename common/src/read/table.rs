@@ -1,0 +1,93 @@
+//! Rows of cells, as any format yields them.
+
+use super::Cause;
+use super::limits::{MAX_BYTES, MAX_CELLS, MAX_COLUMNS, MAX_ROWS, MAX_TEXT_BYTES};
+
+/// All cells share one string, so a table takes little more memory than its file.
+#[derive(Debug)]
+pub struct Table {
+    pub format: String,
+    /// Set by formats that name their columns outside the rows.
+    pub names: Option<Vec<String>>,
+    /// What a row's place is counted in, such as "line".
+    unit: &'static str,
+    text: String,
+    /// Where each cell starts in `text`, and where the last one ends.
+    cells: Vec<u32>,
+    /// The same for rows in `cells`.
+    rows: Vec<u32>,
+    places: Vec<u32>,
+}
+
+impl Table {
+    pub fn new(format: impl Into<String>, unit: &'static str) -> Self {
+        let (text, places) = Default::default();
+        Self { format: format.into(), names: None, unit, text, cells: vec![0], rows: vec![0], places }
+    }
+
+    /// For formats that hold just a label and a text.
+    pub fn labelled(format: impl Into<String>, unit: &'static str) -> Self {
+        Self { names: Some(vec!["label".into(), "text".into()]), ..Self::new(format, unit) }
+    }
+
+    /// Adds a row, with its cells trimmed. A blank row is no record, and is not added.
+    pub fn push(&mut self, place: usize, cells: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(), Cause> {
+        let first = self.cells.len();
+        let mut filled = first;
+        for cell in cells {
+            let cell = cell.as_ref().trim();
+            if cell.len() > MAX_TEXT_BYTES {
+                return Err(Cause::TextTooLong(format!("{} {place}", self.unit)));
+            }
+            self.text.push_str(cell);
+            if self.text.len() as u64 > MAX_BYTES {
+                return Err(Cause::TooLarge);
+            }
+            self.cells.push(self.text.len() as u32);
+            if !cell.is_empty() {
+                filled = self.cells.len();
+            }
+            if filled - first > MAX_COLUMNS || self.cells.len() > MAX_CELLS {
+                return Err(Cause::TooManyCells);
+            }
+        }
+        self.cells.truncate(filled);
+        if filled > first {
+            self.rows.push(filled as u32 - 1);
+            self.places.push(place as u32);
+        }
+        if self.len() > MAX_ROWS { Err(Cause::TooManyRows) } else { Ok(()) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.places.len()
+    }
+
+    /// Up to its last cell that is not empty.
+    pub fn row(&self, row: usize) -> impl ExactSizeIterator<Item = &str> + Clone {
+        let bounds = &self.cells[self.rows[row] as usize..=self.rows[row + 1] as usize];
+        bounds.windows(2).map(|cell| &self.text[cell[0] as usize..cell[1] as usize])
+    }
+
+    pub fn cell(&self, row: usize, column: usize) -> &str {
+        self.row(row).nth(column).unwrap_or("")
+    }
+
+    pub fn unit(&self) -> &'static str {
+        self.unit
+    }
+
+    /// Where a person finds the row, counted in [`Self::unit`]s from 1.
+    pub fn place(&self, row: usize) -> u32 {
+        self.places[row]
+    }
+
+    /// Enough rows from `first` on to judge a column by, spread over the table.
+    pub fn sample(&self, first: usize) -> impl Iterator<Item = usize> + Clone + use<> {
+        const ROWS: usize = 20_000;
+        // Runs of neighbours, because a fixed stride could keep to one class of a file that alternates.
+        const RUN: usize = 100;
+        let (end, stride) = (self.len(), RUN * self.len().div_ceil(ROWS).max(1));
+        (first..end).step_by(stride).flat_map(move |start| start..end.min(start + RUN))
+    }
+}

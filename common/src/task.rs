@@ -1,0 +1,132 @@
+//! A task, which is one model trained on one fold, and what comes of it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::blob::Blob;
+use crate::hash::Hash;
+use crate::metrics::{Metric, Scores};
+use crate::settings::Settings;
+
+/// Raised whenever the same task would train to other numbers, so that older results are not reused for it.
+pub const TRAINER_VERSION: u32 = 1;
+
+/// All that decides a result, and nothing else: no names and no paths.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub trainer: u32,
+    pub dataset: Hash,
+    pub split: Hash,
+    pub settings: Settings,
+    /// What picks the epoch.
+    pub metric: Metric,
+    pub seed: u64,
+}
+
+impl Task {
+    pub fn id(&self) -> Hash {
+        Hash::of(&serde_json::to_vec(self).expect("a task is plain values"))
+    }
+
+    /// The blobs that a trainer reads.
+    pub fn inputs(&self) -> impl Iterator<Item = Hash> + use<> {
+        [self.dataset, self.split].into_iter().chain(self.settings.vectors)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceKind {
+    Cpu,
+    Cuda,
+}
+
+impl fmt::Display for DeviceKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+        })
+    }
+}
+
+impl FromStr for DeviceKind {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(name))
+    }
+}
+
+/// How training went.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub device: DeviceKind,
+    /// `None` when the split has no such rows.
+    pub test: Option<Scores>,
+    pub validation: Option<Scores>,
+    pub curve: Vec<Epoch>,
+    /// The epoch whose weights were kept, from 1.
+    pub best_epoch: u32,
+    /// Real tokens, never padding.
+    pub train_tokens: u64,
+    /// Batching, forward, backward and the optimiser.
+    pub train_seconds: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Epoch {
+    pub train_loss: f64,
+    pub validation: Option<Scores>,
+}
+
+/// What a trained model says of a split's test rows.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Predictions {
+    /// `[test rows, classes]`, in the dataset's order.
+    pub probabilities: Vec<f32>,
+    /// For a fixed sample of rows, each with its place in the dataset. Empty for models without attention.
+    pub attention: Vec<(u32, Attention)>,
+}
+
+impl Blob for Predictions {
+    const TAG: &'static str = "tenfold predictions 1";
+
+    fn check(&self) -> Result<(), &'static str> {
+        let valid = self.probabilities.iter().all(|probability| (0.0..=1.0).contains(probability));
+        if valid { Ok(()) } else { Err("a probability is not between 0 and 1") }
+    }
+}
+
+/// Where a model looked in one text.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Attention {
+    /// One weight for each token up to `max_length`. They sum to 1.
+    pub words: Vec<f32>,
+    /// One weight for each sentence that those tokens reach: the sum over its words.
+    pub sentences: Vec<f32>,
+}
+
+/// Why an attempt at a task gave no result.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FailureKind {
+    /// The trainer died or could not do its work. Another attempt may succeed.
+    Crashed,
+    /// The loss became NaN or infinite, as it would again.
+    Diverged,
+}
+
+impl Failure {
+    pub fn crashed(cause: impl fmt::Display) -> Self {
+        Self { kind: FailureKind::Crashed, message: cause.to_string() }
+    }
+}

@@ -1,0 +1,132 @@
+//! Texts as numbers: a dataset tokenised once, and the vocabulary that one fold draws from it.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use tenfold_common::dataset::Dataset;
+use tenfold_common::text;
+
+/// A word's number, and whether it starts a sentence.
+#[derive(Debug, Clone, Copy)]
+pub struct Token(u32);
+
+impl Token {
+    pub fn new(word: u32, starts_sentence: bool) -> Self {
+        Self(word << 1 | u32::from(starts_sentence))
+    }
+
+    pub fn word(self) -> u32 {
+        self.0 >> 1
+    }
+
+    pub fn starts_sentence(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+/// Never empty.
+pub type Document = Vec<Token>;
+
+pub fn sentences(document: &[Token]) -> impl Iterator<Item = &[Token]> {
+    document.chunk_by(|_, next| !next.starts_sentence())
+}
+
+/// A dataset's tokens. Its numbering of words depends on every row, test rows included, so models never see it.
+pub struct Corpus {
+    pub classes: Vec<String>,
+    labels: Vec<u32>,
+    words: Vec<String>,
+    documents: Vec<Document>,
+}
+
+/// Some of a corpus's rows in one vocabulary's numbers.
+#[derive(Default)]
+pub struct Examples {
+    pub documents: Vec<Document>,
+    pub labels: Vec<u32>,
+}
+
+impl Corpus {
+    pub fn new(dataset: Dataset) -> Self {
+        let mut numbers: HashMap<String, u32> = HashMap::default();
+        let mut words = Vec::new();
+        let mut number = |token: text::Token| {
+            let word = numbers.get(&*token.word).copied().unwrap_or_else(|| {
+                numbers.insert(token.word.to_string(), words.len() as u32);
+                words.push(token.word.to_string());
+                words.len() as u32 - 1
+            });
+            Token::new(word, token.starts_sentence)
+        };
+        let labels = dataset.rows.iter().map(|row| row.label).collect();
+        let documents = dataset.rows.into_iter().map(|row| text::tokens(&row.text).map(&mut number).collect()).collect();
+        Self { classes: dataset.classes, labels, words, documents }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.labels.len()
+    }
+
+    fn head(&self, row: u32, max_length: usize) -> &[Token] {
+        let document = &self.documents[row as usize];
+        &document[..document.len().min(max_length)]
+    }
+
+    /// The `size` most frequent words of these rows; among equals, those met first.
+    pub fn vocabulary(&self, rows: &[u32], size: usize, max_length: usize) -> Vocabulary {
+        let mut counts = vec![0_u64; self.words.len()];
+        let mut met = Vec::new();
+        for word in rows.iter().flat_map(|&row| self.head(row, max_length)).map(|token| token.word() as usize) {
+            if counts[word] == 0 {
+                met.push(word);
+            }
+            counts[word] += 1;
+        }
+        met.sort_by_key(|&word| Reverse(counts[word]));
+        Vocabulary::new(met.iter().take(size).map(|&word| self.words[word].clone()).collect())
+    }
+
+    pub fn examples(&self, rows: &[u32], vocabulary: &Vocabulary, max_length: usize) -> Examples {
+        let numbers: Vec<u32> = self.words.iter().map(|word| vocabulary.number(word)).collect();
+        let renumber = |token: &Token| Token::new(numbers[token.word() as usize], token.starts_sentence());
+        Examples {
+            documents: rows.iter().map(|&row| self.head(row, max_length).iter().map(renumber).collect()).collect(),
+            labels: rows.iter().map(|&row| self.labels[row as usize]).collect(),
+        }
+    }
+}
+
+/// The words that a model knows, numbered from 1.
+#[derive(Debug, Clone)]
+pub struct Vocabulary {
+    words: Vec<String>,
+    numbers: HashMap<String, u32>,
+}
+
+impl Vocabulary {
+    pub const UNKNOWN: u32 = 0;
+
+    pub fn new(words: Vec<String>) -> Self {
+        Self { numbers: words.iter().cloned().zip(1..).collect(), words }
+    }
+
+    pub fn words(&self) -> &[String] {
+        &self.words
+    }
+
+    /// One more than the words, for the unknown word.
+    pub fn size(&self) -> usize {
+        self.words.len() + 1
+    }
+
+    fn number(&self, word: &str) -> u32 {
+        self.numbers.get(word).copied().unwrap_or(Self::UNKNOWN)
+    }
+
+    /// A text with no tokens reads as one unknown word.
+    pub fn encode(&self, normalised: &str, max_length: usize) -> Document {
+        let number = |token: text::Token| Token::new(self.number(&token.word), token.starts_sentence);
+        let document: Document = text::tokens(normalised).take(max_length).map(number).collect();
+        if document.is_empty() { vec![Token::new(Self::UNKNOWN, true)] } else { document }
+    }
+}

@@ -1,0 +1,10 @@
+//! Models and their training. This crate has no network access and is the only one that knows burn.
+
+pub mod arrays;
+pub mod checkpoint;
+pub mod corpus;
+pub mod device;
+pub mod job;
+mod nbsvm;
+pub mod network;
+pub mod ops;

@@ -1,0 +1,74 @@
+//! Turns margins into probabilities: a softmax with one scale and a bias for each class, after Platt 1999.
+
+/// The weight of the prior that keeps biases near zero, so that a few validation rows cannot move the boundary far.
+const RIDGE: f64 = 4.0;
+const MAX_STEPS: usize = 100;
+
+pub struct Calibration {
+    pub scale: f32,
+    pub biases: Vec<f32>,
+}
+
+impl Calibration {
+    pub fn none(classes: usize) -> Self {
+        Self { scale: 1.0, biases: vec![0.0; classes] }
+    }
+
+    /// From `[rows, classes]` margins.
+    pub fn probabilities(&self, mut margins: Vec<f32>) -> Vec<f32> {
+        for row in margins.chunks_exact_mut(self.biases.len()) {
+            row.iter_mut().zip(&self.biases).for_each(|(margin, bias)| *margin = *margin * self.scale + bias);
+            let peak = row.iter().copied().fold(f32::MIN, f32::max);
+            row.iter_mut().for_each(|logit| *logit = (*logit - peak).exp());
+            let sum: f32 = row.iter().sum();
+            row.iter_mut().for_each(|share| *share /= sum);
+        }
+        margins
+    }
+
+    /// Minimises the log loss by Newton steps on each parameter alone, halved until they help.
+    pub fn fit(margins: &[f32], labels: &[u32], class_weights: &[f32]) -> Self {
+        let mut best = Self::none(class_weights.len());
+        let (mut loss, mut step) = best.assess(margins, labels, class_weights);
+        let mut size = 1.0;
+        for _ in 0..MAX_STEPS {
+            let moved = |value: f32, step: f64| value - (size * step) as f32;
+            let biases = best.biases.iter().zip(&step[1..]).map(|(&bias, &step)| moved(bias, step)).collect();
+            // A negative scale would turn the classifier upside down on the word of a few rows.
+            let next = Self { scale: moved(best.scale, step[0]).max(best.scale / 2.0), biases };
+            let (next_loss, next_step) = next.assess(margins, labels, class_weights);
+            if next_loss < loss {
+                (best, loss, step, size) = (next, next_loss, next_step, (size * 1.5).min(1.0));
+            } else {
+                size /= 2.0;
+            }
+        }
+        best
+    }
+
+    /// The loss, and the Newton step for the scale and then for each bias.
+    fn assess(&self, margins: &[f32], labels: &[u32], class_weights: &[f32]) -> (f64, Vec<f64>) {
+        let classes = self.biases.len();
+        // Softened targets keep the scale finite when no validation row is wrong.
+        let doubt = 1.0 / (labels.len() as f64 + 2.0);
+        let biases = || self.biases.iter().map(|&bias| f64::from(bias));
+        let mut loss: f64 = biases().map(|bias| RIDGE / 2.0 * bias * bias).sum();
+        let mut slopes: Vec<f64> = [0.0].into_iter().chain(biases().map(|bias| RIDGE * bias)).collect();
+        let mut curvatures: Vec<f64> = [1e-9].into_iter().chain(biases().map(|_| RIDGE)).collect();
+        let probabilities = self.probabilities(margins.to_vec());
+        for ((margins, shares), &label) in margins.chunks(classes).zip(probabilities.chunks(classes)).zip(labels) {
+            let weight = f64::from(class_weights[label as usize]);
+            let mean: f64 = margins.iter().zip(shares).map(|(margin, share)| f64::from(margin * share)).sum();
+            for class in 0..classes {
+                let (margin, share) = (f64::from(margins[class]), f64::from(shares[class]));
+                let target = if class == label as usize { 1.0 - doubt } else { doubt / (classes - 1) as f64 };
+                loss -= weight * target * share.max(1e-30).ln();
+                slopes[0] += weight * (share - target) * margin;
+                curvatures[0] += weight * share * (margin - mean).powi(2);
+                slopes[1 + class] += weight * (share - target);
+                curvatures[1 + class] += weight * share * (1.0 - share);
+            }
+        }
+        (loss, slopes.iter().zip(curvatures).map(|(slope, curvature)| slope / curvature).collect())
+    }
+}

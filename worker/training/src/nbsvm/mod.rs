@@ -1,0 +1,126 @@
+//! NBSVM (Wang and Manning 2012): a linear SVM over which unigrams and bigrams a text holds, each scaled by its
+//! naive Bayes log-count ratio.
+
+mod calibration;
+mod features;
+mod svm;
+
+use std::time::Instant;
+
+use tenfold_common::folds::Role;
+use tenfold_common::seed::generator;
+use tenfold_common::task::{DeviceKind, Outcome, Predictions};
+
+use self::calibration::Calibration;
+use self::features::Features;
+use crate::arrays::{self, Array, Arrays, BadArrays};
+use crate::corpus::{Document, Examples, Vocabulary};
+use crate::job::{Job, Observer, TrainError, Trained, scores};
+
+pub struct Nbsvm {
+    features: Features,
+    /// `[separators, features]`, where feature 0 is the bias. Two classes need one separator, and more need one each.
+    weights: Vec<f32>,
+    calibration: Calibration,
+}
+
+fn separators(classes: usize) -> usize {
+    if classes == 2 { 1 } else { classes }
+}
+
+/// Learns from the training rows, turns margins into probabilities on the validation rows, and then learns again
+/// from both: there is no epoch to pick, so holding the validation rows back would only weaken the baseline.
+pub fn train(job: &Job, observer: &mut dyn Observer) -> Result<Trained, TrainError> {
+    let started = Instant::now();
+    let [training, validation, test] = [Role::Training, Role::Validation, Role::Test].map(|role| job.split.rows(role));
+    let examples = |rows: &[u32], vocabulary: &Vocabulary| job.corpus.examples(rows, vocabulary, usize::MAX);
+    let both = [&training[..], &validation].concat();
+    let vocabulary = job.corpus.vocabulary(&both, usize::MAX, usize::MAX);
+    let Examples { documents, labels } = examples(&both, &vocabulary);
+    let (features, rows) = Features::learn(&documents, vocabulary.size());
+    let mut fit = |count: usize| fit(job, &rows[..count], &labels[..count], features.count(), observer);
+    let classes = job.corpus.classes.len();
+    let (mut calibration, mut validation_scores) = (Calibration::none(classes), None);
+    if !validation.is_empty() {
+        let held_out = Examples { documents: Vec::new(), labels: labels[training.len()..].to_vec() };
+        let margins = margins(&fit(training.len()), features.count(), &rows[training.len()..]);
+        calibration = Calibration::fit(&margins, &held_out.labels, &job.class_weights(&labels));
+        validation_scores = scores(&held_out, &calibration.probabilities(margins))?;
+    }
+    let model = Nbsvm { weights: fit(both.len()), features, calibration };
+    let train_seconds = started.elapsed().as_secs_f64();
+    let test = examples(&test, &vocabulary);
+    let probabilities = model.predict(&test.documents);
+    let outcome = Outcome {
+        device: DeviceKind::Cpu,
+        test: scores(&test, &probabilities)?,
+        validation: validation_scores,
+        curve: Vec::new(),
+        best_epoch: 1,
+        train_tokens: documents.iter().map(|document| document.len() as u64).sum(),
+        train_seconds,
+    };
+    let checkpoint = job.checkpoint(&vocabulary, model.save());
+    Ok(Trained { outcome, predictions: Predictions { probabilities, attention: Vec::new() }, checkpoint })
+}
+
+/// Each class against the rest; of two classes, only the second.
+fn fit(job: &Job, rows: &[Vec<u32>], labels: &[u32], features: usize, observer: &mut dyn Observer) -> Vec<f32> {
+    let (settings, classes) = (&job.task.settings, job.corpus.classes.len());
+    let class_weights = job.class_weights(labels);
+    let costs: Vec<f32> = labels.iter().map(|&label| settings.c as f32 * class_weights[label as usize]).collect();
+    let mut weights = Vec::with_capacity(separators(classes) * features);
+    for class in classes - separators(classes)..classes {
+        let positive: Vec<bool> = labels.iter().map(|&label| label as usize == class).collect();
+        let problem = svm::Problem { rows, positive: &positive, costs: &costs, features };
+        weights.extend(problem.solve(settings.beta as f32, generator(job.task.seed, "svm", &[class as u64]), observer));
+    }
+    weights
+}
+
+/// `[rows, classes]`
+fn margins(weights: &[f32], features: usize, rows: &[Vec<u32>]) -> Vec<f32> {
+    let mut margins = Vec::new();
+    for row in rows {
+        let margin = |weights: &[f32]| row.iter().map(|&feature| weights[feature as usize]).sum::<f32>();
+        margins.extend(weights.chunks_exact(features).map(margin));
+        if weights.len() == features {
+            margins.insert(margins.len() - 1, -margins[margins.len() - 1]);
+        }
+    }
+    margins
+}
+
+impl Nbsvm {
+    pub fn predict(&self, documents: &[Document]) -> Vec<f32> {
+        let rows: Vec<Vec<u32>> = documents.iter().map(|document| self.features.of(document)).collect();
+        self.calibration.probabilities(margins(&self.weights, self.features.count(), &rows))
+    }
+
+    fn save(self) -> Arrays {
+        let array = |values: Vec<f32>, width: usize| Array { shape: [values.len() / width, width], values };
+        let classes = self.calibration.biases.len();
+        Arrays::from([
+            ("weights".into(), array(self.weights, self.features.count())),
+            ("bigrams".into(), array(self.features.bigrams(), 2)),
+            ("calibration.scale".into(), array(vec![self.calibration.scale], 1)),
+            ("calibration.bias".into(), array(self.calibration.biases, classes)),
+        ])
+    }
+
+    pub fn load(arrays: &mut Arrays, words: usize, classes: usize) -> Result<Self, BadArrays> {
+        let bigrams = arrays.get("bigrams").map_or(0, |array| array.shape[0]);
+        let features = Features::from_bigrams(&arrays::take(arrays, "bigrams", [bigrams, 2])?.values, words);
+        if features.count() != words + bigrams {
+            return Err(BadArrays::Misfit("bigrams".into()));
+        }
+        Ok(Self {
+            weights: arrays::take(arrays, "weights", [separators(classes), features.count()])?.values,
+            calibration: Calibration {
+                scale: arrays::take(arrays, "calibration.scale", [1, 1])?.values[0],
+                biases: arrays::take(arrays, "calibration.bias", [1, classes])?.values,
+            },
+            features,
+        })
+    }
+}

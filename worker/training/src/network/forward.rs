@@ -1,0 +1,166 @@
+//! From a batch's word vectors to its logits.
+
+use std::sync::Arc;
+
+use burn::prelude::{Backend, Tensor};
+use burn::tensor::activation::{log_softmax, relu};
+use rand::Rng;
+use tenfold_common::seed::Generator;
+use tenfold_common::settings::{Pooling, Precision};
+
+use super::batch::{Batch, Level};
+use super::{Network, WINDOWS, Weights};
+use crate::ops::{Cell, Convolve, Engine, Gather, Linear, Matrix, Max, Packing, Recur, Softmax, Tanh, WeightedSum, matrix};
+
+pub struct Output<B: Backend> {
+    /// `[documents, classes]`, in the order given to the batch.
+    pub logits: Matrix<B>,
+    /// For each level, `[positions, hops]`. Empty without attention.
+    pub attention: Vec<Matrix<B>>,
+}
+
+/// One pass through a network.
+pub struct Forward<'a, E: Engine> {
+    network: &'a Network,
+    weights: &'a Weights<E::Backend>,
+    precision: Precision,
+    /// Draws dropout masks; `None` when predicting.
+    noise: Option<Generator>,
+    attention: Vec<Matrix<E::Backend>>,
+}
+
+impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
+    pub fn predicting(network: &'a Network, weights: &'a Weights<B>) -> Self {
+        Self { network, weights, precision: Precision::F32, noise: None, attention: Vec::new() }
+    }
+
+    pub fn training(network: &'a Network, weights: &'a Weights<B>, noise: Generator) -> Self {
+        Self { precision: network.settings.precision, noise: Some(noise), ..Self::predicting(network, weights) }
+    }
+
+    /// `words` holds the vector of each of the batch's distinct words.
+    pub fn run(mut self, batch: &Batch, words: Matrix<B>) -> Output<B> {
+        let words = self.dropout(words, self.network.settings.input_dropout);
+        let mut pooled = match self.network.cell() {
+            Some(cell) => self.level(cell, "words", &batch.tokens, words),
+            None => self.convolve(&batch.tokens, &words),
+        };
+        if let (Some(cell), Some(sentences)) = (self.network.cell(), &batch.sentences) {
+            pooled = self.dropout(pooled, self.network.settings.dropout);
+            pooled = self.level(cell, "sentences", sentences, pooled);
+        }
+        let pooled = self.dropout(pooled, self.network.settings.dropout);
+        let documents = batch.sentences.as_ref().unwrap_or(&batch.tokens).packing.sequence_of();
+        Output { logits: E::run(Gather(documents.into()), [self.linear("output", pooled)]), attention: self.attention }
+    }
+
+    /// The mean cross-entropy, each row weighted by its class, plus self-attention's penalty. `[1, 1]`
+    pub fn loss(self, batch: &Batch, words: Matrix<B>, labels: &[u32], class_weights: &[f32]) -> Matrix<B> {
+        let (settings, device) = (&self.network.settings, words.device());
+        let Output { logits, mut attention } = self.run(batch, words);
+        let (rows, classes) = (labels.len(), class_weights.len());
+        let mut targets = vec![0.0; rows * classes];
+        for (row, &label) in targets.chunks_exact_mut(classes).zip(labels) {
+            row[label as usize] = -class_weights[label as usize];
+        }
+        let mut total = (log_softmax(logits, 1) * matrix(targets, [rows, classes], &device)).sum();
+        if let Some(weights) = attention.pop().filter(|_| settings.pooling == Pooling::SelfAttention) {
+            // Lin et al. 2017: ‖AAᵀ − I‖²
+            let hops = settings.hops;
+            let identity = (0..hops * hops).map(|at| f32::from(at % (hops + 1) == 0)).collect();
+            let overlap = E::run(WeightedSum(batch.tokens.packing.clone()), [weights.clone(), weights]);
+            total = total + (overlap - matrix(identity, [1, hops * hops], &device)).square().sum() * settings.penalty;
+        }
+        (total / rows as f32).unsqueeze()
+    }
+
+    fn weight(&self, part: &str, role: &str) -> Matrix<B> {
+        self.weights[&format!("{part}.{role}")].clone()
+    }
+
+    /// Outputs beyond the part's bias, if it has one at all, get none.
+    fn linear(&self, part: &str, x: Matrix<B>) -> Matrix<B> {
+        let weight = self.weight(part, "weight");
+        let zeros = |width: usize| Tensor::zeros([1, weight.dims()[0] - width], &x.device());
+        let bias = match self.weights.get(&format!("{part}.bias")) {
+            Some(bias) if bias.dims()[1] == weight.dims()[0] => bias.clone(),
+            Some(bias) => Tensor::cat(vec![bias.clone(), zeros(bias.dims()[1])], 1),
+            None => zeros(0),
+        };
+        E::run(Linear(self.precision), [x, weight, bias])
+    }
+
+    fn dropout(&mut self, x: Matrix<B>, share: f64) -> Matrix<B> {
+        let Some(noise) = self.noise.as_mut().filter(|_| share > 0.0) else { return x };
+        let mut draws = vec![0_u16; x.shape().num_elements()];
+        noise.fill_bytes(bytemuck::cast_slice_mut(&mut draws));
+        let (threshold, scale) = ((share * 65_536.0) as u16, (1.0 - share).recip() as f32);
+        let mask = draws.iter().map(|&draw| if draw < threshold { 0.0 } else { scale }).collect();
+        let mask = matrix(mask, x.dims(), &x.device());
+        x * mask
+    }
+
+    fn convolve(&self, level: &Level, words: &Matrix<B>) -> Matrix<B> {
+        let features = WINDOWS.map(|window| {
+            let (packing, sources, part) = (level.packing.clone(), level.sources.clone(), format!("window{window}"));
+            let convolve = Convolve { window, packing, sources, precision: self.precision };
+            E::run(convolve, [words.clone(), self.weight(&part, "weight")]) + self.weight(&part, "bias")
+        });
+        relu(Tensor::cat(features.into(), 1))
+    }
+
+    /// Encodes a level's sequences and pools each into one row.
+    fn level(&mut self, cell: Cell, name: &str, level: &Level, mut x: Matrix<B>) -> Matrix<B> {
+        let (mut sources, mut states) = (level.sources.clone(), Vec::new());
+        for layer in 0..self.network.settings.layers {
+            if layer > 0 {
+                x = self.dropout(side_by_side(states), self.network.settings.dropout);
+                sources = (0..level.packing.positions() as u32).collect();
+            }
+            let encode = |&(direction, reverse): &(&str, bool)| {
+                let (part, packing) = (format!("{name}.{layer}.{direction}"), level.packing.clone());
+                let recur = Recur { cell, packing, sources: sources.clone(), reverse, precision: self.precision };
+                E::run(recur, [self.linear(&part, x.clone()), self.weight(&part, "recurrent")])
+            };
+            states = self.network.directions().iter().map(encode).collect();
+        }
+        self.pool(name, &level.packing, states)
+    }
+
+    /// `directions` holds the states of each direction.
+    fn pool(&mut self, name: &str, packing: &Arc<Packing>, directions: Vec<Matrix<B>>) -> Matrix<B> {
+        let query = match self.network.settings.pooling {
+            Pooling::Last => return Self::final_states(packing, directions),
+            Pooling::Max => return E::run(Max(packing.clone()), [side_by_side(directions)]),
+            Pooling::Mean => {
+                let shares = packing.owners().map(|owner| (packing.lengths()[owner as usize] as f32).recip()).collect();
+                let shares = matrix(shares, [packing.positions(), 1], &directions[0].device());
+                return E::run(WeightedSum(packing.clone()), [shares, side_by_side(directions)]);
+            }
+            Pooling::GlobalAttention => Some(Self::final_states(packing, directions.clone())),
+            Pooling::SelfAttention | Pooling::HierarchicalAttention => None,
+        };
+        let states = side_by_side(directions);
+        let mut keys = self.linear(&format!("{name}.key"), states.clone());
+        if let Some(query) = query {
+            keys = keys + E::run(Gather(packing.owners().collect()), [self.linear(&format!("{name}.query"), query)]);
+        }
+        let scores = self.linear(&format!("{name}.score"), E::run(Tanh, [keys]));
+        let weights = E::run(Softmax(packing.clone()), [scores]);
+        self.attention.push(weights.clone());
+        E::run(WeightedSum(packing.clone()), [weights, states])
+    }
+
+    /// Each direction's state once it has read the whole sequence.
+    fn final_states(packing: &Packing, directions: Vec<Matrix<B>>) -> Matrix<B> {
+        let last = |(states, reverse): (Matrix<B>, bool)| {
+            let end = |(sequence, length): (usize, &usize)| packing.position(sequence, if reverse { 0 } else { length - 1 }) as u32;
+            E::run(Gather(packing.lengths().iter().enumerate().map(end).collect()), [states])
+        };
+        side_by_side(directions.into_iter().zip([false, true]).map(last).collect())
+    }
+}
+
+fn side_by_side<B: Backend>(mut parts: Vec<Matrix<B>>) -> Matrix<B> {
+    if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(parts, 1) }
+}

@@ -1,0 +1,168 @@
+//! The training loop: epochs of shuffled batches, until the validation rows stop improving.
+
+use std::time::Instant;
+
+use burn::prelude::Tensor;
+use burn::tensor::Device;
+use rand::seq::SliceRandom;
+use serde::{Deserialize, Serialize};
+use tenfold_common::folds::Role;
+use tenfold_common::metrics::Metric;
+use tenfold_common::seed::generator;
+use tenfold_common::task::{DeviceKind, Epoch, Outcome, Predictions};
+
+use super::weights::save;
+use super::{Network, Optimiser, Weights};
+use crate::arrays::{self, BadArrays};
+use crate::corpus::Examples;
+use crate::job::{Job, Observer, TrainError, Trained, scores};
+use crate::ops::{Learner, values};
+
+/// How many test rows have their attention kept.
+const EXPLAINED_ROWS: usize = 24;
+
+/// All that a snapshot holds besides arrays.
+#[derive(Default, Serialize, Deserialize)]
+struct History {
+    curve: Vec<Epoch>,
+    steps: u64,
+    tokens: u64,
+    seconds: f64,
+}
+
+impl History {
+    /// The epoch, from 1, with the best validation `metric`; log loss settles ties. With no validation rows, the last.
+    fn best_epoch(&self, metric: Metric) -> usize {
+        let merit = |epoch: usize| self.curve[epoch].validation.map(|scores| (metric.merit(scores.get(metric)), -scores.log_loss));
+        1 + (0..self.curve.len()).fold(0, |best, epoch| if merit(epoch) >= merit(best) { epoch } else { best })
+    }
+
+    /// A falling log loss counts as progress too: accuracy can sit at the majority class for the first epochs.
+    fn stalled_epochs(&self, metric: Metric) -> usize {
+        self.curve.len().saturating_sub(self.best_epoch(metric).max(self.best_epoch(Metric::LogLoss)))
+    }
+}
+
+struct Learning<'a, L: Learner> {
+    job: &'a Job<'a>,
+    network: &'a Network,
+    optimiser: Optimiser<'a, L>,
+    best: Weights<L::Backend>,
+    history: History,
+}
+
+pub fn train<L: Learner>(
+    job: &Job,
+    device: &Device<L::Backend>,
+    kind: DeviceKind,
+    observer: &mut dyn Observer,
+) -> Result<Trained, TrainError> {
+    let (settings, metric) = (&job.task.settings, job.task.metric);
+    let vocabulary = job.corpus.vocabulary(&job.split.rows(Role::Training), settings.vocabulary, settings.max_length);
+    let examples = |role| job.corpus.examples(&job.split.rows(role), &vocabulary, settings.max_length);
+    let (training, validation) = (examples(Role::Training), examples(Role::Validation));
+    let network = Network::new(settings.clone(), vocabulary.size(), job.corpus.classes.len());
+    let mut learning = match job.snapshot {
+        Some(snapshot) => Learning::<L>::resume(job, &network, snapshot, device)?,
+        None => {
+            let best = network.load(&mut network.initial(job.task.seed, &vocabulary, job.vectors), "", device)?;
+            Learning { job, network: &network, optimiser: Optimiser::new(&network, best.clone()), best, history: History::default() }
+        }
+    };
+    while !learning.is_finished() {
+        if !learning.history.curve.is_empty() && observer.wants_snapshot() {
+            observer.snapshot(learning.snapshot());
+        }
+        learning.epoch(&training, &validation, device, observer)?;
+    }
+    let Learning { best, history, optimiser, .. } = learning;
+    drop(optimiser);
+    let test = examples(Role::Test);
+    let probabilities = predict::<L>(&network, &best, &test, observer);
+    let sample = (0..test.labels.len()).step_by(test.labels.len().div_ceil(EXPLAINED_ROWS).max(1));
+    let (rows, documents): (Vec<_>, Vec<_>) = {
+        let rows = job.split.rows(Role::Test);
+        sample.map(|at| (rows[at], test.documents[at].clone())).unzip()
+    };
+    let attention = rows.into_iter().zip(network.predict::<L>(&best, &documents, true).attention).collect();
+    let best_epoch = history.best_epoch(metric);
+    let outcome = Outcome {
+        device: kind,
+        test: scores(&test, &probabilities)?,
+        validation: history.curve[best_epoch - 1].validation,
+        curve: history.curve,
+        best_epoch: best_epoch as u32,
+        train_tokens: history.tokens,
+        train_seconds: history.seconds,
+    };
+    let checkpoint = job.checkpoint(&vocabulary, save(best, "").collect());
+    Ok(Trained { outcome, predictions: Predictions { probabilities, attention }, checkpoint })
+}
+
+fn predict<L: Learner>(network: &Network, weights: &Weights<L::Backend>, rows: &Examples, observer: &mut dyn Observer) -> Vec<f32> {
+    let part = |documents| {
+        observer.advanced();
+        network.predict::<L>(weights, documents, false).probabilities
+    };
+    rows.documents.chunks(2048).flat_map(part).collect()
+}
+
+impl<'a, L: Learner> Learning<'a, L> {
+    fn is_finished(&self) -> bool {
+        let settings = &self.network.settings;
+        self.history.curve.len() >= settings.epochs as usize
+            || self.history.stalled_epochs(self.job.task.metric) >= settings.patience as usize
+    }
+
+    fn epoch(
+        &mut self,
+        training: &Examples,
+        validation: &Examples,
+        device: &Device<L::Backend>,
+        observer: &mut dyn Observer,
+    ) -> Result<(), TrainError> {
+        let (seed, epoch) = (self.job.task.seed, self.history.curve.len());
+        observer.began_epoch(epoch as u32 + 1);
+        let started = Instant::now();
+        let class_weights = self.job.class_weights(&training.labels);
+        let mut order: Vec<usize> = (0..training.labels.len()).collect();
+        order.shuffle(&mut generator(seed, "order", &[epoch as u64]));
+        let mut total = Tensor::zeros([1, 1], device);
+        for (step, rows) in (0..).zip(order.chunks(self.network.settings.batch_for(order.len()))) {
+            let batch = self.network.batch(&rows.iter().map(|&row| &training.documents[row][..]).collect::<Vec<_>>());
+            let labels: Vec<u32> = rows.iter().map(|&row| training.labels[row]).collect();
+            let noise = generator(seed, "dropout", &[epoch as u64, step]);
+            let (loss, gradients) = self.optimiser.gradients(&batch, &labels, &class_weights, noise);
+            self.optimiser.apply(&batch, gradients);
+            total = total + loss * rows.len() as f32;
+            self.history.tokens += batch.tokens.packing.positions() as u64;
+            observer.advanced();
+        }
+        // The only value that an epoch reads back from the device.
+        let train_loss = f64::from(values(total)[0]) / order.len() as f64;
+        self.history.seconds += started.elapsed().as_secs_f64();
+        self.history.steps = self.optimiser.steps;
+        if !train_loss.is_finite() {
+            return Err(TrainError::Diverged);
+        }
+        let weights = self.optimiser.weights();
+        let validation = scores(validation, &predict::<L>(self.network, &weights, validation, observer))?;
+        self.history.curve.push(Epoch { train_loss, validation });
+        if self.history.best_epoch(self.job.task.metric) == epoch + 1 {
+            self.best = weights;
+        }
+        Ok(())
+    }
+
+    fn snapshot(&self) -> Vec<u8> {
+        let mut arrays = self.optimiser.save();
+        arrays.extend(save(self.best.clone(), "best."));
+        arrays::encode(&self.history, &arrays)
+    }
+
+    fn resume(job: &'a Job, network: &'a Network, snapshot: &[u8], device: &Device<L::Backend>) -> Result<Self, BadArrays> {
+        let (history, mut arrays) = (arrays::decode_header::<History>(snapshot)?, arrays::decode(snapshot)?);
+        let optimiser = Optimiser::load(network, &mut arrays, history.steps, device)?;
+        Ok(Self { job, network, optimiser, best: network.load(&mut arrays, "best.", device)?, history })
+    }
+}

@@ -1,0 +1,93 @@
+//! Networks: an embedding, an encoder, a pooling and a softmax, each written once for every device.
+
+mod batch;
+mod forward;
+mod learning;
+mod optimiser;
+mod weights;
+
+use burn::tensor::activation::softmax;
+use tenfold_common::settings::{Kind, Pooling, Settings};
+use tenfold_common::task::Attention;
+
+pub use self::batch::Batch;
+pub use self::forward::Forward;
+pub use self::learning::train;
+pub use self::optimiser::Optimiser;
+pub use self::weights::{EMBEDDING, Weights};
+use crate::checkpoint::Labelled;
+use crate::corpus::{Document, Token};
+use crate::ops::{Cell, Engine, Gather, values};
+
+/// Kim 2014.
+const WINDOWS: [usize; 3] = [3, 4, 5];
+/// A batch for prediction ends once it holds this many tokens, which bounds its memory.
+const PREDICTION_TOKENS: usize = 16_384;
+
+/// A network's shape, without its weights.
+#[derive(Debug, Clone)]
+pub struct Network {
+    pub settings: Settings,
+    vocabulary: usize,
+    classes: usize,
+}
+
+impl Network {
+    pub fn new(settings: Settings, vocabulary: usize, classes: usize) -> Self {
+        Self { settings, vocabulary, classes }
+    }
+
+    /// `None` for the CNN.
+    fn cell(&self) -> Option<Cell> {
+        match self.settings.kind {
+            Kind::Lstm => Some(Cell::Lstm),
+            Kind::Gru => Some(Cell::Gru),
+            Kind::Mlstm => Some(Cell::Mlstm),
+            Kind::Cnn | Kind::Nbsvm => None,
+        }
+    }
+
+    fn is_hierarchical(&self) -> bool {
+        self.cell().is_some() && self.settings.pooling == Pooling::HierarchicalAttention
+    }
+
+    /// The name of each direction, and whether it reads from the end.
+    fn directions(&self) -> &'static [(&'static str, bool)] {
+        &[("forward", false), ("backward", true)][..1 + usize::from(self.settings.bidirectional)]
+    }
+
+    pub fn batch(&self, documents: &[&[Token]]) -> Batch {
+        Batch::new(documents, self.is_hierarchical())
+    }
+
+    /// Always in single precision, so that a checkpoint gives the same answers on any machine.
+    pub fn predict<E: Engine>(&self, weights: &Weights<E::Backend>, documents: &[Document], explain: bool) -> Labelled {
+        // Documents of like length go together: the last steps of a mixed batch would have few rows.
+        let mut order: Vec<usize> = (0..documents.len()).collect();
+        order.sort_by_key(|&row| documents[row].len());
+        let mut labelled = Labelled { probabilities: vec![0.0; documents.len() * self.classes], attention: Vec::new() };
+        let mut rest = &order[..];
+        while !rest.is_empty() {
+            let mut tokens = 0;
+            let fitting = rest.iter().take_while(|&&row| {
+                tokens += documents[row].len();
+                tokens - documents[row].len() < PREDICTION_TOKENS
+            });
+            let rows;
+            (rows, rest) = rest.split_at(fitting.count());
+            let batch = self.batch(&rows.iter().map(|&row| &documents[row][..]).collect::<Vec<_>>());
+            let words = E::run(Gather(batch.words.clone()), [weights[EMBEDDING].clone()]);
+            let output = Forward::<E>::predicting(self, weights).run(&batch, words);
+            for (&row, found) in rows.iter().zip(values(softmax(output.logits, 1)).chunks(self.classes)) {
+                labelled.probabilities[row * self.classes..][..self.classes].copy_from_slice(found);
+            }
+            if explain && !output.attention.is_empty() {
+                labelled.attention.resize(documents.len(), Attention::default());
+                let levels: Vec<_> = output.attention.into_iter().map(|weights| values(weights.mean_dim(1))).collect();
+                let each = batch.attention(rows.iter().map(|&row| &documents[row][..]), &levels);
+                rows.iter().zip(each).for_each(|(&row, attention)| labelled.attention[row] = attention);
+            }
+        }
+        labelled
+    }
+}

@@ -1,0 +1,68 @@
+//! Kernels for one CPU core. They choose their instruction set at run time.
+
+#[macro_use]
+mod simd;
+mod adam;
+mod cells;
+mod convolve;
+mod dense;
+mod pooling;
+mod product;
+mod recur;
+
+use burn::backend::Flex;
+use burn::backend::flex::FlexTensor;
+
+use super::Matrix;
+
+/// Readies the calling thread for training: denormal numbers, which fading gradients are full of and which are many
+/// times slower to compute with, become zero.
+#[allow(unsafe_code)]
+pub fn prepare_thread() {
+    #[cfg(target_arch = "x86_64")]
+    {
+        const FLUSH_DENORMALS: u32 = 0x8040;
+        let mut control = 0_u32;
+        // SAFETY: this reads and writes only the thread's floating-point control word and `control`. No code on the
+        // thread relies on denormal results.
+        unsafe {
+            std::arch::asm!("stmxcsr [{}]", in(reg) &raw mut control, options(nostack));
+            control |= FLUSH_DENORMALS;
+            std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const control, options(nostack));
+        }
+    }
+}
+
+/// A matrix's values, row after row.
+struct Rows {
+    tensor: FlexTensor,
+    count: usize,
+    width: usize,
+}
+
+impl Rows {
+    fn of(matrix: &Matrix<Flex>) -> Self {
+        let [count, width] = matrix.dims();
+        let tensor = matrix.clone().into_primitive().tensor();
+        Self { tensor: if tensor.is_contiguous() { tensor } else { tensor.to_contiguous() }, count, width }
+    }
+
+    fn values(&self) -> &[f32] {
+        self.tensor.as_slice().expect("the tensor was made contiguous")
+    }
+}
+
+fn output(values: Vec<f32>, width: usize) -> Matrix<Flex> {
+    let shape = [values.len() / width, width];
+    super::matrix(values, shape, &Default::default())
+}
+
+#[inline(always)]
+fn row<T>(values: &[T], width: usize, row: usize) -> &[T] {
+    &values[row * width..][..width]
+}
+
+#[inline(always)]
+fn row_mut<T>(values: &mut [T], width: usize, row: usize) -> &mut [T] {
+    &mut values[row * width..][..width]
+}

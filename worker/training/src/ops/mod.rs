@@ -1,0 +1,207 @@
+//! The whole-sequence operations that networks are made of, and the engines that run them.
+//!
+//! Each operation is defined by a plain version in burn tensors ([`plain`]), which runs on any device and which burn
+//! differentiates. A backend may add a [`Kernel`] with a hand-derived backward pass. Weights are `[outputs, inputs]`.
+
+mod autodiff;
+mod cpu;
+mod packing;
+mod plain;
+
+use std::fmt::Debug;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use burn::backend::{Autodiff, Flex};
+use burn::prelude::{Backend, Tensor};
+use burn::tensor::TensorData;
+use tenfold_common::settings::Precision;
+
+pub use self::cpu::prepare_thread;
+pub use self::packing::Packing;
+
+pub type Matrix<B> = Tensor<B, 2>;
+
+pub fn matrix<B: Backend>(values: Vec<f32>, shape: [usize; 2], device: &B::Device) -> Matrix<B> {
+    Tensor::from_data(TensorData::new(values, shape), device)
+}
+
+pub fn values<B: Backend>(matrix: Matrix<B>) -> Vec<f32> {
+    matrix.into_data().into_vec().expect("matrices hold f32")
+}
+
+/// `[x, weights, bias]` to `x weightsᵀ + bias`.
+#[derive(Debug, Clone)]
+pub struct Linear(pub Precision);
+
+#[derive(Debug, Clone)]
+pub struct Tanh;
+
+/// `[x]` to these rows of it.
+#[derive(Debug, Clone)]
+pub struct Gather(pub Arc<[u32]>);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cell {
+    /// Gates i, f, g, o. Its recurrent weights are `[4 hidden, hidden]`.
+    Lstm,
+    /// Gates r, z, n, resetting after the product. Its recurrent weights end with one more row: n's inner bias.
+    Gru,
+    /// Krause et al. 2016: an LSTM whose gates read m = (W x) ⊙ (W h) in place of h. The factors of m come last, in
+    /// the projected input and in the recurrent weights.
+    Mlstm,
+}
+
+impl Cell {
+    /// The number of gates that the recurrent product feeds.
+    pub fn gates(self) -> usize {
+        if self == Self::Gru { 3 } else { 4 }
+    }
+
+    pub fn projected_width(self, hidden: usize) -> usize {
+        (self.gates() + usize::from(self == Self::Mlstm)) * hidden
+    }
+
+    pub fn recurrent_rows(self, hidden: usize) -> usize {
+        self.projected_width(hidden) + usize::from(self == Self::Gru)
+    }
+}
+
+/// `[projected inputs, recurrent weights]` to the state at each position, `[positions, hidden]`.
+#[derive(Debug, Clone)]
+pub struct Recur {
+    pub cell: Cell,
+    pub packing: Arc<Packing>,
+    /// For each position, its row of the projected inputs, so that a word is projected once however often it occurs.
+    pub sources: Arc<[u32]>,
+    pub reverse: bool,
+    pub precision: Precision,
+}
+
+/// `[scores]` to their softmax over each sequence's positions, column by column.
+#[derive(Debug, Clone)]
+pub struct Softmax(pub Arc<Packing>);
+
+/// `[weights, values]`, both by position, to `[sequences, weight columns × value columns]`.
+#[derive(Debug, Clone)]
+pub struct WeightedSum(pub Arc<Packing>);
+
+/// `[values]` by position to each sequence's column maxima.
+#[derive(Debug, Clone)]
+pub struct Max(pub Arc<Packing>);
+
+/// `[word vectors, weights]` to each filter's greatest response over all windows that touch a sequence,
+/// `[sequences, filters]`. The weights are `[window × filters, embedding]`, and words outside the sequence are zero.
+#[derive(Debug, Clone)]
+pub struct Convolve {
+    pub window: usize,
+    pub packing: Arc<Packing>,
+    /// For each position, its row of the word vectors.
+    pub sources: Arc<[u32]>,
+    pub precision: Precision,
+}
+
+pub trait Operation<const N: usize>: Debug + Clone + Send + 'static {
+    fn plain<B: Backend>(&self, inputs: [Matrix<B>; N]) -> Matrix<B>;
+}
+
+/// A tuned version of an operation for one backend.
+pub trait Kernel<B: Backend, const N: usize>: Operation<N> {
+    /// What the backward pass needs besides the inputs and the output.
+    type Saved: Debug + Send + Sync + 'static;
+
+    /// Unless `training`, no backward pass follows and nothing need be saved.
+    fn forward(&self, inputs: &[Matrix<B>; N], training: bool) -> (Matrix<B>, Self::Saved);
+
+    /// The gradient of each input. One that is not `wanted` may be skipped.
+    fn backward(&self, pass: &Pass<B, Self::Saved, N>, gradient: Matrix<B>) -> [Option<Matrix<B>>; N];
+}
+
+/// A finished forward pass.
+#[derive(Debug)]
+pub struct Pass<B: Backend, S, const N: usize> {
+    pub inputs: [Matrix<B>; N],
+    pub output: Matrix<B>,
+    pub saved: S,
+    pub wanted: [bool; N],
+}
+
+/// A backend, and the choice between plain and tuned operations on it.
+pub trait Engine {
+    type Backend: Backend;
+
+    fn run<O: Kernel<Flex, N>, const N: usize>(operation: O, inputs: [Matrix<Self::Backend>; N]) -> Matrix<Self::Backend>;
+}
+
+/// An engine that can also train.
+pub trait Learner: Engine {
+    /// The same engine, recording gradients.
+    type Recording: Engine<Backend = Autodiff<Self::Backend>>;
+
+    fn squared_norm(matrix: Matrix<Self::Backend>) -> Matrix<Self::Backend> {
+        matrix.square().sum().unsqueeze()
+    }
+
+    /// One step of Adam. With `rows`, the gradient is of those distinct rows only, and the others stand still.
+    fn adam(
+        weight: Moments<Self::Backend>,
+        gradient: Matrix<Self::Backend>,
+        rows: Option<&[u32]>,
+        step: &AdamStep<Self::Backend>,
+    ) -> Moments<Self::Backend> {
+        plain::adam(weight, gradient, rows, step)
+    }
+}
+
+/// A weight with Adam's running mean and uncentred variance of its gradient.
+#[derive(Debug, Clone)]
+pub struct Moments<B: Backend> {
+    pub value: Matrix<B>,
+    pub mean: Matrix<B>,
+    pub variance: Matrix<B>,
+}
+
+/// Kingma and Ba 2015, with the bias corrections folded into `rate` and `epsilon`.
+pub struct AdamStep<B: Backend> {
+    pub rate: f32,
+    pub epsilon: f32,
+    /// `[1, 1]`: what clipping multiplies every gradient by. It stays on the device.
+    pub scale: Matrix<B>,
+}
+
+pub const BETA_1: f32 = 0.9;
+pub const BETA_2: f32 = 0.999;
+
+pub struct Plain<B>(PhantomData<B>);
+
+impl<B: Backend> Engine for Plain<B> {
+    type Backend = B;
+
+    fn run<O: Kernel<Flex, N>, const N: usize>(operation: O, inputs: [Matrix<B>; N]) -> Matrix<B> {
+        operation.plain(inputs)
+    }
+}
+
+impl<B: Backend> Learner for Plain<B> {
+    type Recording = Plain<Autodiff<B>>;
+}
+
+pub struct Tuned<B>(PhantomData<B>);
+
+pub type Cpu = Tuned<Flex>;
+
+impl Engine for Cpu {
+    type Backend = Flex;
+
+    fn run<O: Kernel<Flex, N>, const N: usize>(operation: O, inputs: [Matrix<Flex>; N]) -> Matrix<Flex> {
+        operation.forward(&inputs, false).0
+    }
+}
+
+impl Engine for Tuned<Autodiff<Flex>> {
+    type Backend = Autodiff<Flex>;
+
+    fn run<O: Kernel<Flex, N>, const N: usize>(operation: O, inputs: [Matrix<Self::Backend>; N]) -> Matrix<Self::Backend> {
+        autodiff::record(operation, inputs)
+    }
+}
