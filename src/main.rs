@@ -1,1 +1,60 @@
-fn main(){}
+//! The `tenfold` command line. Results go to standard output, and progress and logs to standard error.
+
+mod args;
+mod client;
+mod commands;
+mod fault;
+mod local;
+mod output;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::args::{Cli, Command};
+use crate::fault::Fault;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    terminal::start_logging(cli.log_format, matches!(cli.command, Command::Coordinator(_) | Command::Worker(_)));
+    let loud = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if std::thread::current().name() != Some(tenfold_common::read::GUARDED_THREAD) {
+            loud(panic);
+        }
+    }));
+    dispatch(cli.command).map_or_else(Fault::report, |()| ExitCode::SUCCESS)
+}
+
+fn dispatch(command: Command) -> Result<(), Fault> {
+    use commands::{export, inspect, manage, predict, serve, setup, study};
+    match command {
+        Command::Run(args) => study::run(&args),
+        Command::Submit(args) => study::submit(&args),
+        Command::Inspect(args) => inspect::inspect(&args),
+        Command::Init(args) => setup::init(&args),
+        Command::Coordinator(args) => block_on(serve::coordinator(args)),
+        Command::Worker(args) => block_on(serve::worker(args)),
+        Command::Status(args) => block_on(manage::status(&args)),
+        Command::Cancel(args) => block_on(manage::cancel(&args)),
+        Command::Delete(args) => block_on(manage::delete(&args)),
+        Command::Report(args) => block_on(manage::report(&args)),
+        Command::Export(args) => block_on(export::export(&args)),
+        Command::Predict(args) => predict::predict(&args),
+        Command::Completions { shell } => setup::completions(shell),
+        Command::Schema => setup::schema(),
+        Command::Trainer { setup } => tenfold_worker::trainer::main(&setup).map_err(Fault::failed),
+    }
+}
+
+/// Does not wait for reading that is still under way on other threads: nobody wants its result.
+fn block_on(work: impl Future<Output = Result<(), Fault>>) -> Result<(), Fault> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}

@@ -6,6 +6,8 @@ use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
 use crate::blob::Blob;
+use crate::metrics::Metric;
+use crate::read::{label_key, list};
 use crate::text::tokens;
 
 pub const MAX_CLASSES: usize = 10_000;
@@ -29,7 +31,29 @@ pub struct Row {
     pub group: Option<u32>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum PositiveError {
+    #[error("it has no class \"{0}\" to count as positive; its classes are {1}")]
+    Unknown(String, String),
+    #[error("{0} is the score of one class: set `positive` to one of {1}, or use a macro metric")]
+    Needed(Metric, String),
+}
+
 impl Dataset {
+    /// The class named, or else the second of two.
+    pub fn positive(&self, named: Option<&str>, metric: Metric) -> Result<Option<u32>, PositiveError> {
+        let Some(name) = named else {
+            let missing = self.classes.len() > 2 && metric.needs_positive();
+            return if missing {
+                Err(PositiveError::Needed(metric, list(&self.classes)))
+            } else {
+                Ok((self.classes.len() == 2).then_some(1))
+            };
+        };
+        let class = self.classes.iter().position(|class| label_key(class) == label_key(name));
+        Ok(Some(class.ok_or_else(|| PositiveError::Unknown(name.into(), list(&self.classes)))? as u32))
+    }
+
     pub fn labels(&self, rows: &[u32]) -> Vec<u32> {
         rows.iter().map(|&row| self.rows[row as usize].label).collect()
     }

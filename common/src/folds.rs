@@ -96,6 +96,12 @@ pub fn folds(dataset: &Dataset, cv: CrossValidation, seed: u64) -> Result<Vec<Fo
     Ok(folds)
 }
 
+/// Every row for training, a fixed test set's too, but for a `validation` share.
+pub fn whole(mut dataset: Dataset, validation: f64, seed: u64) -> Result<Split, FoldError> {
+    dataset.test_from = None;
+    Dealer::new(&dataset, CrossValidation::default().folds).split(&[], validation, &mut generator(seed, "refit", &[]))
+}
+
 struct Dealer<'a> {
     dataset: &'a Dataset,
     first_copies: Vec<u32>,
@@ -162,7 +168,8 @@ impl<'a> Dealer<'a> {
     fn split(&self, test: &[u32], validation: f64, generator: &mut Generator) -> Result<Split, FoldError> {
         let mut roles = vec![Role::LeftOut; self.dataset.rows.len()];
         test.iter().for_each(|&row| roles[row as usize] = Role::Test);
-        let rest = self.bundles.iter().map(Vec::as_slice).filter(|rows| roles[rows[0] as usize] != Role::Test).collect();
+        let rest =
+            self.bundles.iter().map(Vec::as_slice).filter(|rows| roles[rows[0] as usize] != Role::Test).collect();
         let shares = if validation > 0.0 { vec![1.0 - validation, validation] } else { vec![1.0] };
         for (rows, role) in self.deal(rest, &shares, generator).iter().zip([Role::Training, Role::Validation]) {
             rows.iter().for_each(|&row| roles[row as usize] = role);
@@ -193,7 +200,8 @@ impl<'a> Dealer<'a> {
         for (dealt, rows) in bundles.iter().enumerate() {
             rows.iter().for_each(|row| offered[label(row)] += 1.0);
             let fullness = |hand: usize| {
-                let classes = rows.iter().map(label).map(|class| (held[hand][class] + offered[class] / 2.0) / totals[class]);
+                let classes =
+                    rows.iter().map(label).map(|class| (held[hand][class] + offered[class] / 2.0) / totals[class]);
                 (classes.sum::<f64>() / shares[hand], hands[hand].len() as f64 / shares[hand])
             };
             let only_empty = bundles.len() - dealt <= hands.iter().filter(|hand| hand.is_empty()).count();

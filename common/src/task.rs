@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::blob::Blob;
 use crate::hash::Hash;
-use crate::metrics::{Metric, Scores};
+use crate::metrics::{Metric, Objective, Scored};
 use crate::settings::Settings;
 
 /// Raised whenever the same task would train to other numbers, so that older results are not reused for it.
@@ -21,7 +21,7 @@ pub struct Task {
     pub split: Hash,
     pub settings: Settings,
     /// What picks the epoch.
-    pub metric: Metric,
+    pub objective: Objective,
     pub seed: u64,
 }
 
@@ -31,8 +31,8 @@ impl Task {
     }
 
     /// The blobs that a trainer reads.
-    pub fn inputs(&self) -> impl Iterator<Item = Hash> + use<> {
-        [self.dataset, self.split].into_iter().chain(self.settings.vectors)
+    pub fn inputs(&self) -> impl Iterator<Item = Hash> {
+        [self.dataset, self.split].into_iter().chain(self.settings.inputs())
     }
 }
 
@@ -41,14 +41,12 @@ impl Task {
 pub enum DeviceKind {
     Cpu,
     Cuda,
+    Wgpu,
 }
 
 impl fmt::Display for DeviceKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Cpu => "cpu",
-            Self::Cuda => "cuda",
-        })
+        self.serialize(f)
     }
 }
 
@@ -64,6 +62,8 @@ impl FromStr for DeviceKind {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub device: DeviceKind,
+    /// The processor or the card.
+    pub hardware: String,
     /// `None` when the split has no such rows.
     pub test: Option<Scores>,
     pub validation: Option<Scores>,
@@ -74,6 +74,21 @@ pub struct Outcome {
     pub train_tokens: u64,
     /// Batching, forward, backward and the optimiser.
     pub train_seconds: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Scores {
+    /// By the task's objective.
+    pub score: f64,
+    pub log_loss: f64,
+}
+
+impl Scores {
+    /// `None` when there are no rows.
+    pub fn of(objective: Objective, labels: &[u32], probabilities: &[f32]) -> Option<Self> {
+        let scored = (!labels.is_empty()).then(|| Scored::new(labels, probabilities))?;
+        Some(Self { score: scored.score(objective), log_loss: scored.score(Objective::new(Metric::LogLoss, None)) })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -117,16 +132,43 @@ pub struct Failure {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub enum FailureKind {
+    /// The worker left, fell silent or could not fetch the task's data. It spends no retry.
+    Preempted,
     /// The trainer died or could not do its work. Another attempt may succeed.
     Crashed,
     /// The loss became NaN or infinite, as it would again.
     Diverged,
+    /// The worker was alive, but the attempt made no progress.
+    Hung,
+    /// The trainer could not allocate, or was killed, as the kernel does to free memory.
+    OutOfMemory,
+}
+
+impl fmt::Display for FailureKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Preempted => "pre-empted",
+            Self::Crashed => "crashed",
+            Self::Diverged => "diverged",
+            Self::Hung => "hung",
+            Self::OutOfMemory => "out of memory",
+        })
+    }
 }
 
 impl Failure {
+    const MAX_MESSAGE_BYTES: usize = 4096;
+
+    /// A long message keeps its end, where programs say what went wrong.
+    pub fn new(kind: FailureKind, cause: impl fmt::Display) -> Self {
+        let message = cause.to_string();
+        let start = message.ceil_char_boundary(message.len().saturating_sub(Self::MAX_MESSAGE_BYTES));
+        Self { kind, message: message[start..].to_owned() }
+    }
+
     pub fn crashed(cause: impl fmt::Display) -> Self {
-        Self { kind: FailureKind::Crashed, message: cause.to_string() }
+        Self::new(FailureKind::Crashed, cause)
     }
 }

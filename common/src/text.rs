@@ -154,13 +154,21 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// A cell that a spreadsheet will not take for a formula. Numbers, negative ones too, stay as they are.
+pub fn csv_cell(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
+    let text = format!("{}{}", if is_formula { "'" } else { "" }, printable(text));
+    if text.contains([',', ';', '"']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn marked(raw: &str) -> String {
         let text = normalise(raw);
-        let words = tokens(&text).map(|token| format!("{}{}", if token.starts_sentence { "^" } else { "" }, token.word));
+        let words =
+            tokens(&text).map(|token| format!("{}{}", if token.starts_sentence { "^" } else { "" }, token.word));
         words.collect::<Vec<_>>().join(" ")
     }
 
@@ -184,7 +192,10 @@ mod tests {
 
     #[test]
     fn sentences_end_without_capitals() {
-        assert_eq!(marked("mr . lee got 3.5 stars . . . why ?! no\nidea"), "^mr . lee got 3 . 5 stars . . . ^why ? ! ^no ^idea");
+        assert_eq!(
+            marked("mr . lee got 3.5 stars . . . why ?! no\nidea"),
+            "^mr . lee got 3 . 5 stars . . . ^why ? ! ^no ^idea"
+        );
         assert_eq!(marked("he said \"go.\" she went"), "^he said \" go . \" ^she went");
     }
 }

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
 
-use super::Cause;
 use super::limits::{MAX_BYTES, MAX_FOLDER_DEPTH, MAX_ROWS};
+use super::{Cause, ReadError};
 
 pub struct Entry {
     /// Relative, with `/` between its parts.
@@ -71,13 +71,17 @@ pub fn file(path: &Path) -> Result<Vec<u8>, Cause> {
 }
 
 pub fn folder(root: &Path) -> Result<Vec<Entry>, Cause> {
+    walk(root, is_clutter).map(tidy)
+}
+
+fn walk(root: &Path, is_left_out: fn(&str) -> bool) -> Result<Vec<Entry>, Cause> {
     let (mut budget, mut files) = (Budget::new(), Vec::new());
     let mut folders = vec![(root.to_owned(), String::new(), 0)];
     while let Some((folder, prefix, depth)) = folders.pop() {
         for child in fs::read_dir(folder)? {
             let child = child?;
             let path = format!("{prefix}{}", child.file_name().to_string_lossy());
-            if is_clutter(&path) {
+            if is_left_out(&path) {
                 continue;
             }
             let metadata = fs::metadata(child.path()).map_err(|error| Cause::inside(&path)(error.into()))?;
@@ -92,8 +96,22 @@ pub fn folder(root: &Path) -> Result<Vec<Entry>, Cause> {
             }
         }
     }
-    let read = |(real, path): (std::path::PathBuf, String)| Ok(Entry { bytes: file(&real).map_err(Cause::inside(&path))?, path });
-    Ok(tidy(files.into_iter().map(read).collect::<Result<_, Cause>>()?))
+    let read = |(real, path): (std::path::PathBuf, String)| {
+        Ok(Entry { bytes: file(&real).map_err(Cause::inside(&path))?, path })
+    };
+    files.into_iter().map(read).collect()
+}
+
+/// A file with an empty name, or a folder's files with their names below it. Hidden files are left out.
+pub fn files_under(path: &Path) -> Result<Vec<(String, Vec<u8>)>, ReadError> {
+    let is_left_out = |path: &str| path.split('/').any(|part| part.starts_with('.') || part == "__pycache__");
+    let entries = if path.is_dir() {
+        walk(path, is_left_out)
+    } else {
+        file(path).map(|bytes| vec![Entry { path: String::new(), bytes }])
+    };
+    let entries = entries.map_err(|cause| ReadError { origin: path.display().to_string(), cause })?;
+    Ok(entries.into_iter().map(|entry| (entry.path, entry.bytes)).collect())
 }
 
 pub fn is_gzip(bytes: &[u8]) -> bool {

@@ -60,7 +60,8 @@ impl Published<'_> {
     /// Its files, whether they lie there unpacked or in the archive.
     fn entries(&self, data: &Path) -> Result<Vec<Entry>, Cause> {
         let folder = self.fetch(data)?;
-        match visible_files(&folder).iter().find(|path| path.extension().is_some_and(|end| end == "gz" || end == "tgz")) {
+        match visible_files(&folder).iter().find(|path| path.extension().is_some_and(|end| end == "gz" || end == "tgz"))
+        {
             Some(path) => archive::tar(&archive::gunzip(&archive::file(path)?)?),
             None => archive::folder(&folder),
         }
@@ -69,7 +70,10 @@ impl Published<'_> {
     fn sentences(&self, data: &Path, classes: [(&str, &str); 2]) -> Result<Table, Cause> {
         let entries = self.entries(data)?;
         let find = |(class, name): (&str, &str)| {
-            let missing = || Cause::NoSuchPart { wanted: name.into(), found: super::error::list(entries.iter().map(|e| &e.path)) };
+            let missing = || Cause::NoSuchPart {
+                wanted: name.into(),
+                found: super::error::list(entries.iter().map(|e| &e.path)),
+            };
             Ok((class.to_owned(), entries.iter().find(|entry| entry.name() == name).ok_or_else(missing)?))
         };
         files::file_per_class(&classes.into_iter().map(find).collect::<Result<Vec<_>, Cause>>()?, Some(WINDOWS_1252))
@@ -78,8 +82,10 @@ impl Published<'_> {
 
 fn visible_files(folder: &Path) -> Vec<PathBuf> {
     let children = folder.read_dir().into_iter().flatten().flatten();
-    let mut paths: Vec<PathBuf> =
-        children.filter(|child| !child.file_name().as_encoded_bytes().starts_with(b".")).map(|child| child.path()).collect();
+    let mut paths: Vec<PathBuf> = children
+        .filter(|child| !child.file_name().as_encoded_bytes().starts_with(b"."))
+        .map(|child| child.path())
+        .collect();
     paths.sort();
     paths
 }
@@ -126,7 +132,9 @@ mod tests {
 
     fn archive_like_mr() -> Vec<u8> {
         let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
-        for (name, lines) in [("rt-polarity.neg", &b"dull \x85 and long\nclich\xe9d\n"[..]), ("rt-polarity.pos", b"warm\n")] {
+        for (name, lines) in
+            [("rt-polarity.neg", &b"dull \x85 and long\nclich\xe9d\n"[..]), ("rt-polarity.pos", b"warm\n")]
+        {
             let mut header = tar::Header::new_gnu();
             header.set_size(lines.len() as u64);
             tar.append_data(&mut header, format!("rt-polaritydata/{name}"), lines).unwrap();

@@ -93,14 +93,23 @@ impl Classes {
 
     /// The classes that are made of several labels, each with those labels.
     pub fn merges(&self) -> Vec<(String, Vec<String>)> {
-        let labels = self.members().into_iter().map(|labels| labels.iter().map(|(label, _)| (*label).to_owned()).collect::<Vec<_>>());
+        let labels = self
+            .members()
+            .into_iter()
+            .map(|labels| labels.iter().map(|(label, _)| (*label).to_owned()).collect::<Vec<_>>());
         self.names().into_iter().zip(labels).filter(|(_, labels)| labels.len() > 1).collect()
     }
 
     /// The labels in `labels` and `drop` that no row has.
     pub fn unmatched<'a>(&self, options: &'a Options) -> Vec<&'a String> {
         let met: foldhash::HashSet<String> = self.labels.keys().map(|label| key(label)).collect();
-        options.labels.iter().map(|(from, _)| from).chain(&options.drop).filter(|label| !met.contains(&key(label))).collect()
+        options
+            .labels
+            .iter()
+            .map(|(from, _)| from)
+            .chain(&options.drop)
+            .filter(|label| !met.contains(&key(label)))
+            .collect()
     }
 
     /// The names in order, and each class's place among them.

@@ -60,7 +60,8 @@ impl Chooser<'_> {
 
     fn find(&self, wanted: &Column) -> Result<usize, Cause> {
         let names = &self.header.names;
-        let named = |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&column| same(&names[column])).collect::<Vec<_>>();
+        let named =
+            |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&column| same(&names[column])).collect::<Vec<_>>();
         let position = wanted.trim().parse::<usize>().ok().filter(|position| (1..=names.len()).contains(position));
         match (&named(&|name| fold(name) == fold(wanted))[..], &named(&|name| name == wanted)[..], position) {
             ([column], ..) | (_, [column], _) => Ok(*column),
@@ -77,7 +78,8 @@ impl Chooser<'_> {
     fn profiles(&self, taken: &[usize]) -> Vec<Profile> {
         let profile = |column| {
             let sample = self.table.sample(self.header.first_data_row());
-            let cells: Vec<&str> = sample.map(|row| self.table.cell(row, column)).filter(|cell| !cell.is_empty()).collect();
+            let cells: Vec<&str> =
+                sample.map(|row| self.table.cell(row, column)).filter(|cell| !cell.is_empty()).collect();
             let counted: Vec<usize> = cells.iter().step_by(cells.len() / 500 + 1).map(|cell| words(cell)).collect();
             let words = counted.iter().sum::<usize>() as f64 / counted.len() as f64;
             Profile { column, filled: cells.len(), distinct: cells.iter().collect::<HashSet<_>>().len(), words }
@@ -92,7 +94,8 @@ impl Chooser<'_> {
 
     fn only_named(&self, profiles: &[Profile], names: &[&str]) -> Option<usize> {
         let named = |names: &[&str]| {
-            let mut named = profiles.iter().filter(|found| names.contains(&fold(&self.header.names[found.column]).as_str()));
+            let mut named =
+                profiles.iter().filter(|found| names.contains(&fold(&self.header.names[found.column]).as_str()));
             named.next().filter(|_| named.next().is_none()).map(|found| found.column)
         };
         named(&names[..1]).or_else(|| named(names))
@@ -104,7 +107,11 @@ impl Chooser<'_> {
             "text" => format!("{} ({:.0} words a row)", self.header.describe(found.column), found.words),
             _ => format!("{} ({} values)", self.header.describe(found.column), found.distinct),
         };
-        if all.is_empty() { Cause::Empty } else { Cause::Unclear { role, candidates: list(candidates.iter().map(describe)) } }
+        if all.is_empty() {
+            Cause::Empty
+        } else {
+            Cause::Unclear { role, candidates: list(candidates.iter().map(describe)) }
+        }
     }
 
     /// The columns named for it; or the one with a usual name; or the one with by far the most words.
@@ -116,7 +123,8 @@ impl Chooser<'_> {
         let most = profiles.iter().map(|found| found.words).fold(0.0, f64::max);
         let candidates: Vec<&Profile> = profiles.iter().filter(|found| 2.0 * found.words > most).collect();
         let named = self.only_named(&profiles, TEXT_NAMES);
-        let is_prose = |column: &usize| profiles.iter().any(|found| found.column == *column && found.words >= most.min(1.5));
+        let is_prose =
+            |column: &usize| profiles.iter().any(|found| found.column == *column && found.words >= most.min(1.5));
         match (named.filter(is_prose), &candidates[..]) {
             (Some(column), _) => Ok(vec![column]),
             (_, [only]) => Ok(vec![only.column]),
@@ -130,7 +138,8 @@ impl Chooser<'_> {
     /// The only column left; or the one with a usual name; or the only one whose values repeat.
     fn label(&self, taken: &[usize]) -> Result<usize, Cause> {
         let profiles = self.profiles(taken);
-        let candidates: Vec<&Profile> = profiles.iter().filter(|found| (2..=found.filled / 2).contains(&found.distinct)).collect();
+        let candidates: Vec<&Profile> =
+            profiles.iter().filter(|found| (2..=found.filled / 2).contains(&found.distinct)).collect();
         let unfilled = (0..self.header.names.len()).rfind(|column| !taken.contains(column));
         match (&profiles[..], self.only_named(&profiles, LABEL_NAMES), &candidates[..]) {
             ([], ..) => unfilled.ok_or(Cause::OneColumn),

@@ -23,7 +23,11 @@ impl Checksum<'_> {
             Self::Sha256(expected) => (expected, digest::<sha2::Sha256>(path)?),
             Self::Md5(expected) => (expected, digest::<md5::Md5>(path)?),
         };
-        if found.eq_ignore_ascii_case(expected) { Ok(()) } else { Err(Cause::Checksum { expected: expected.into(), found }) }
+        if found.eq_ignore_ascii_case(expected) {
+            Ok(())
+        } else {
+            Err(Cause::Checksum { expected: expected.into(), found })
+        }
     }
 }
 

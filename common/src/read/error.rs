@@ -58,7 +58,9 @@ pub enum Cause {
     NoSuchColumn { wanted: String, found: String },
     #[error("it has several columns named {0}; choose one by its position, from 1")]
     RepeatedColumn(String),
-    #[error("it is not evident which column holds the {role}; pass --{role}, or set `{role}` in the study, to one of {candidates}")]
+    #[error(
+        "it is not evident which column holds the {role}; pass --{role}, or set `{role}` in the study, to one of {candidates}"
+    )]
     Unclear { role: &'static str, candidates: String },
     #[error("column {0} cannot be both the label and a text")]
     LabelIsText(String),
@@ -66,7 +68,9 @@ pub enum Cause {
     NoUsableRows { text: String, label: String },
     #[error("every row has the label \"{label}\" in {column}, and there must be two classes or more")]
     OneClass { label: String, column: String },
-    #[error("{column} has {classes} different values in {rows} rows, like an id; choose the column of classes with --label")]
+    #[error(
+        "{column} has {classes} different values in {rows} rows, like an id; choose the column of classes with --label"
+    )]
     IdColumn { column: String, classes: usize, rows: usize },
     #[error("it has classes that the training data lacks: {0}; map them with `labels` or remove them with `drop`")]
     UnknownClasses(String),

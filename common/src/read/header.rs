@@ -2,10 +2,10 @@
 
 use foldhash::HashMap;
 
+use super::Options;
 use super::classes::key;
 use super::columns::{LABEL_NAMES, TEXT_NAMES, fold, is_number};
 use super::table::Table;
-use super::Options;
 
 /// How far down a header may lie, below titles and notes.
 const SEARCHED_ROWS: usize = 20;
@@ -67,7 +67,8 @@ fn looks_like_names(table: &Table, row: usize) -> bool {
 fn recurs(table: &Table, row: usize) -> bool {
     let keys: Vec<String> = table.row(row).map(key).collect();
     let others = table.sample(row + 1).filter(|&other| !table.row(other).eq(table.row(row)));
-    let is_same = |(cell, known): (&str, &String)| cell.len() <= 2 * known.len() + 8 && !known.is_empty() && key(cell) == *known;
+    let is_same =
+        |(cell, known): (&str, &String)| cell.len() <= 2 * known.len() + 8 && !known.is_empty() && key(cell) == *known;
     others.filter(|&other| table.row(other).zip(&keys).any(is_same)).nth(usize::from(table.len() > 200)).is_some()
 }
 
@@ -82,9 +83,11 @@ fn has_known_name(table: &Table, row: usize, width: usize, options: &Options) ->
 
 /// A header of unknown names shows by not fitting the columns below it.
 fn stands_out(table: &Table, row: usize) -> bool {
-    let numbered_by_pandas = (0..).zip(table.row(row).skip_while(|cell| cell.is_empty())).all(|(at, cell)| cell.parse() == Ok(at));
+    let numbered_by_pandas =
+        (0..).zip(table.row(row).skip_while(|cell| cell.is_empty())).all(|(at, cell)| cell.parse() == Ok(at));
     let has_classes = (0..table.row(row).len()).any(|column| {
-        let cells: Vec<&str> = table.sample(row + 1).map(|below| table.cell(below, column)).filter(|cell| !cell.is_empty()).collect();
+        let cells: Vec<&str> =
+            table.sample(row + 1).map(|below| table.cell(below, column)).filter(|cell| !cell.is_empty()).collect();
         let distinct = cells.iter().collect::<foldhash::HashSet<_>>().len();
         !cells.is_empty() && (2 * distinct <= cells.len() || cells.iter().all(|cell| is_number(cell)))
     });

@@ -65,11 +65,18 @@ impl Reading {
         let skips = self.summaries.iter().flat_map(|summary| {
             summary.skipped.iter().map(|(reason, places)| {
                 let (count, unit, plural) = (places.len(), summary.unit, if places.len() == 1 { "" } else { "s" });
-                format!("skipped {count} row{plural} with {reason} in {} ({unit}{plural} {})", summary.source, list(places))
+                format!(
+                    "skipped {count} row{plural} with {reason} in {} ({unit}{plural} {})",
+                    summary.source,
+                    list(places)
+                )
             })
         });
         let merges = self.merges.iter().map(|(class, labels)| {
-            format!("merged the labels {} into the class \"{class}\"", list(labels.iter().map(|label| format!("\"{label}\""))))
+            format!(
+                "merged the labels {} into the class \"{class}\"",
+                list(labels.iter().map(|label| format!("\"{label}\"")))
+            )
         });
         skips.chain(merges).chain(self.warnings.iter().cloned()).collect()
     }
@@ -81,7 +88,13 @@ pub fn read(source: &Source, test: Option<&Source>, options: &Options) -> Result
         let origin = source.location.to_string();
         move |cause| ReadError { origin, cause }
     };
-    let mut builder = Builder { options, classes: Classes::new(options), groups: HashMap::default(), rows: Vec::new(), warnings: Vec::new() };
+    let mut builder = Builder {
+        options,
+        classes: Classes::new(options),
+        groups: HashMap::default(),
+        rows: Vec::new(),
+        warnings: Vec::new(),
+    };
     let mut summaries = vec![builder.add(source).map_err(at(source))?];
     builder.check_classes(&summaries[0].label).map_err(at(source))?;
     let test_from = test.map(|_| builder.rows.len() as u32);
@@ -95,7 +108,12 @@ pub fn read(source: &Source, test: Option<&Source>, options: &Options) -> Result
     let Builder { classes, mut rows, mut warnings, .. } = builder;
     let (names, places) = classes.sorted();
     rows.iter_mut().for_each(|row| row.label = places[row.label as usize]);
-    warnings.extend(classes.unmatched(options).iter().map(|label| format!("no row has the label \"{label}\", which is to be mapped or dropped")));
+    warnings.extend(
+        classes
+            .unmatched(options)
+            .iter()
+            .map(|label| format!("no row has the label \"{label}\", which is to be mapped or dropped")),
+    );
     Ok(Reading { dataset: Dataset { classes: names, rows, test_from }, summaries, merges: classes.merges(), warnings })
 }
 
@@ -163,10 +181,18 @@ impl Builder<'_> {
             }
         }
         if self.rows.len() == before {
-            return Err(Cause::NoUsableRows { text: format!("column {}", list(&summary.text)), label: format!("column {}", summary.label) });
+            return Err(Cause::NoUsableRows {
+                text: format!("column {}", list(&summary.text)),
+                label: format!("column {}", summary.label),
+            });
         }
         if let Some(titles) = header.row.filter(|&row| row > 0) {
-            self.warnings.push(format!("took {} {} of {} as the header, and left out the {titles} row(s) above it", table.unit(), table.place(titles), summary.source));
+            self.warnings.push(format!(
+                "took {} {} of {} as the header, and left out the {titles} row(s) above it",
+                table.unit(),
+                table.place(titles),
+                summary.source
+            ));
         }
         Ok(summary)
     }

@@ -17,8 +17,10 @@ pub mod limits;
 mod source;
 mod table;
 
+pub use self::archive::files_under;
 pub use self::builtin::open_vectors;
-pub use self::decode::decode;
+pub use self::classes::key as label_key;
+pub use self::decode::{decode, stream_lines};
 pub use self::error::{Cause, ReadError, list};
 pub use self::formats::GUARDED_THREAD;
 pub use self::labelled::{Reading, Skipped, Summary, read, read_texts};

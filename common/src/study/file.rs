@@ -1,29 +1,63 @@
 //! The study file: its top level and its datasets.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toml::de::DeTable;
 
-use super::Protocol;
-use super::models::{self, ModelEntry};
 use super::section::{Document, Item, Section, StudyError};
+use super::sweep::{self, SEARCH_KEYS};
+use super::{Model, Protocol, models};
 use crate::folds::CrossValidation;
+use crate::metrics::Metric;
 use crate::read::{Cause, Location, Options, Source, decode};
 use crate::settings::{KEYS, Range};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
-const TOP_KEYS: &[&str] = &["name", "seed", "metric", "rope", "device", "cv", "datasets", "defaults", "models"];
-const CV_KEYS: &[&str] = &["folds", "repeats", "validation"];
-const SOURCE_KEYS: &[&str] = &["path", "sha256", "inside"];
-const READING_KEYS: &[&str] = &["test", "text", "label", "group", "labels", "drop", "encoding", "separator", "header"];
+pub(super) const TOP_KEYS: &[(&str, Range)] = &[
+    ("name", Range::Text),
+    ("seed", Range::Whole(0, i64::MAX as u64)),
+    ("metric", Range::OneOf(&Metric::NAMES)),
+    ("rope", Range::Real(0.0, 1.0)),
+    ("device", Range::OneOf(&["cpu", "cuda", "wgpu"])),
+    ("checkpoints", Range::OneOf(&["all", "best", "none"])),
+    ("cv", Range::Table),
+    ("search", Range::Table),
+    ("datasets", Range::Table),
+    ("defaults", Range::Table),
+    ("models", Range::Table),
+];
+pub(super) const CV_KEYS: &[(&str, Range)] = &[
+    ("folds", Range::Whole(2, CrossValidation::MAX_FOLDS as u64)),
+    ("repeats", REPEATS),
+    ("validation", Range::Real(0.0, CrossValidation::MAX_VALIDATION)),
+];
+pub(super) const SOURCE_KEYS: &[(&str, Range)] =
+    &[("path", Range::Text), ("sha256", Range::Text), ("inside", Range::Text)];
+pub(super) const READING_KEYS: &[(&str, Range)] = &[
+    ("test", Range::Any),
+    ("text", Range::Any),
+    ("label", Range::Any),
+    ("group", Range::Any),
+    ("positive", Range::Any),
+    ("labels", Range::Table),
+    ("drop", Range::Any),
+    ("encoding", Range::Text),
+    ("separator", Range::Text),
+    ("header", Range::Flag),
+];
+/// The models that a bare dataset gets, as they would stand in a study file.
+pub const LINE_UP: &str = include_str!("line-up.toml");
 pub(super) const REPEATS: Range = Range::Whole(1, CrossValidation::MAX_REPEATS as u64);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StudyFile {
     pub protocol: Protocol,
     pub datasets: Vec<DatasetEntry>,
-    pub models: Vec<ModelEntry>,
+    /// Their vectors and files have yet to be read.
+    pub models: Vec<Model>,
+    /// Where relative paths start.
+    pub folder: PathBuf,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -32,15 +66,19 @@ pub struct DatasetEntry {
     pub source: Source,
     pub test: Option<Source>,
     pub options: Options,
+    pub positive: Option<String>,
 }
 
 /// Where a key belongs, for one that was written in the wrong table.
 pub(super) fn home(key: &str) -> Option<&'static str> {
-    if TOP_KEYS.contains(&key) {
+    let is_in = |keys: &[(&str, Range)]| keys.iter().any(|(name, _)| *name == key);
+    if is_in(TOP_KEYS) {
         Some("at the top of the file, above the first table")
-    } else if CV_KEYS.contains(&key) {
+    } else if is_in(SEARCH_KEYS) {
+        Some("under [search]")
+    } else if is_in(CV_KEYS) {
         Some("under [cv]")
-    } else if SOURCE_KEYS.contains(&key) || READING_KEYS.contains(&key) {
+    } else if is_in(SOURCE_KEYS) || is_in(READING_KEYS) {
         Some("under [datasets.NAME]")
     } else {
         KEYS.iter().any(|setting| setting.name == key).then_some("under [defaults] or [models.NAME]")
@@ -52,11 +90,16 @@ impl StudyFile {
         let read = || -> Result<String, Cause> {
             let mut bytes = Vec::new();
             if std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
-                return Err(std::io::Error::other(format!("a study file may hold {} MiB at most", MAX_FILE_BYTES >> 20)).into());
+                return Err(std::io::Error::other(format!(
+                    "a study file may hold {} MiB at most",
+                    MAX_FILE_BYTES >> 20
+                ))
+                .into());
             }
             Ok(decode(&bytes, None)?.0.into_owned())
         };
-        let text = read().map_err(|cause| Document { file: &path.display().to_string(), text: "" }.error(None, cause))?;
+        let text =
+            read().map_err(|cause| Document { file: &path.display().to_string(), text: "" }.error(None, cause))?;
         Self::parse(&text, path)
     }
 
@@ -64,13 +107,16 @@ impl StudyFile {
     pub fn parse(text: &str, path: &Path) -> Result<Self, StudyError> {
         let document = Document { file: &path.display().to_string(), text };
         let table = DeTable::parse(text).map_err(|error| syntax_error(document, &error))?;
-        let top = Section { document, table: table.get_ref() }.allow(TOP_KEYS, home)?;
+        let top = Section { document, table: table.get_ref() }.allow_keys(TOP_KEYS, home)?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let entries = |key: &str, example: &str| {
-            let items: Vec<Item> = top.item(key).map(Item::section).transpose()?.into_iter().flat_map(Section::items).collect();
+            let items: Vec<Item> =
+                top.item(key).map(Item::section).transpose()?.into_iter().flat_map(Section::items).collect();
             match items.iter().find(|item| !item.is_table() || item.key().trim().is_empty()) {
                 Some(item) => Err(item.error(format!("each of the {key} needs a table with a name, as in {example}"))),
-                None if items.is_empty() => Err(document.error(None, format!("it has no {key}; add one, as in {example}"))),
+                None if items.is_empty() => {
+                    Err(document.error(None, format!("it has no {key}; add one, as in {example}")))
+                }
                 None => Ok(items),
             }
         };
@@ -78,13 +124,15 @@ impl StudyFile {
         let datasets = entries("datasets", "[datasets.reviews] with path = \"reviews.csv\"")?;
         let datasets = datasets.into_iter().map(|item| dataset(item, folder)).collect::<Result<_, _>>()?;
         let defaults = top.item("defaults").map(Item::section).transpose()?;
-        let models = models::parse(&entries("models", "[models.baseline] with kind = \"nbsvm\"")?, defaults, folder)?;
-        Ok(Self { protocol, datasets, models })
+        let models =
+            models::parse(&entries("models", "[models.baseline] with kind = \"nbsvm\"")?, defaults, &protocol.search)?;
+        Ok(Self { protocol, datasets, models, folder: folder.into() })
     }
 
     /// The study that a bare dataset gets.
     pub fn line_up(dataset: DatasetEntry) -> Self {
-        let mut study = Self::parse(include_str!("line-up.toml"), Path::new("line-up.toml")).expect("the line-up is valid");
+        let mut study = Self::parse(&format!("datasets.data.path = 'data'\n{LINE_UP}"), Path::new(""))
+            .expect("the line-up is valid");
         study.protocol.name.clone_from(&dataset.name);
         study.datasets = vec![dataset];
         study
@@ -108,15 +156,17 @@ fn syntax_error(document: Document, error: &toml::de::Error) -> StudyError {
 
 fn protocol(top: Section, default_name: String) -> Result<Protocol, StudyError> {
     let mut protocol = Protocol::new(top.word("name")?.unwrap_or(default_name));
-    protocol.seed = top.get("seed", Range::Whole(0, i64::MAX as u64))?.unwrap_or(protocol.seed);
-    protocol.metric = top.get("metric", Range::OneOf(&["accuracy", "macro_f1", "log_loss"]))?.unwrap_or_default();
-    protocol.rope = top.get("rope", Range::Real(0.0, 1.0))?.unwrap_or(protocol.rope);
-    protocol.device = top.get("device", Range::OneOf(&["cpu", "cuda"]))?;
+    protocol.seed = top.listed("seed", TOP_KEYS)?.unwrap_or(protocol.seed);
+    protocol.metric = top.listed("metric", TOP_KEYS)?.unwrap_or_default();
+    protocol.rope = top.listed("rope", TOP_KEYS)?.unwrap_or(protocol.rope);
+    protocol.device = top.listed("device", TOP_KEYS)?;
+    protocol.checkpoints = top.listed("checkpoints", TOP_KEYS)?;
+    protocol.search = top.item("search").map(sweep::search).transpose()?.unwrap_or_default();
     if let Some(item) = top.item("cv") {
-        let (section, cv) = (item.section()?.allow(CV_KEYS, home)?, &mut protocol.cv);
-        cv.folds = section.get("folds", Range::Whole(2, CrossValidation::MAX_FOLDS.into()))?.unwrap_or(cv.folds);
-        cv.repeats = section.get("repeats", REPEATS)?;
-        cv.validation = section.get("validation", Range::Real(0.0, CrossValidation::MAX_VALIDATION))?.unwrap_or(cv.validation);
+        let (section, cv) = (item.section()?.allow_keys(CV_KEYS, home)?, &mut protocol.cv);
+        cv.folds = section.listed("folds", CV_KEYS)?.unwrap_or(cv.folds);
+        cv.repeats = section.listed("repeats", CV_KEYS)?;
+        cv.validation = section.listed("validation", CV_KEYS)?.unwrap_or(cv.validation);
     }
     Ok(protocol)
 }
@@ -130,11 +180,13 @@ fn source(item: Item, folder: &Path) -> Result<Source, StudyError> {
 }
 
 fn dataset(item: Item, folder: &Path) -> Result<DatasetEntry, StudyError> {
-    let section = item.section()?.allow(&[SOURCE_KEYS, READING_KEYS].concat(), home)?;
+    let section = item.section()?.allow_keys(&[SOURCE_KEYS, READING_KEYS].concat(), home)?;
     let (mut options, mut test) = (Options::default(), None);
     for item in section.items() {
         match item.key() {
-            "test" if item.is_table() => test = Some(item.section()?.allow(SOURCE_KEYS, home).and(source(item, folder))?),
+            "test" if item.is_table() => {
+                test = Some(item.section()?.allow_keys(SOURCE_KEYS, home).and(source(item, folder))?)
+            }
             "test" => test = Some(Location::new(&item.word()?, folder).into()),
             "text" => options.text = item.words()?,
             "label" => options.label = Some(item.word()?),
@@ -150,5 +202,11 @@ fn dataset(item: Item, folder: &Path) -> Result<DatasetEntry, StudyError> {
             _ => {}
         }
     }
-    Ok(DatasetEntry { name: item.key().to_owned(), source: source(item, folder)?, test, options })
+    Ok(DatasetEntry {
+        name: item.key().to_owned(),
+        source: source(item, folder)?,
+        test,
+        options,
+        positive: section.word("positive")?,
+    })
 }

@@ -133,7 +133,9 @@ fn json(value: &DeValue) -> Value {
         DeValue::Boolean(flag) => (*flag).into(),
         DeValue::Datetime(_) => Value::Null,
         DeValue::Array(values) => values.iter().map(|value| json(value.get_ref())).collect(),
-        DeValue::Table(table) => table.iter().map(|(key, value)| (key.get_ref().to_string(), json(value.get_ref()))).collect(),
+        DeValue::Table(table) => {
+            table.iter().map(|(key, value)| (key.get_ref().to_string(), json(value.get_ref()))).collect()
+        }
     }
 }
 
@@ -155,6 +157,19 @@ impl<'a> Section<'a> {
 
     pub fn get<T: DeserializeOwned>(self, key: &str, range: Range) -> Result<Option<T>, StudyError> {
         self.item(key).map(|item| item.get(range)).transpose()
+    }
+
+    /// The value of one of the `keys`, held to its range there.
+    pub fn listed<T: DeserializeOwned>(self, key: &str, keys: &[(&str, Range)]) -> Result<Option<T>, StudyError> {
+        self.get(key, keys.iter().find(|(name, _)| *name == key).expect("the key is listed").1)
+    }
+
+    pub fn allow_keys(
+        self,
+        keys: &[(&str, Range)],
+        home: impl Fn(&str) -> Option<&'static str>,
+    ) -> Result<Self, StudyError> {
+        self.allow(&keys.iter().map(|(name, _)| *name).collect::<Vec<_>>(), home)
     }
 
     pub fn word(self, key: &str) -> Result<Option<String>, StudyError> {

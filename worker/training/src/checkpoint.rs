@@ -67,10 +67,15 @@ impl Predictor {
 
     /// The texts must be normalised.
     pub fn predict(&self, texts: &[String], explain: bool) -> Labelled {
-        let encode = |max_length| texts.iter().map(|text| self.vocabulary.encode(text, max_length)).collect::<Vec<Document>>();
+        let encode =
+            |max_length| texts.iter().map(|text| self.vocabulary.encode(text, max_length)).collect::<Vec<Document>>();
         match &self.model {
-            Model::Nbsvm(model) => Labelled { probabilities: model.predict(&encode(usize::MAX)), attention: Vec::new() },
-            Model::Network(network, weights) => network.predict::<Cpu>(weights, &encode(network.settings.max_length), explain),
+            Model::Nbsvm(model) => {
+                Labelled { probabilities: model.predict(&encode(usize::MAX)), attention: Vec::new() }
+            }
+            Model::Network(network, weights) => {
+                network.predict::<Cpu>(weights, &encode(network.settings.max_length), explain)
+            }
         }
     }
 }

@@ -59,7 +59,8 @@ impl Corpus {
             Token::new(word, token.starts_sentence)
         };
         let labels = dataset.rows.iter().map(|row| row.label).collect();
-        let documents = dataset.rows.into_iter().map(|row| text::tokens(&row.text).map(&mut number).collect()).collect();
+        let documents =
+            dataset.rows.into_iter().map(|row| text::tokens(&row.text).map(&mut number).collect()).collect();
         Self { classes: dataset.classes, labels, words, documents }
     }
 

@@ -1,8 +1,10 @@
 //! The devices that train, and the only place that knows which ones this build has.
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use tenfold_common::settings::Kind;
 use tenfold_common::task::DeviceKind;
 
@@ -14,39 +16,47 @@ use crate::{nbsvm, network};
 pub enum Device {
     Cpu,
     Cuda(usize),
+    Wgpu,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum DeviceError {
-    #[error("the devices are auto, cpu, cuda and cuda:N")]
+    #[error("the devices are auto, cpu, cuda, cuda:N and wgpu")]
     Unknown,
-    #[error("this build has no CUDA support; build it with `--features cuda`")]
-    NotBuilt,
-    #[error("it gives other results than the CPU")]
-    Wrong,
+    #[error("this build has no support for it; build with `--features {0}`")]
+    NotBuilt(DeviceKind),
+    #[error("{0}")]
+    Missing(String),
+    #[error("it gives other results than the processor: {0}")]
+    Wrong(String),
+}
+
+/// A card that works.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Probe {
+    pub name: String,
+    /// 0 where it cannot be told.
+    pub memory_bytes: u64,
+    /// How many of its kind there are.
+    pub cards: usize,
 }
 
 impl Device {
-    pub const HAS_CUDA: bool = cfg!(feature = "cuda");
-
     pub fn kind(self) -> DeviceKind {
         match self {
             Self::Cpu => DeviceKind::Cpu,
             Self::Cuda(_) => DeviceKind::Cuda,
+            Self::Wgpu => DeviceKind::Wgpu,
         }
     }
 
-    /// Runs one small product on the device. A missing driver makes its library panic, so call this in a trainer.
-    pub fn probe(self) -> Result<(), DeviceError> {
+    pub fn keep_kernels_in(self, _folder: &Path) {}
+
+    /// A broken driver can make its library panic, so call this in a process of its own.
+    pub fn probe(self) -> Result<Probe, DeviceError> {
         match self {
-            Self::Cpu => Ok(()),
-            #[cfg(feature = "cuda")]
-            Self::Cuda(index) => {
-                let x = ops::matrix::<burn_cuda::Cuda>(vec![1.0, 2.0, 3.0, 4.0], [2, 2], &burn_cuda::CudaDevice { index });
-                if ops::values(x.clone().matmul(x)) == [7.0, 10.0, 15.0, 22.0] { Ok(()) } else { Err(DeviceError::Wrong) }
-            }
-            #[cfg(not(feature = "cuda"))]
-            Self::Cuda(_) => Err(DeviceError::NotBuilt),
+            Self::Cpu => Ok(Probe::default()),
+            _ => Err(DeviceError::NotBuilt(self.kind())),
         }
     }
 
@@ -57,22 +67,14 @@ impl Device {
         match self {
             _ if job.task.settings.kind == Kind::Nbsvm => nbsvm::train(job, observer),
             Self::Cpu => network::train::<Cpu>(job, &Default::default(), self.kind(), observer),
-            #[cfg(feature = "cuda")]
-            Self::Cuda(index) => {
-                network::train::<ops::Plain<burn_cuda::Cuda>>(job, &burn_cuda::CudaDevice { index }, self.kind(), observer)
-            }
-            #[cfg(not(feature = "cuda"))]
-            Self::Cuda(_) => Err(TrainError::Misfit("this build has no CUDA support")),
+            _ => Err(TrainError::Misfit("this build has no support for its device")),
         }
     }
 }
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cpu => write!(f, "cpu"),
-            Self::Cuda(index) => write!(f, "cuda:{index}"),
-        }
+        if let Self::Cuda(index) = self { write!(f, "cuda:{index}") } else { self.kind().fmt(f) }
     }
 }
 
@@ -82,6 +84,7 @@ impl FromStr for Device {
     fn from_str(name: &str) -> Result<Self, DeviceError> {
         match name.split_once(':') {
             None if name == "cpu" => Ok(Self::Cpu),
+            None if name == "wgpu" => Ok(Self::Wgpu),
             None if name == "cuda" => Ok(Self::Cuda(0)),
             Some(("cuda", index)) => index.parse().map(Self::Cuda).map_err(|_| DeviceError::Unknown),
             _ => Err(DeviceError::Unknown),

@@ -1,14 +1,13 @@
 //! What training is given and what it gives back, whatever the model.
 
 use tenfold_common::folds::{Role, Split};
-use tenfold_common::metrics::Scores;
-use tenfold_common::settings::ClassWeights;
-use tenfold_common::task::{Outcome, Predictions, TRAINER_VERSION, Task};
+use tenfold_common::settings::{ClassWeights, Kind};
+use tenfold_common::task::{Outcome, Predictions, Scores, TRAINER_VERSION, Task};
 use tenfold_common::vectors::Vectors;
 
 use crate::arrays::{Arrays, BadArrays};
 use crate::checkpoint::Checkpoint;
-use crate::corpus::{Corpus, Examples, Vocabulary};
+use crate::corpus::{Corpus, Vocabulary};
 
 /// A task with its blobs opened.
 pub struct Job<'a> {
@@ -57,6 +56,8 @@ impl Job<'_> {
     pub(crate) fn check(&self) -> Result<(), TrainError> {
         if self.task.trainer != TRAINER_VERSION {
             Err(TrainError::Misfit("it is meant for another version of the trainer"))
+        } else if self.task.settings.kind == Kind::Command {
+            Err(TrainError::Misfit("a command is no built-in model"))
         } else if self.split.0.len() != self.corpus.rows() || self.split.count(Role::Training) == 0 {
             Err(TrainError::Misfit("its split does not fit its dataset"))
         } else if self.vectors.is_some_and(|vectors| vectors.width != self.task.settings.embedding) {
@@ -82,12 +83,12 @@ impl Job<'_> {
         let (settings, classes) = (self.task.settings.clone(), self.corpus.classes.clone());
         Checkpoint { settings, classes, vocabulary: vocabulary.words().to_vec(), arrays }
     }
-}
 
-/// `None` when there are no rows.
-pub(crate) fn scores(rows: &Examples, probabilities: &[f32]) -> Result<Option<Scores>, TrainError> {
-    if probabilities.iter().any(|probability| !probability.is_finite()) {
-        return Err(TrainError::Diverged);
+    /// `None` when there are no rows.
+    pub(crate) fn scores(&self, labels: &[u32], probabilities: &[f32]) -> Result<Option<Scores>, TrainError> {
+        if probabilities.iter().any(|probability| !probability.is_finite()) {
+            return Err(TrainError::Diverged);
+        }
+        Ok(Scores::of(self.task.objective, labels, probabilities))
     }
-    Ok((!rows.labels.is_empty()).then(|| Scores::of(&rows.labels, probabilities)))
 }

@@ -4,6 +4,7 @@ pub mod arrays;
 pub mod checkpoint;
 pub mod corpus;
 pub mod device;
+pub mod exported;
 pub mod job;
 mod nbsvm;
 pub mod network;

@@ -21,7 +21,8 @@ pub fn read(text: &str, separator: Option<u8>) -> Result<Table, Cause> {
     let (mut reader, mut record) = (builder.from_reader(text.as_bytes()), csv::StringRecord::new());
     let mut counter = LineCounter { text: text.as_bytes(), at: 0, line: 1 };
     while reader.read_record(&mut record).map_err(Cause::damaged("CSV"))? {
-        table.push(counter.line_of_record(record.position().map_or(0, |position| position.byte() as usize)), &record)?;
+        table
+            .push(counter.line_of_record(record.position().map_or(0, |position| position.byte() as usize)), &record)?;
     }
     Ok(table)
 }
@@ -37,7 +38,8 @@ impl LineCounter<'_> {
     fn line_of_record(&mut self, from: usize) -> usize {
         let start = from + self.text[from..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
         let passed = &self.text[self.at..start];
-        self.line += memchr::memchr2_iter(b'\r', b'\n', passed).filter(|&at| !passed[at..].starts_with(b"\r\n")).count();
+        self.line +=
+            memchr::memchr2_iter(b'\r', b'\n', passed).filter(|&at| !passed[at..].starts_with(b"\r\n")).count();
         self.at = start;
         self.line
     }
@@ -58,7 +60,10 @@ fn sniff(text: &str) -> u8 {
 fn is_quoted(text: &str, separator: u8) -> Result<bool, Cause> {
     let quotes = Quotes::scan(text.as_bytes(), separator);
     let in_doubt = quotes.stray || quotes.unclosed.is_some() || quotes.span_lines && separator == b'\t';
-    if in_doubt && is_rectangular_unquoted(text, separator) && (separator == b'\t' || quotes.stray || quotes.closed == 0) {
+    if in_doubt
+        && is_rectangular_unquoted(text, separator)
+        && (separator == b'\t' || quotes.stray || quotes.closed == 0)
+    {
         return Ok(false);
     }
     match quotes.unclosed {

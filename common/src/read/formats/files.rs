@@ -32,7 +32,8 @@ pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Ta
         return folder_per_class(documents, encoding);
     }
     // The class is the part of the names that differs: pos.txt and neg.txt, or reviews.pos and reviews.neg.
-    let halves: Vec<_> = entries.iter().map(|entry| entry.name().rsplit_once('.').unwrap_or((entry.name(), ""))).collect();
+    let halves: Vec<_> =
+        entries.iter().map(|entry| entry.name().rsplit_once('.').unwrap_or((entry.name(), ""))).collect();
     let same_stem = halves.iter().all(|(stem, _)| *stem == halves[0].0);
     let classes = halves.iter().map(|&(stem, end)| if same_stem { end } else { stem }.to_owned());
     let files: Vec<(String, &Entry)> = classes.zip(entries).collect();

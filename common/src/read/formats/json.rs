@@ -14,7 +14,8 @@ pub fn starts(text: &str) -> bool {
 }
 
 pub fn read(text: &str) -> Result<Table, Cause> {
-    let mut values = Deserializer::from_str(text).into_iter::<&RawValue>().map(|value| value.map_err(Cause::damaged("JSON")));
+    let mut values =
+        Deserializer::from_str(text).into_iter::<&RawValue>().map(|value| value.map_err(Cause::damaged("JSON")));
     let first = values.next().ok_or(Cause::Empty)??;
     if let Some(second) = values.next() {
         return rows("JSON Lines", [Ok(first), second].into_iter().chain(values));
@@ -24,7 +25,8 @@ pub fn read(text: &str) -> Result<Table, Cause> {
         return elements(first);
     }
     let members: IndexMap<String, &RawValue> = parse(first)?;
-    let holds_rows = |value: &&&RawValue| value.get().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
+    let holds_rows =
+        |value: &&&RawValue| value.get().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
     match members.values().filter(holds_rows).collect::<Vec<_>>()[..] {
         [array] => elements(array),
         [] if members.values().all(|value| value.get().starts_with(['[', '{'])) => columns(&members),

@@ -24,7 +24,8 @@ pub fn table(source: &Source, options: &Options) -> Result<Table, Cause> {
         }
     };
     let reader = Reader { options, inside: source.inside.as_deref(), depth: 0 };
-    let table = if path.is_dir() { reader.entries(archive::folder(&path)?)? } else { reader.bytes(archive::file(&path)?)? };
+    let table =
+        if path.is_dir() { reader.entries(archive::folder(&path)?)? } else { reader.bytes(archive::file(&path)?)? };
     if table.len() == 0 { Err(Cause::Empty) } else { Ok(table) }
 }
 
@@ -39,9 +40,12 @@ impl Reader<'_> {
     /// Each layer of packing is freed before the next is opened.
     fn bytes(self, bytes: Vec<u8>) -> Result<Table, Cause> {
         let deeper = Self { depth: self.depth + 1, ..self };
-        let within = |packing: &'static str| move |mut table: Table| {
- table.format += &format!(", in {packing}");
- table };
+        let within = |packing: &'static str| {
+            move |mut table: Table| {
+                table.format += &format!(", in {packing}");
+                table
+            }
+        };
         if self.depth > MAX_NESTING {
             Err(Cause::TooDeep)
         } else if archive::is_gzip(&bytes) {
@@ -87,7 +91,10 @@ impl Reader<'_> {
             let part = format!("/{}/", wanted.trim_matches('/'));
             let matches = |entry: &Entry| format!("/{}/", entry.path).contains(&part);
             if !entries.iter().any(matches) {
-                return Err(Cause::NoSuchPart { wanted: wanted.into(), found: list(entries.iter().map(|entry| &entry.path)) });
+                return Err(Cause::NoSuchPart {
+                    wanted: wanted.into(),
+                    found: list(entries.iter().map(|entry| &entry.path)),
+                });
             }
             entries.retain(matches);
         }

@@ -30,7 +30,9 @@ pub fn read(bytes: Vec<u8>) -> Result<Table, Cause> {
         let row = row.map_err(Cause::damaged("Parquet"))?;
         let cells = row.get_column_iter().zip(&class_names).map(|((_, field), classes)| match classes {
             // Unlabelled rows have the class -1.
-            Some(classes) => cell(field).parse().ok().and_then(|at: usize| classes.get(at)?.as_str()).unwrap_or("").into(),
+            Some(classes) => {
+                cell(field).parse().ok().and_then(|at: usize| classes.get(at)?.as_str()).unwrap_or("").into()
+            }
             None => cell(field),
         });
         table.push(number, cells)?;

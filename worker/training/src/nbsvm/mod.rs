@@ -15,7 +15,7 @@ use self::calibration::Calibration;
 use self::features::Features;
 use crate::arrays::{self, Array, Arrays, BadArrays};
 use crate::corpus::{Document, Examples, Vocabulary};
-use crate::job::{Job, Observer, TrainError, Trained, scores};
+use crate::job::{Job, Observer, TrainError, Trained};
 
 pub struct Nbsvm {
     features: Features,
@@ -42,10 +42,10 @@ pub fn train(job: &Job, observer: &mut dyn Observer) -> Result<Trained, TrainErr
     let classes = job.corpus.classes.len();
     let (mut calibration, mut validation_scores) = (Calibration::none(classes), None);
     if !validation.is_empty() {
-        let held_out = Examples { documents: Vec::new(), labels: labels[training.len()..].to_vec() };
+        let held_out = &labels[training.len()..];
         let margins = margins(&fit(training.len()), features.count(), &rows[training.len()..]);
-        calibration = Calibration::fit(&margins, &held_out.labels, &job.class_weights(&labels));
-        validation_scores = scores(&held_out, &calibration.probabilities(margins))?;
+        calibration = Calibration::fit(&margins, held_out, &job.class_weights(&labels));
+        validation_scores = job.scores(held_out, &calibration.probabilities(margins))?;
     }
     let model = Nbsvm { weights: fit(both.len()), features, calibration };
     let train_seconds = started.elapsed().as_secs_f64();
@@ -53,7 +53,8 @@ pub fn train(job: &Job, observer: &mut dyn Observer) -> Result<Trained, TrainErr
     let probabilities = model.predict(&test.documents);
     let outcome = Outcome {
         device: DeviceKind::Cpu,
-        test: scores(&test, &probabilities)?,
+        hardware: String::new(),
+        test: job.scores(&test.labels, &probabilities)?,
         validation: validation_scores,
         curve: Vec::new(),
         best_epoch: 1,

@@ -65,8 +65,10 @@ impl Problem<'_> {
             active.shuffle(&mut generator);
             // A row well beyond the margin is set aside until the others have settled.
             active.retain(|&at| {
-                let (row, sign, ridge) = (&self.rows[at], if self.positive[at] { 1.0 } else { -1.0 }, 0.5 / self.costs[at]);
-                let margin: f32 = row.iter().map(|&feature| features[feature as usize]).map(|f| f.ratio * f.weight).sum();
+                let (row, sign, ridge) =
+                    (&self.rows[at], if self.positive[at] { 1.0 } else { -1.0 }, 0.5 / self.costs[at]);
+                let margin: f32 =
+                    row.iter().map(|&feature| features[feature as usize]).map(|f| f.ratio * f.weight).sum();
                 let gradient = sign * margin - 1.0 + ridge * duals[at];
                 if duals[at] == 0.0 && gradient >= 0.0 {
                     return gradient <= far;

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use burn::prelude::{Backend, Tensor};
 use burn::tensor::activation::{log_softmax, relu};
-use rand::Rng;
+use rand::{Rng, RngExt};
 use tenfold_common::seed::Generator;
 use tenfold_common::settings::{Pooling, Precision};
 
 use super::batch::{Batch, Level};
 use super::{Network, WINDOWS, Weights};
-use crate::ops::{Cell, Convolve, Engine, Gather, Linear, Matrix, Max, Packing, Recur, Softmax, Tanh, WeightedSum, matrix};
+use crate::ops::{
+    Cell, Convolve, Engine, Gather, Linear, Matrix, Max, Packing, Recur, Softmax, Tanh, WeightedSum, matrix,
+};
 
 pub struct Output<B: Backend> {
     /// `[documents, classes]`, in the order given to the batch.
@@ -40,16 +42,16 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
 
     /// `words` holds the vector of each of the batch's distinct words.
     pub fn run(mut self, batch: &Batch, words: Matrix<B>) -> Output<B> {
-        let words = self.dropout(words, self.network.settings.input_dropout);
+        let words = self.drop_out(words, self.network.settings.input_dropout, self.network.settings.word_dropout);
         let mut pooled = match self.network.cell() {
             Some(cell) => self.level(cell, "words", &batch.tokens, words),
             None => self.convolve(&batch.tokens, &words),
         };
         if let (Some(cell), Some(sentences)) = (self.network.cell(), &batch.sentences) {
-            pooled = self.dropout(pooled, self.network.settings.dropout);
+            pooled = self.dropout(pooled);
             pooled = self.level(cell, "sentences", sentences, pooled);
         }
-        let pooled = self.dropout(pooled, self.network.settings.dropout);
+        let pooled = self.dropout(pooled);
         let documents = batch.sentences.as_ref().unwrap_or(&batch.tokens).packing.sequence_of();
         Output { logits: E::run(Gather(documents.into()), [self.linear("output", pooled)]), attention: self.attention }
     }
@@ -90,12 +92,19 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
         E::run(Linear(self.precision), [x, weight, bias])
     }
 
-    fn dropout(&mut self, x: Matrix<B>, share: f64) -> Matrix<B> {
-        let Some(noise) = self.noise.as_mut().filter(|_| share > 0.0) else { return x };
+    fn dropout(&mut self, x: Matrix<B>) -> Matrix<B> {
+        self.drop_out(x, self.network.settings.dropout, 0.0)
+    }
+
+    /// Zeroes a `share` of single values, and a share of whole rows. Only the first is made up for by scaling: a
+    /// dropped word reads as an unknown one, and the other words stay as they will be met.
+    fn drop_out(&mut self, x: Matrix<B>, share: f64, row_share: f64) -> Matrix<B> {
+        let Some(noise) = self.noise.as_mut().filter(|_| share + row_share > 0.0) else { return x };
         let mut draws = vec![0_u16; x.shape().num_elements()];
         noise.fill_bytes(bytemuck::cast_slice_mut(&mut draws));
         let (threshold, scale) = ((share * 65_536.0) as u16, (1.0 - share).recip() as f32);
-        let mask = draws.iter().map(|&draw| if draw < threshold { 0.0 } else { scale }).collect();
+        let mut mask: Vec<f32> = draws.iter().map(|&draw| if draw < threshold { 0.0 } else { scale }).collect();
+        mask.chunks_mut(x.dims()[1]).filter(|_| noise.random_bool(row_share)).for_each(|row| row.fill(0.0));
         let mask = matrix(mask, x.dims(), &x.device());
         x * mask
     }
@@ -114,7 +123,7 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
         let (mut sources, mut states) = (level.sources.clone(), Vec::new());
         for layer in 0..self.network.settings.layers {
             if layer > 0 {
-                x = self.dropout(side_by_side(states), self.network.settings.dropout);
+                x = self.dropout(side_by_side(states));
                 sources = (0..level.packing.positions() as u32).collect();
             }
             let encode = |&(direction, reverse): &(&str, bool)| {
@@ -154,7 +163,9 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
     /// Each direction's state once it has read the whole sequence.
     fn final_states(packing: &Packing, directions: Vec<Matrix<B>>) -> Matrix<B> {
         let last = |(states, reverse): (Matrix<B>, bool)| {
-            let end = |(sequence, length): (usize, &usize)| packing.position(sequence, if reverse { 0 } else { length - 1 }) as u32;
+            let end = |(sequence, length): (usize, &usize)| {
+                packing.position(sequence, if reverse { 0 } else { length - 1 }) as u32
+            };
             E::run(Gather(packing.lengths().iter().enumerate().map(end).collect()), [states])
         };
         side_by_side(directions.into_iter().zip([false, true]).map(last).collect())

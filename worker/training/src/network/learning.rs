@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 use tenfold_common::folds::Role;
 use tenfold_common::metrics::Metric;
 use tenfold_common::seed::generator;
-use tenfold_common::task::{DeviceKind, Epoch, Outcome, Predictions};
+use tenfold_common::task::{DeviceKind, Epoch, Outcome, Predictions, Scores};
 
+use super::average::Average;
 use super::weights::save;
 use super::{Network, Optimiser, Weights};
 use crate::arrays::{self, BadArrays};
 use crate::corpus::Examples;
-use crate::job::{Job, Observer, TrainError, Trained, scores};
+use crate::job::{Job, Observer, TrainError, Trained};
 use crate::ops::{Learner, values};
 
 /// How many test rows have their attention kept.
@@ -33,13 +34,17 @@ struct History {
 impl History {
     /// The epoch, from 1, with the best validation `metric`; log loss settles ties. With no validation rows, the last.
     fn best_epoch(&self, metric: Metric) -> usize {
-        let merit = |epoch: usize| self.curve[epoch].validation.map(|scores| (metric.merit(scores.get(metric)), -scores.log_loss));
+        self.best_by(|scores| (metric.merit(scores.score), -scores.log_loss))
+    }
+
+    fn best_by<M: PartialOrd>(&self, merit: impl Fn(Scores) -> M) -> usize {
+        let merit = |epoch: usize| self.curve[epoch].validation.map(&merit);
         1 + (0..self.curve.len()).fold(0, |best, epoch| if merit(epoch) >= merit(best) { epoch } else { best })
     }
 
     /// A falling log loss counts as progress too: accuracy can sit at the majority class for the first epochs.
     fn stalled_epochs(&self, metric: Metric) -> usize {
-        self.curve.len().saturating_sub(self.best_epoch(metric).max(self.best_epoch(Metric::LogLoss)))
+        self.curve.len().saturating_sub(self.best_epoch(metric).max(self.best_by(|scores| -scores.log_loss)))
     }
 }
 
@@ -57,7 +62,7 @@ pub fn train<L: Learner>(
     kind: DeviceKind,
     observer: &mut dyn Observer,
 ) -> Result<Trained, TrainError> {
-    let (settings, metric) = (&job.task.settings, job.task.metric);
+    let (settings, metric) = (&job.task.settings, job.task.objective.metric);
     let vocabulary = job.corpus.vocabulary(&job.split.rows(Role::Training), settings.vocabulary, settings.max_length);
     let examples = |role| job.corpus.examples(&job.split.rows(role), &vocabulary, settings.max_length);
     let (training, validation) = (examples(Role::Training), examples(Role::Validation));
@@ -66,7 +71,13 @@ pub fn train<L: Learner>(
         Some(snapshot) => Learning::<L>::resume(job, &network, snapshot, device)?,
         None => {
             let best = network.load(&mut network.initial(job.task.seed, &vocabulary, job.vectors), "", device)?;
-            Learning { job, network: &network, optimiser: Optimiser::new(&network, best.clone()), best, history: History::default() }
+            Learning {
+                job,
+                network: &network,
+                optimiser: Optimiser::new(&network, best.clone()),
+                best,
+                history: History::default(),
+            }
         }
     };
     while !learning.is_finished() {
@@ -88,7 +99,8 @@ pub fn train<L: Learner>(
     let best_epoch = history.best_epoch(metric);
     let outcome = Outcome {
         device: kind,
-        test: scores(&test, &probabilities)?,
+        hardware: String::new(),
+        test: job.scores(&test.labels, &probabilities)?,
         validation: history.curve[best_epoch - 1].validation,
         curve: history.curve,
         best_epoch: best_epoch as u32,
@@ -99,7 +111,12 @@ pub fn train<L: Learner>(
     Ok(Trained { outcome, predictions: Predictions { probabilities, attention }, checkpoint })
 }
 
-fn predict<L: Learner>(network: &Network, weights: &Weights<L::Backend>, rows: &Examples, observer: &mut dyn Observer) -> Vec<f32> {
+fn predict<L: Learner>(
+    network: &Network,
+    weights: &Weights<L::Backend>,
+    rows: &Examples,
+    observer: &mut dyn Observer,
+) -> Vec<f32> {
     let part = |documents| {
         observer.advanced();
         network.predict::<L>(weights, documents, false).probabilities
@@ -111,7 +128,7 @@ impl<'a, L: Learner> Learning<'a, L> {
     fn is_finished(&self) -> bool {
         let settings = &self.network.settings;
         self.history.curve.len() >= settings.epochs as usize
-            || self.history.stalled_epochs(self.job.task.metric) >= settings.patience as usize
+            || self.history.stalled_epochs(self.job.task.objective.metric) >= settings.patience as usize
     }
 
     fn epoch(
@@ -128,16 +145,20 @@ impl<'a, L: Learner> Learning<'a, L> {
         let mut order: Vec<usize> = (0..training.labels.len()).collect();
         order.shuffle(&mut generator(seed, "order", &[epoch as u64]));
         let mut total = Tensor::zeros([1, 1], device);
-        for (step, rows) in (0..).zip(order.chunks(self.network.settings.batch_for(order.len()))) {
+        let batches = order.chunks(self.network.settings.batch_for(order.len()));
+        let mut average = Average::new(batches.len(), self.network.settings.averaging);
+        for (step, rows) in batches.enumerate() {
             let batch = self.network.batch(&rows.iter().map(|&row| &training.documents[row][..]).collect::<Vec<_>>());
             let labels: Vec<u32> = rows.iter().map(|&row| training.labels[row]).collect();
-            let noise = generator(seed, "dropout", &[epoch as u64, step]);
+            let noise = generator(seed, "dropout", &[epoch as u64, step as u64]);
             let (loss, gradients) = self.optimiser.gradients(&batch, &labels, &class_weights, noise);
             self.optimiser.apply(&batch, gradients);
+            average.observe(step, || self.optimiser.weights());
             total = total + loss * rows.len() as f32;
             self.history.tokens += batch.tokens.packing.positions() as u64;
             observer.advanced();
         }
+        let weights = average.finish();
         // The only value that an epoch reads back from the device.
         let train_loss = f64::from(values(total)[0]) / order.len() as f64;
         self.history.seconds += started.elapsed().as_secs_f64();
@@ -145,10 +166,10 @@ impl<'a, L: Learner> Learning<'a, L> {
         if !train_loss.is_finite() {
             return Err(TrainError::Diverged);
         }
-        let weights = self.optimiser.weights();
-        let validation = scores(validation, &predict::<L>(self.network, &weights, validation, observer))?;
+        let validation =
+            self.job.scores(&validation.labels, &predict::<L>(self.network, &weights, validation, observer))?;
         self.history.curve.push(Epoch { train_loss, validation });
-        if self.history.best_epoch(self.job.task.metric) == epoch + 1 {
+        if self.history.best_epoch(self.job.task.objective.metric) == epoch + 1 {
             self.best = weights;
         }
         Ok(())
@@ -160,7 +181,12 @@ impl<'a, L: Learner> Learning<'a, L> {
         arrays::encode(&self.history, &arrays)
     }
 
-    fn resume(job: &'a Job, network: &'a Network, snapshot: &[u8], device: &Device<L::Backend>) -> Result<Self, BadArrays> {
+    fn resume(
+        job: &'a Job,
+        network: &'a Network,
+        snapshot: &[u8],
+        device: &Device<L::Backend>,
+    ) -> Result<Self, BadArrays> {
         let (history, mut arrays) = (arrays::decode_header::<History>(snapshot)?, arrays::decode(snapshot)?);
         let optimiser = Optimiser::load(network, &mut arrays, history.steps, device)?;
         Ok(Self { job, network, optimiser, best: network.load(&mut arrays, "best.", device)?, history })

@@ -1,5 +1,6 @@
 //! Networks: an embedding, an encoder, a pooling and a softmax, each written once for every device.
 
+mod average;
 mod batch;
 mod forward;
 mod learning;
@@ -43,7 +44,7 @@ impl Network {
             Kind::Lstm => Some(Cell::Lstm),
             Kind::Gru => Some(Cell::Gru),
             Kind::Mlstm => Some(Cell::Mlstm),
-            Kind::Cnn | Kind::Nbsvm => None,
+            Kind::Cnn | Kind::Nbsvm | Kind::Command => None,
         }
     }
 

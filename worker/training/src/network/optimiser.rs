@@ -25,7 +25,8 @@ pub struct Optimiser<'a, L: Learner> {
 
 impl<'a, L: Learner> Optimiser<'a, L> {
     pub fn new(network: &'a Network, weights: Weights<L::Backend>) -> Self {
-        let at_rest = |value: Matrix<L::Backend>| Moments { mean: value.zeros_like(), variance: value.zeros_like(), value };
+        let at_rest =
+            |value: Matrix<L::Backend>| Moments { mean: value.zeros_like(), variance: value.zeros_like(), value };
         Self { network, moments: weights.into_iter().map(|(name, value)| (name, at_rest(value))).collect(), steps: 0 }
     }
 
@@ -78,11 +79,17 @@ impl<'a, L: Learner> Optimiser<'a, L> {
     }
 
     pub fn save(&self) -> Arrays {
-        let moments = save(self.part(|moments| &moments.mean), "mean.").chain(save(self.part(|moments| &moments.variance), "variance."));
+        let moments = save(self.part(|moments| &moments.mean), "mean.")
+            .chain(save(self.part(|moments| &moments.variance), "variance."));
         save(self.weights(), "value.").chain(moments).collect()
     }
 
-    pub fn load(network: &'a Network, arrays: &mut Arrays, steps: u64, device: &Device<L::Backend>) -> Result<Self, BadArrays> {
+    pub fn load(
+        network: &'a Network,
+        arrays: &mut Arrays,
+        steps: u64,
+        device: &Device<L::Backend>,
+    ) -> Result<Self, BadArrays> {
         let mut load = |prefix| network.load::<L::Backend>(arrays, prefix, device);
         let parts = load("value.")?.into_iter().zip(load("mean.")?.into_values()).zip(load("variance.")?.into_values());
         let moments = parts.map(|(((name, value), mean), variance)| (name, Moments { value, mean, variance }));

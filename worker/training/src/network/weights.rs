@@ -86,7 +86,8 @@ impl Network {
     pub fn initial(&self, seed: u64, vocabulary: &Vocabulary, vectors: Option<&Vectors>) -> Arrays {
         let draw = |Shape { name, shape, bound }| {
             let mut generator = generator(seed, &name, &[]);
-            let mut values: Vec<f32> = (0..shape[0] * shape[1]).map(|_| (generator.random::<f32>() * 2.0 - 1.0) * bound).collect();
+            let mut values: Vec<f32> =
+                (0..shape[0] * shape[1]).map(|_| (generator.random::<f32>() * 2.0 - 1.0) * bound).collect();
             if name == EMBEDDING {
                 if let Some(vectors) = vectors {
                     self.pretrain(&mut values, bound, vocabulary, vectors);
@@ -122,7 +123,12 @@ impl Network {
     }
 
     /// Takes the arrays named `prefix` + a weight's name.
-    pub fn load<B: Backend>(&self, arrays: &mut Arrays, prefix: &str, device: &B::Device) -> Result<Weights<B>, BadArrays> {
+    pub fn load<B: Backend>(
+        &self,
+        arrays: &mut Arrays,
+        prefix: &str,
+        device: &B::Device,
+    ) -> Result<Weights<B>, BadArrays> {
         let load = |Shape { name, shape, .. }| {
             let array = arrays::take(arrays, &format!("{prefix}{name}"), shape)?;
             Ok((name, matrix(array.values, shape, device)))
@@ -133,5 +139,7 @@ impl Network {
 
 /// The reverse of [`Network::load`].
 pub fn save<B: Backend>(weights: Weights<B>, prefix: &str) -> impl Iterator<Item = (String, Array)> {
-    weights.into_iter().map(move |(name, weight)| (format!("{prefix}{name}"), Array { shape: weight.dims(), values: values(weight) }))
+    weights
+        .into_iter()
+        .map(move |(name, weight)| (format!("{prefix}{name}"), Array { shape: weight.dims(), values: values(weight) }))
 }

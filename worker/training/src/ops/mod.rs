@@ -130,7 +130,10 @@ pub struct Pass<B: Backend, S, const N: usize> {
 pub trait Engine {
     type Backend: Backend;
 
-    fn run<O: Kernel<Flex, N>, const N: usize>(operation: O, inputs: [Matrix<Self::Backend>; N]) -> Matrix<Self::Backend>;
+    fn run<O: Kernel<Flex, N>, const N: usize>(
+        operation: O,
+        inputs: [Matrix<Self::Backend>; N],
+    ) -> Matrix<Self::Backend>;
 }
 
 /// An engine that can also train.
@@ -201,7 +204,10 @@ impl Engine for Cpu {
 impl Engine for Tuned<Autodiff<Flex>> {
     type Backend = Autodiff<Flex>;
 
-    fn run<O: Kernel<Flex, N>, const N: usize>(operation: O, inputs: [Matrix<Self::Backend>; N]) -> Matrix<Self::Backend> {
+    fn run<O: Kernel<Flex, N>, const N: usize>(
+        operation: O,
+        inputs: [Matrix<Self::Backend>; N],
+    ) -> Matrix<Self::Backend> {
         autodiff::record(operation, inputs)
     }
 }

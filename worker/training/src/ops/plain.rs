@@ -78,7 +78,13 @@ impl Operation<2> for Recur {
     }
 }
 
-fn step<B: Backend>(cell: Cell, x: Matrix<B>, h: Matrix<B>, c: Matrix<B>, weights: &Matrix<B>) -> (Matrix<B>, Matrix<B>) {
+fn step<B: Backend>(
+    cell: Cell,
+    x: Matrix<B>,
+    h: Matrix<B>,
+    c: Matrix<B>,
+    weights: &Matrix<B>,
+) -> (Matrix<B>, Matrix<B>) {
     let hidden = h.dims()[1];
     let gated = cell.gates() * hidden;
     let gate = |all: &Matrix<B>, gate: usize| all.clone().narrow(1, gate * hidden, hidden);
@@ -144,6 +150,11 @@ pub fn adam<B: Backend>(old: Moments<B>, gradient: Matrix<B>, rows: Option<&[u32
     let (mean, variance) = (part(&old.mean), part(&old.variance));
     let mean_change = (gradient.clone() - mean.clone()) * (1.0 - BETA_1);
     let variance_change = (gradient.square() - variance.clone()) * (1.0 - BETA_2);
-    let change = (mean + mean_change.clone()) * -step.rate / ((variance + variance_change.clone()).sqrt() + step.epsilon);
-    Moments { value: add(old.value, change), mean: add(old.mean, mean_change), variance: add(old.variance, variance_change) }
+    let change =
+        (mean + mean_change.clone()) * -step.rate / ((variance + variance_change.clone()).sqrt() + step.epsilon);
+    Moments {
+        value: add(old.value, change),
+        mean: add(old.mean, mean_change),
+        variance: add(old.variance, variance_change),
+    }
 }

@@ -15,7 +15,12 @@ impl Learner for Cpu {
         output(vec![vectorised!(simd => dot(simd, rows.values(), rows.values()))], 1)
     }
 
-    fn adam(weight: Moments<Flex>, gradient: Matrix<Flex>, rows: Option<&[u32]>, step: &AdamStep<Flex>) -> Moments<Flex> {
+    fn adam(
+        weight: Moments<Flex>,
+        gradient: Matrix<Flex>,
+        rows: Option<&[u32]>,
+        step: &AdamStep<Flex>,
+    ) -> Moments<Flex> {
         let (gradient, scale) = (Rows::of(&gradient), step.scale.clone().into_scalar());
         let (width, rate, epsilon) = (gradient.width, step.rate, step.epsilon);
         // Weights and moments are made whole and only ever changed here, so their storage is their rows.

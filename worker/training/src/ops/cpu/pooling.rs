@@ -59,7 +59,8 @@ impl Kernel<Flex, 2> for WeightedSum {
     fn backward(&self, pass: &Pass<Flex, (), 2>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 2] {
         let ([weights, values], gradient) = (pass.inputs.each_ref().map(Rows::of), Rows::of(&gradient));
         let (hops, width, weights, values) = (weights.width, values.width, weights.values(), values.values());
-        let (d_sums, mut d_weights, mut d_values) = (gradient.values(), vec![0.0; weights.len()], vec![0.0; values.len()]);
+        let (d_sums, mut d_weights, mut d_values) =
+            (gradient.values(), vec![0.0; weights.len()], vec![0.0; values.len()]);
         vectorised!(simd => self.0.for_each(#[inline(always)] |sequence, position| {
             for hop in 0..hops {
                 let d_sum = row(d_sums, width, sequence * hops + hop);

@@ -46,7 +46,12 @@ impl Panels {
     pub fn new(_: Cpu, rows: usize, width: usize) -> Self {
         // An odd count keeps the panels from falling on the same cache sets.
         let capacity = rows.div_ceil(2) | 1;
-        Self { lines: vec![Line([0; LANES]); width.div_ceil(PANEL) * capacity * PANEL_VECTORS], width, capacity, pairs: 0 }
+        Self {
+            lines: vec![Line([0; LANES]); width.div_ceil(PANEL) * capacity * PANEL_VECTORS],
+            width,
+            capacity,
+            pairs: 0,
+        }
     }
 
     fn line(&self, pair: usize, column: usize) -> usize {
@@ -237,15 +242,19 @@ unsafe fn tile<const ROWS: usize, const VECTORS: usize>(tile: &Tile) {
     unsafe {
         let mut sums = [[_mm512_setzero_ps(); VECTORS]; ROWS];
         if tile.add {
-            for (row, vector) in (0..ROWS).flat_map(|row| (0..VECTORS).map(move |vector| (row, vector))) {
-                _mm_prefetch::<_MM_HINT_T0>(tile.out.add(row * tile.out_width + vector * LANES).cast());
+            for at in 0..ROWS * VECTORS {
+                _mm_prefetch::<_MM_HINT_T0>(tile.out.add(at / VECTORS * tile.out_width + at % VECTORS * LANES).cast());
             }
         }
         for (pair, lines) in tile.panel.as_chunks::<PANEL_VECTORS>().0.iter().enumerate() {
             for (row, sums) in sums.iter_mut().enumerate() {
                 let left = _mm512_set1_epi32(*tile.left.add(row * tile.row_step + pair * tile.pair_step) as i32);
                 for (sum, line) in sums.iter_mut().zip(lines) {
-                    *sum = _mm512_dpbf16_ps(*sum, transmute::<__m512i, __m512bh>(left), transmute::<Line, __m512bh>(*line));
+                    *sum = _mm512_dpbf16_ps(
+                        *sum,
+                        transmute::<__m512i, __m512bh>(left),
+                        transmute::<Line, __m512bh>(*line),
+                    );
                 }
             }
         }

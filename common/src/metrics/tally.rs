@@ -1,0 +1,64 @@
+//! The metrics that follow from counting hits and misses.
+
+/// Rows per class: the margins and the diagonal of a confusion matrix. A share of no rows is 0.
+#[derive(Debug, Clone)]
+pub struct Tally {
+    actual: Vec<f64>,
+    predicted: Vec<f64>,
+    hits: Vec<f64>,
+}
+
+fn share(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+impl Tally {
+    pub fn new(classes: usize) -> Self {
+        Self { actual: vec![0.0; classes], predicted: vec![0.0; classes], hits: vec![0.0; classes] }
+    }
+
+    pub fn add(&mut self, label: usize, guess: usize, weight: f64) {
+        self.actual[label] += weight;
+        self.predicted[guess] += weight;
+        self.hits[label] += weight * f64::from(guess == label);
+    }
+
+    pub fn classes(&self) -> usize {
+        self.actual.len()
+    }
+
+    pub fn rows(&self, class: usize) -> f64 {
+        self.actual[class]
+    }
+
+    pub fn accuracy(&self) -> f64 {
+        share(self.hits.iter().sum(), self.actual.iter().sum())
+    }
+
+    pub fn precision(&self, class: usize) -> f64 {
+        share(self.hits[class], self.predicted[class])
+    }
+
+    pub fn recall(&self, class: usize) -> f64 {
+        share(self.hits[class], self.actual[class])
+    }
+
+    pub fn f1(&self, class: usize) -> f64 {
+        share(2.0 * self.hits[class], self.actual[class] + self.predicted[class])
+    }
+
+    /// Over the classes among these rows, so that a perfect classifier scores 1 when a rare class is absent.
+    pub fn macro_mean(&self, of_class: fn(&Self, usize) -> f64) -> f64 {
+        let present = || (0..self.classes()).filter(|&class| self.actual[class] > 0.0);
+        share(present().map(|class| of_class(self, class)).sum(), present().count() as f64)
+    }
+
+    /// Gorodkin 2004.
+    pub fn mcc(&self) -> f64 {
+        let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
+        let rows: f64 = self.actual.iter().sum();
+        let spread = |counts: &[f64]| rows * rows - dot(counts, counts);
+        let covariance = self.hits.iter().sum::<f64>() * rows - dot(&self.actual, &self.predicted);
+        share(covariance, (spread(&self.actual) * spread(&self.predicted)).sqrt())
+    }
+}

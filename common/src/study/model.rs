@@ -1,0 +1,169 @@
+//! A model of a study: one set of settings, or a space of them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::hash::Hash;
+use crate::settings::Settings;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    pub name: String,
+    /// The settings as written, over those of `[defaults]`.
+    pub table: Map<String, Value>,
+    pub sweep: Vec<Dimension>,
+    /// Trains on only this many of the study's repeats.
+    pub repeats: Option<u32>,
+    /// For each `vectors` as written: the blob of this dataset's words, and its width.
+    pub vectors: BTreeMap<String, (Hash, usize)>,
+    /// For each of a command's `files` as written: the blob of each file under it.
+    pub files: BTreeMap<String, BTreeMap<String, Hash>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Dimension {
+    /// A setting, or `params.NAME`.
+    pub key: String,
+    pub domain: Domain,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Domain {
+    List(Vec<Value>),
+    Range { min: f64, max: f64, log: bool, whole: bool, steps: Option<usize> },
+}
+
+/// One value for each dimension of a sweep.
+pub type Point = Vec<Value>;
+
+impl Domain {
+    /// The ends of a range on its own scale. Each whole number owns the half steps on both its sides.
+    fn scaled(min: f64, max: f64, log: bool, whole: bool) -> (f64, f64) {
+        let (low, high) = if whole { (min - 0.5, max + 0.5) } else { (min, max) };
+        if log { (low.ln(), high.ln()) } else { (low, high) }
+    }
+
+    /// The value at `place`, which runs from 0 to 1. Reals keep four digits, so that names stay readable.
+    pub fn at(&self, place: f64) -> Value {
+        match *self {
+            Self::List(ref values) => values[((place * values.len() as f64) as usize).min(values.len() - 1)].clone(),
+            Self::Range { min, max, log, whole, .. } => {
+                let (low, high) = Self::scaled(min, max, log, whole);
+                let value = low + place * (high - low);
+                let value = if log { value.exp() } else { value };
+                if whole {
+                    return (value.round().clamp(min, max) as i64).into();
+                }
+                let digits =
+                    3 + if log { 0 } else { (value.abs() / (max - min)).log10().clamp(0.0, 12.0).ceil() as usize };
+                format!("{value:.digits$e}").parse().unwrap_or(value).clamp(min, max).into()
+            }
+        }
+    }
+
+    /// The reverse of [`Self::at`].
+    pub fn place(&self, value: &Value) -> f64 {
+        match *self {
+            Self::List(ref values) => {
+                (values.iter().position(|known| known == value).unwrap_or(0) as f64 + 0.5) / values.len() as f64
+            }
+            Self::Range { min, max, log, whole, .. } => {
+                let ((low, high), value) = (Self::scaled(min, max, log, whole), value.as_f64().unwrap_or(min));
+                (if log { value.ln() } else { value } - low) / (high - low)
+            }
+        }
+    }
+
+    /// How many values a grid takes: those listed, a range's `steps`, or all its whole numbers.
+    pub fn grid_size(&self) -> Option<usize> {
+        match *self {
+            Self::List(ref values) => Some(values.len()),
+            Self::Range { min, max, whole, steps, .. } => {
+                steps.or(whole.then_some(((max - min) as usize).saturating_add(1)))
+            }
+        }
+    }
+
+    fn grid_value(&self, index: usize) -> Value {
+        match *self {
+            Self::List(ref values) => values[index].clone(),
+            Self::Range { min, steps: None, .. } => (min as i64).saturating_add(index as i64).into(),
+            Self::Range { min, max, steps: Some(steps), .. } => {
+                let (low, high) = (self.place(&min.into()), self.place(&max.into()));
+                self.at(low + (high - low) * index as f64 / (steps - 1) as f64)
+            }
+        }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        match *self {
+            Self::List(ref values) => !values.is_empty(),
+            Self::Range { min, max, log, whole, steps } => {
+                min < max
+                    && (max - min).is_finite()
+                    && (!log || min >= if whole { 1.0 } else { f64::MIN_POSITIVE })
+                    && steps.is_none_or(|steps| steps > 1)
+            }
+        }
+    }
+}
+
+impl Model {
+    pub fn grid_size(&self) -> Option<usize> {
+        self.sweep.iter().try_fold(1_usize, |size, dimension| Some(size.saturating_mul(dimension.domain.grid_size()?)))
+    }
+
+    /// The last dimension varies fastest.
+    pub fn grid_point(&self, mut index: usize) -> Point {
+        let value = |dimension: &Dimension| {
+            let size = dimension.domain.grid_size().unwrap_or(1);
+            let value = dimension.domain.grid_value(index % size);
+            index /= size;
+            value
+        };
+        let mut point: Point = self.sweep.iter().rev().map(value).collect();
+        point.reverse();
+        point
+    }
+
+    /// The table that a user would write for the variant at `point`.
+    pub fn table_at(&self, point: &[Value]) -> Map<String, Value> {
+        let mut table = self.table.clone();
+        for (Dimension { key, .. }, value) in self.sweep.iter().zip(point) {
+            let (table, key) = match key.strip_prefix("params.") {
+                Some(key) => (table.entry("params").or_insert(Map::new().into()).as_object_mut(), key),
+                None => (Some(&mut table), key.as_str()),
+            };
+            table.map(|table| table.insert(key.to_owned(), value.clone()));
+        }
+        table
+    }
+
+    pub fn settings(&self, point: &[Value]) -> Result<Settings, serde_json::Error> {
+        let mut table = self.table_at(point);
+        let (vectors, files) = (table.remove("vectors"), table.remove("files"));
+        let mut settings: Settings = serde_json::from_value(table.into())?;
+        if let Some(&(hash, width)) = vectors.as_ref().and_then(|written| self.vectors.get(written.as_str()?)) {
+            (settings.vectors, settings.embedding) = (Some(hash), width);
+        }
+        let written = files.iter().filter_map(Value::as_array).flatten().filter_map(Value::as_str);
+        settings.files = written.filter_map(|written| self.files.get(written).cloned()).flatten().collect();
+        Ok(settings)
+    }
+
+    /// Every value that `key` takes, where it is not a range.
+    pub fn values_of(&self, key: &str) -> Vec<&Value> {
+        match self.sweep.iter().find(|dimension| dimension.key == key).map(|dimension| &dimension.domain) {
+            Some(Domain::List(values)) => values.iter().collect(),
+            Some(Domain::Range { .. }) => Vec::new(),
+            None => self.table.get(key).into_iter().collect(),
+        }
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = Hash> {
+        self.vectors.values().map(|(hash, _)| *hash).chain(self.files.values().flat_map(BTreeMap::values).copied())
+    }
+}

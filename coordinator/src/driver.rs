@@ -1,0 +1,238 @@
+//! The thread that owns the core and the database. It takes whatever requests are waiting as one batch, commits
+//! them together, and only then acknowledges them.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use foldhash::HashMap;
+use tenfold_common::status::Status;
+use tenfold_common::work::{FromWorker, ToWorker};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+
+use crate::core::Core;
+use crate::error::Error;
+use crate::scheduler::{Policy, SessionId, Time};
+use crate::store::Db;
+use crate::store::blobs::Hold;
+
+const QUEUE: usize = 4096;
+const TICK: Duration = Duration::from_millis(200);
+
+pub type Outbox = mpsc::Sender<ToWorker>;
+
+/// Runs inside the transaction, and returns what to do once that has been committed.
+type Job = Box<dyn FnOnce(&mut Driver, Time) -> Result<AfterCommit, Error> + Send>;
+type AfterCommit = Box<dyn FnOnce()>;
+
+#[derive(Default)]
+pub struct Signals {
+    /// Changes when a study or an errand may have ended.
+    pub endings: watch::Sender<()>,
+    pub garbage: Notify,
+    /// The last failure to write rows, and to write a blob, until such a write succeeds.
+    troubles: Mutex<[Option<Error>; 2]>,
+}
+
+impl Signals {
+    fn troubles(&self) -> MutexGuard<'_, [Option<Error>; 2]> {
+        self.troubles.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn note(&self, which: usize, trouble: Option<Error>) {
+        match (std::mem::replace(&mut self.troubles()[which], trouble.clone()), trouble) {
+            (None, Some(trouble)) => tracing::error!("{trouble}; nothing is lost, and work goes on once it can"),
+            (Some(_), None) => tracing::info!("the coordinator's storage works again"),
+            _ => {}
+        }
+    }
+
+    pub fn note_upload(&self, result: &Result<(), Error>) {
+        if let Ok(()) | Err(Error::Storage(_)) = result {
+            self.note(1, result.clone().err());
+        }
+    }
+
+    pub fn storage_error(&self) -> Option<Error> {
+        self.troubles().iter().flatten().next().cloned()
+    }
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    jobs: mpsc::Sender<Job>,
+    pub signals: Arc<Signals>,
+}
+
+struct Driver {
+    db: Db,
+    core: Core,
+    /// False until the core has taken up the stored studies.
+    resumed: bool,
+    sessions: HashMap<SessionId, Outbox>,
+    stopping: bool,
+}
+
+impl Handle {
+    /// The receiver closes when the thread has ended, and the database with it.
+    pub fn spawn(db: Db, policy: Policy, attached: bool) -> std::io::Result<(Self, oneshot::Receiver<()>)> {
+        let ((jobs, queue), (alive, ended)) = (mpsc::channel(QUEUE), oneshot::channel());
+        let handle = Self { jobs, signals: Arc::default() };
+        let (signals, ticker) = (handle.signals.clone(), handle.clone());
+        let driver = Driver {
+            db,
+            core: Core::new(policy, attached),
+            resumed: false,
+            sessions: HashMap::default(),
+            stopping: false,
+        };
+        std::thread::Builder::new().name("driver".into()).spawn(move || {
+            driver.run(queue, &signals, || Core::new(policy, attached));
+            drop::<oneshot::Sender<()>>(alive);
+        })?;
+        tokio::spawn(async move {
+            while ticker.tell(|driver, now| driver.core.tick(&driver.db, now).map(|()| None)).await.is_ok() {
+                tokio::time::sleep(TICK).await;
+            }
+        });
+        Ok((handle, ended))
+    }
+
+    /// Answers once whatever `request` wrote is committed.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(&mut Core, &Db, Time) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (reply, answer) = oneshot::channel();
+        let job: Job = Box::new(move |driver, now| match request(&mut driver.core, &driver.db, now) {
+            Err(error @ Error::Storage(_)) => Err(error),
+            result => Ok(Box::new(move || drop(reply.send(result)))),
+        });
+        self.jobs.send(job).await.map_err(|_| Error::Interrupted)?;
+        answer.await.unwrap_or_else(|_| Err(self.signals.storage_error().unwrap_or(Error::Interrupted)))
+    }
+
+    pub async fn status(&self) -> Result<Status, Error> {
+        let status = self.call(|core, db, now| core.status(db, now)).await?;
+        Ok(Status { storage_error: self.signals.storage_error().map(|error| error.to_string()), ..status })
+    }
+
+    async fn tell(
+        &self,
+        event: impl FnOnce(&mut Driver, Time) -> Result<Option<Hold>, Error> + Send + 'static,
+    ) -> Result<(), Error> {
+        let job: Job = Box::new(move |driver, now| {
+            event(driver, now).map(|hold| Box::new(|| hold.into_iter().for_each(Hold::settle)) as _)
+        });
+        self.jobs.send(job).await.map_err(|_| Error::Interrupted)
+    }
+
+    pub async fn connect(&self, session: SessionId, hello: FromWorker, outbox: Outbox) -> Result<(), Error> {
+        self.tell(move |driver, now| {
+            driver.sessions.insert(session, outbox);
+            driver.core.hear(&driver.db, session, hello, None, now).map(|()| None)
+        })
+        .await
+    }
+
+    pub async fn hear(
+        &self,
+        session: SessionId,
+        message: FromWorker,
+        probabilities: Option<usize>,
+        hold: Option<Hold>,
+    ) -> Result<(), Error> {
+        self.tell(move |driver, now| driver.core.hear(&driver.db, session, message, probabilities, now).map(|()| hold))
+            .await
+    }
+
+    pub async fn disconnect(&self, session: SessionId) -> Result<(), Error> {
+        self.tell(move |driver, now| {
+            driver.sessions.remove(&session);
+            driver.core.scheduler.disconnected(session, now);
+            Ok(None)
+        })
+        .await
+    }
+
+    pub async fn stop(&self) {
+        let stop = |driver: &mut Driver, _| {
+            driver.stopping = true;
+            Ok(None)
+        };
+        // An error means that it has stopped already.
+        let _ = self.tell(stop).await;
+    }
+}
+
+impl Driver {
+    fn run(mut self, mut queue: mpsc::Receiver<Job>, signals: &Signals, new_core: impl Fn() -> Core) {
+        let (mut last, mut now) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let mut jobs = Vec::new();
+        while !self.stopping && queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
+            // Time in which the coordinator itself stood still, suspended or busy, is not held against its workers.
+            now += std::mem::replace(&mut last, Instant::now()).elapsed().min(5 * TICK);
+            let (mut waiting, mut after, changes) = (jobs.drain(..), Vec::new(), self.db.changes());
+            // The note comes first: callers look for it when they find their request dropped.
+            let note = |error: Error| signals.note(0, Some(error));
+            if self.batch(&mut waiting, &mut after, now, signals, note).is_ok() {
+                if self.db.changes() > changes {
+                    signals.note(0, None);
+                }
+                after.into_iter().for_each(|action| action());
+                continue;
+            }
+            // As after a crash: workers dial again, say what they run, and hand in what was not acknowledged.
+            (self.core, self.resumed) = (new_core(), false);
+            self.sessions.clear();
+            if let Err(error) = self.db.roll_back() {
+                tracing::error!("cannot roll back: {error}");
+            }
+            drop((waiting, after));
+            std::thread::sleep(TICK);
+        }
+    }
+
+    fn batch(
+        &mut self,
+        jobs: impl Iterator<Item = Job>,
+        after: &mut Vec<AfterCommit>,
+        now: Time,
+        signals: &Signals,
+        note: impl Fn(Error) + Copy,
+    ) -> Result<(), ()> {
+        self.db.begin().map_err(Error::from).map_err(note)?;
+        if !std::mem::replace(&mut self.resumed, true) {
+            self.core.resume(&self.db, now).map_err(note)?;
+        }
+        for job in jobs {
+            after.push(job(self, now).map_err(note)?);
+        }
+        let news = self.core.settle(&self.db, now).map_err(note)?;
+        // An assignment promises nothing, so it need not wait for the disk.
+        let (later, at_once) =
+            news.messages.into_iter().partition(|(_, message)| matches!(message, None | Some(ToWorker::Ack(_))));
+        self.send(at_once, now);
+        self.db.commit().map_err(Error::from).map_err(note)?;
+        self.send(later, now);
+        if news.run_ended {
+            signals.endings.send_replace(());
+        }
+        if news.garbage {
+            signals.garbage.notify_one();
+        }
+        Ok(())
+    }
+
+    /// A worker that does not read its stream loses it.
+    fn send(&mut self, messages: Vec<(SessionId, Option<ToWorker>)>, now: Time) {
+        for (session, message) in messages {
+            if message
+                .zip(self.sessions.get(&session))
+                .is_none_or(|(message, outbox)| outbox.try_send(message).is_err())
+            {
+                self.sessions.remove(&session);
+                self.core.scheduler.disconnected(session, now);
+            }
+        }
+    }
+}

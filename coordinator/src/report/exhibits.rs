@@ -1,0 +1,176 @@
+//! What the HTML report shows beyond the numbers of `results.json`: confusions, attention, hard rows and searches.
+
+use std::collections::BTreeMap;
+
+use tenfold_common::metrics::{Metric, predicted};
+use tenfold_common::results::VariantState;
+use tenfold_common::study::Dimension;
+use tenfold_common::task::Attention;
+use tenfold_common::text::tokens;
+
+use super::compare::ranked;
+use super::folds::{Answer, Folds};
+use super::model::ModelReport;
+use super::sweep::early_scores;
+use crate::error::Error;
+
+/// The best models get a closer look.
+pub const CLOSER_LOOKS: usize = 12;
+const EXAMPLES_OF_EACH_KIND: usize = 3;
+const HARD_ROWS: usize = 15;
+const MOST_WORDS: usize = 150;
+const MOST_CHARACTERS: usize = 500;
+
+#[derive(Default)]
+pub struct Exhibits {
+    pub models: Vec<CloserLook>,
+    pub hard_rows: Vec<HardRow>,
+    pub searches: Vec<SearchHistory>,
+}
+
+pub struct CloserLook {
+    pub model: String,
+    /// Rows of the first repeat, by label and prediction.
+    pub confusions: BTreeMap<(usize, usize), usize>,
+    pub examples: Vec<Example>,
+}
+
+pub struct Example {
+    pub record: u32,
+    pub label: usize,
+    pub predicted: usize,
+    pub confidence: f32,
+    /// Each token with the space before it, and its weight over the greatest.
+    pub words: Vec<(String, f32)>,
+    pub is_cut: bool,
+}
+
+pub struct HardRow {
+    pub record: u32,
+    pub text: String,
+    pub label: usize,
+    /// What the model that doubts the label most says instead.
+    pub predicted: usize,
+    pub wrong: usize,
+}
+
+pub struct SearchHistory {
+    pub model: String,
+    pub metric: Metric,
+    pub dimensions: Vec<Dimension>,
+    /// In the order proposed: each variant's name, state, early score and places in the dimensions.
+    pub trials: Vec<(String, VariantState, f64, Vec<f64>)>,
+}
+
+/// How the models fare on one row.
+#[derive(Clone, Copy, Default)]
+struct Doubt {
+    wrong: usize,
+    /// The sum of the probabilities that they give to other classes than the label.
+    total: f32,
+    greatest: (f32, usize),
+}
+
+impl Exhibits {
+    pub fn new(folds: &Folds, models: &[ModelReport]) -> Result<Self, Error> {
+        let (mut exhibits, ranked) = (Self::default(), ranked(models, folds.metric));
+        let (classes, mut doubts) = (folds.dataset.classes.len(), vec![Doubt::default(); folds.dataset.rows.len()]);
+        for (model, best) in ranked.iter().filter_map(|(model, _)| Some((model, model.best?))) {
+            let (mut answers, mut confusions) = (folds.answers(model.entry, best)?, BTreeMap::new());
+            answers.truncate(folds.per_repeat());
+            for answer in &answers {
+                let test = &folds.tests[answer.fold];
+                for ((&row, &label), probabilities) in
+                    test.rows.iter().zip(&test.labels).zip(answer.predictions.probabilities.chunks(classes))
+                {
+                    let (doubt, guess, own) =
+                        (&mut doubts[row as usize], predicted(probabilities), 1.0 - probabilities[label as usize]);
+                    *confusions.entry((label as usize, guess)).or_default() += 1;
+                    doubt.total += own;
+                    if guess != label as usize {
+                        (doubt.wrong, doubt.greatest) =
+                            (doubt.wrong + 1, if own > doubt.greatest.0 { (own, guess) } else { doubt.greatest });
+                    }
+                }
+            }
+            if exhibits.models.len() < CLOSER_LOOKS {
+                exhibits.models.push(CloserLook {
+                    model: model.name().to_owned(),
+                    confusions,
+                    examples: examples(folds, &answers),
+                });
+            }
+        }
+        let mut hard: Vec<_> =
+            folds.dataset.rows.iter().zip(doubts).filter(|(_, doubt)| 2 * doubt.wrong > ranked.len()).collect();
+        hard.sort_by(|(_, a), (_, b)| b.wrong.cmp(&a.wrong).then(b.total.total_cmp(&a.total)));
+        exhibits.hard_rows.extend(hard.into_iter().take(HARD_ROWS).map(|(row, doubt)| {
+            let text = row
+                .text
+                .char_indices()
+                .nth(MOST_CHARACTERS)
+                .map_or_else(|| row.text.clone(), |(end, _)| format!("{}…", &row.text[..end]));
+            HardRow {
+                record: row.record,
+                text,
+                label: row.label as usize,
+                predicted: doubt.greatest.1,
+                wrong: doubt.wrong,
+            }
+        }));
+        exhibits
+            .searches
+            .extend(models.iter().filter(|model| model.entry.searcher.is_swept()).map(|model| history(folds, model)));
+        Ok(exhibits)
+    }
+}
+
+/// Sampled rows of about a sentence, some that were got right and some that were got wrong.
+fn examples(folds: &Folds, answers: &[Answer]) -> Vec<Example> {
+    let example = |answer: &Answer, (row, attention): &(u32, Attention)| {
+        let (at, classes) = (folds.tests[answer.fold].rows.binary_search(row).ok()?, folds.dataset.classes.len());
+        let (row, probabilities) =
+            (&folds.dataset.rows[*row as usize], &answer.predictions.probabilities[at * classes..][..classes]);
+        let (peak, mut end) = (attention.words.iter().copied().fold(f32::MIN_POSITIVE, f32::max), 0);
+        let spans = tokens(&row.text)
+            .map(|token| row.text[std::mem::replace(&mut end, token.span.end)..token.span.end].to_owned());
+        let words = spans
+            .zip(attention.words.iter().map(|weight| (weight / peak).clamp(0.0, 1.0)))
+            .take(MOST_WORDS)
+            .collect::<Vec<_>>();
+        let (is_cut, predicted) = (tokens(&row.text).nth(words.len()).is_some(), predicted(probabilities));
+        Some(Example {
+            record: row.record,
+            label: row.label as usize,
+            predicted,
+            confidence: probabilities[predicted],
+            words,
+            is_cut,
+        })
+    };
+    let mut all: Vec<Example> = answers
+        .iter()
+        .flat_map(|answer| answer.predictions.attention.iter().filter_map(|found| example(answer, found)))
+        .collect();
+    all.sort_by_key(|example| (example.is_cut, example.words.len().abs_diff(20)));
+    let (right, wrong): (Vec<_>, Vec<_>) = all.into_iter().partition(|example| example.label == example.predicted);
+    [right, wrong].into_iter().flat_map(|kind| kind.into_iter().take(EXAMPLES_OF_EACH_KIND)).collect()
+}
+
+fn history(folds: &Folds, model: &ModelReport) -> SearchHistory {
+    let searcher = &model.entry.searcher;
+    let trials = searcher.variants.iter().zip(&model.variants).zip(early_scores(folds, &model.variants)).filter_map(
+        |((variant, result), score)| {
+            let places =
+                searcher.model.sweep.iter().zip(&variant.point).map(|(dimension, value)| dimension.domain.place(value));
+            Some((result.variant.clone(), result.state, score?, places.collect()))
+        },
+    );
+    let metric = if folds.layout.fixed_test { folds.protocol().metric } else { folds.metric };
+    SearchHistory {
+        model: model.name().to_owned(),
+        metric,
+        dimensions: searcher.model.sweep.clone(),
+        trials: trials.collect(),
+    }
+}

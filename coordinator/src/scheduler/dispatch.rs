@@ -1,0 +1,97 @@
+//! Fills free slots: the run with the fewest tasks under way goes first, and within it the costliest task.
+
+use tenfold_common::hash::Hash;
+use tenfold_common::work::{Assignment, AttemptId, ToWorker};
+
+use super::{Attempt, Effect, Open, Run, RunId, Scheduler, SessionId, Time, Worker};
+
+/// How far down a queue a worker looks for a task whose data it holds.
+const NEARBY: usize = 16;
+const MAX_CACHED: usize = 4096;
+
+impl Scheduler {
+    /// Workers take one task each in turn, which spreads a small study over the cluster. Those that hold the data
+    /// choose first.
+    pub fn dispatch(&mut self, now: Time) {
+        let mut takers: Vec<SessionId> = Vec::new();
+        if now >= self.paused_until && self.has_queue() {
+            takers.extend(self.idle.iter().filter(|session| self.workers[session].resting_until <= now));
+        }
+        while !takers.is_empty() {
+            let (mut served, mut others) = (Vec::new(), Vec::new());
+            for session in takers {
+                if self.serve(session, true, now) { served.push(session) } else { others.push(session) }
+            }
+            served.extend(others.into_iter().filter(|&session| self.serve(session, false, now)));
+            served.retain(|session| self.idle.contains(session));
+            takers = served;
+        }
+    }
+
+    fn has_queue(&self) -> bool {
+        self.runs.values().any(|run| run.queued() > 0)
+    }
+
+    fn serve(&mut self, session: SessionId, only_cached: bool, now: Time) -> bool {
+        let worker = &self.workers[&session];
+        let choices = self.runs.iter().filter_map(|(&id, run)| Some((id, run, self.choose(run, worker, now)?)));
+        let Some((run, _, open)) = choices.min_by_key(|(_, run, _)| (run.running(), run.last_served)) else {
+            return false;
+        };
+        let weight = open.weight.min(worker.offer.slots);
+        // A task that needs more slots than are free makes the worker wait until they are.
+        if weight > worker.free() || only_cached && !worker.cached.contains(&open.order.task.dataset) {
+            return false;
+        }
+        self.assign(session, run, open.order.id, weight, now);
+        true
+    }
+
+    fn choose<'a>(&self, run: &'a Run, worker: &Worker, now: Time) -> Option<&'a Open> {
+        let first_of = |queue: &'a std::collections::BTreeMap<_, Hash>| {
+            let mut nearby = queue
+                .values()
+                .map(|task| &run.open[task])
+                .filter(|open| self.may_take(worker, open, now))
+                .take(NEARBY)
+                .peekable();
+            let first = *nearby.peek()?;
+            let alike = nearby.take_while(|open| open.order.cost >= first.order.cost / 2);
+            Some(alike.into_iter().find(|open| worker.cached.contains(&open.order.task.dataset)).unwrap_or(first))
+        };
+        let lanes = run.queues.iter().filter(|(lane, _)| lane.fits(&worker.offer));
+        lanes.filter_map(|(_, queue)| first_of(queue)).min_by_key(|open| open.place)
+    }
+
+    /// A retry goes elsewhere while there is a working worker that the task has failed on less often.
+    fn may_take(&self, worker: &Worker, open: &Open, now: Time) -> bool {
+        let failures =
+            |worker: &Worker| open.avoid.iter().filter(|instance| **instance == worker.offer.instance).count();
+        let is_better = |other: &Worker| {
+            let spent_less = failures(other) < failures(worker) && other.streak <= worker.streak;
+            other.connected && other.resting_until <= now && open.order.lane.fits(&other.offer) && spent_less
+        };
+        !worker.attempts.contains_key(&open.order.id)
+            && (failures(worker) == 0 || !self.workers.values().any(is_better))
+    }
+
+    fn assign(&mut self, session: SessionId, run: RunId, task: Hash, weight: u32, now: Time) {
+        let wanting = || self.runs.values().filter_map(|run| run.open.get(&task));
+        let order = &self.runs[&run].open[&task].order;
+        let number = wanting().map(|open| open.history.attempts).max().unwrap_or(0).saturating_add(1);
+        let assignment = Assignment {
+            attempt: AttemptId { task, number },
+            task: order.task.clone(),
+            label: order.label.clone(),
+            snapshot: self.snapshots.get(&task).copied(),
+            wants_checkpoint: wanting().any(|open| open.order.wants_checkpoint),
+        };
+        self.sequence += 1;
+        self.runs.entry(run).or_default().last_served = self.sequence;
+        if let Some(worker) = self.workers.get_mut(&session).filter(|worker| worker.cached.len() < MAX_CACHED) {
+            worker.cached.insert(assignment.task.dataset);
+        }
+        self.effects.push(Effect::Send(session, ToWorker::Assign(assignment)));
+        self.add_attempt(session, task, Attempt::new(number, weight, now));
+    }
+}

@@ -1,0 +1,195 @@
+//! What the scheduler does when a worker speaks, or fails to.
+
+use std::time::Duration;
+
+use tenfold_common::hash::Hash;
+use tenfold_common::status::FailedAttempt;
+use tenfold_common::task::{Failure, FailureKind};
+use tenfold_common::work::{AttemptId, Offer, Pulse, ToWorker};
+
+use super::{Attempt, Effect, Lane, RunId, Scheduler, SessionId, Time, Worker};
+
+/// After this many failures in a row a worker rests, for longer each time, while others can do its work.
+const SUSPICIOUS_STREAK: u32 = 3;
+const LONGEST_REST: Duration = Duration::from_secs(300);
+
+impl Scheduler {
+    /// The worker's word on what it is running replaces ours: messages may have been lost with its last stream.
+    pub fn hello(&mut self, session: SessionId, offer: Offer, attempts: &[AttemptId], cached: Vec<Hash>, now: Time) {
+        let earlier =
+            self.workers.iter().find(|(id, worker)| **id == session || worker.offer.instance == offer.instance);
+        let (mut streak, mut resting_until, mut known) = (0, Time::ZERO, Vec::new());
+        if let Some((&earlier, worker)) = earlier {
+            if earlier >= session {
+                return self.effects.push(Effect::Close(session));
+            }
+            (streak, resting_until) = (worker.streak, worker.resting_until);
+            let tasks: Vec<Hash> = worker.attempts.keys().copied().collect();
+            known.extend(tasks.into_iter().filter_map(|task| Some((task, self.remove_attempt(earlier, task)?))));
+            self.forget(earlier);
+        }
+        let (deadline, cached) = (now + self.policy.lease, cached.into_iter().collect());
+        self.workers.insert(
+            session,
+            Worker { offer, connected: true, deadline, attempts: Default::default(), cached, streak, resting_until },
+        );
+        self.update_idle(session);
+        self.effects.push(Effect::Send(
+            session,
+            ToWorker::Welcome { heartbeat: (self.policy.lease / 6).min(Duration::from_secs(5)) },
+        ));
+        for &AttemptId { task, number } in attempts {
+            let same = known.iter().position(|(other, attempt)| (*other, attempt.number) == (task, number));
+            let attempt = same.map_or_else(|| Attempt::new(number, 1, now), |at| known.swap_remove(at).1);
+            self.add_attempt(session, task, attempt);
+        }
+        known.into_iter().for_each(|(task, _)| self.reconcile(task));
+    }
+
+    pub fn heartbeat(&mut self, session: SessionId, pulses: &[Pulse], now: Time) {
+        let Some(worker) = self.workers.get_mut(&session).filter(|worker| worker.connected) else { return };
+        worker.deadline = now + self.policy.lease;
+        for pulse in pulses {
+            if let Some(attempt) =
+                self.attempt_mut(session, pulse.attempt).filter(|attempt| attempt.steps != pulse.steps)
+            {
+                (attempt.steps, attempt.epoch, attempt.progressed) = (pulse.steps, pulse.epoch, now);
+            }
+        }
+    }
+
+    fn attempt_mut(&mut self, session: SessionId, id: AttemptId) -> Option<&mut Attempt> {
+        self.workers.get_mut(&session)?.attempts.get_mut(&id.task).filter(|attempt| attempt.number == id.number)
+    }
+
+    pub fn is_current(&mut self, session: SessionId, id: AttemptId) -> bool {
+        self.attempt_mut(session, id).is_some()
+    }
+
+    pub fn released(&mut self, session: SessionId, id: AttemptId) {
+        if let Some(attempt) = self.attempt_mut(session, id) {
+            attempt.weight = 0;
+            self.update_idle(session);
+        }
+    }
+
+    /// A valid result from `device`, whichever attempt it comes from. Returns the runs that it ends the task for.
+    pub fn finished(
+        &mut self,
+        session: SessionId,
+        id: AttemptId,
+        device: tenfold_common::task::DeviceKind,
+        now: Time,
+    ) -> Vec<RunId> {
+        let attempt = self.is_current(session, id).then(|| self.remove_attempt(session, id.task)).flatten();
+        if let Some(worker) = self.workers.get_mut(&session) {
+            (worker.streak, worker.resting_until) = (0, Time::ZERO);
+        }
+        let mut served = Vec::new();
+        for (&run_id, run) in &mut self.runs {
+            let suits = run.open.get(&id.task).is_some_and(|open| open.order.lane.takes_result_of(device));
+            let Some(open) = suits.then(|| run.close(id.task)).flatten() else { continue };
+            if let Some(attempt) = &attempt {
+                run.done_cost += open.order.cost as f64;
+                run.done_seconds += now.saturating_sub(attempt.started).as_secs_f64();
+            }
+            served.push(run_id);
+        }
+        self.reconcile(id.task);
+        served
+    }
+
+    /// Only the failure of a current attempt counts, and so none counts twice.
+    pub fn failed(&mut self, session: SessionId, id: AttemptId, failure: &Failure, now: Time) {
+        let Some(attempt) = self.is_current(session, id).then(|| self.remove_attempt(session, id.task)).flatten()
+        else {
+            return;
+        };
+        let offer = self.workers[&session].offer.clone();
+        let crowded = failure.kind == FailureKind::OutOfMemory && attempt.had_neighbours;
+        let spent = failure.kind != FailureKind::Preempted && !crowded;
+        if failure.kind != FailureKind::Diverged && !crowded {
+            self.suspect(session, id.task, failure.kind, now);
+        }
+        for (&run_id, run) in &mut self.runs {
+            let Some(open) = run.open.get_mut(&id.task).filter(|open| open.order.lane.takes_result_of(offer.device))
+            else {
+                continue;
+            };
+            if crowded {
+                open.weight = open.weight.saturating_mul(2);
+            } else if spent {
+                open.history.spent += 1;
+                open.avoid.push(offer.instance.clone());
+            }
+            let last = failure.kind == FailureKind::Diverged || open.history.spent > self.policy.retries;
+            let (task, worker, Failure { kind, message }) =
+                (open.order.label.clone(), offer.name.clone(), failure.clone());
+            let attempt = FailedAttempt { task, attempt: id.number, worker, kind, message, last };
+            self.effects.push(Effect::Failed { run: run_id, task: id.task, attempt, spent });
+            if last {
+                run.close(id.task);
+            }
+        }
+        self.reconcile(id.task);
+    }
+
+    /// A worker that gives tasks back always rests, as it would only give the next back too. One whose tasks crash
+    /// rests only if another can take them: alone, it cannot be told from a bad variant.
+    fn suspect(&mut self, session: SessionId, task: Hash, kind: FailureKind, now: Time) {
+        let lane = self.order(task).map_or(Lane::Nbsvm, |order| order.lane);
+        let stands_in = |(id, other): (&SessionId, &Worker)| {
+            *id != session && other.connected && other.streak == 0 && lane.fits(&other.offer)
+        };
+        let may_rest = kind == FailureKind::Preempted || self.workers.iter().any(stands_in);
+        let Some(worker) = self.workers.get_mut(&session) else { return };
+        worker.streak = worker.streak.saturating_add(1);
+        if let Some(excess) = worker.streak.checked_sub(SUSPICIOUS_STREAK).filter(|_| may_rest) {
+            let longest = if kind == FailureKind::Preempted { self.policy.lease } else { LONGEST_REST };
+            worker.resting_until = now + Duration::from_secs(1 << excess.min(16)).min(longest);
+        }
+    }
+
+    /// The worker keeps training while it dials again, so its attempts stand for a short while.
+    pub fn disconnected(&mut self, session: SessionId, now: Time) {
+        if let Some(worker) = self.workers.get_mut(&session) {
+            (worker.connected, worker.deadline) = (false, worker.deadline.min(now + self.policy.grace()));
+            self.update_idle(session);
+        }
+    }
+
+    pub fn lost(&mut self, session: SessionId, why: &str, now: Time) {
+        let attempts = self.workers.get(&session).into_iter().flat_map(|worker| &worker.attempts);
+        for id in attempts.map(|(&task, attempt)| AttemptId { task, number: attempt.number }).collect::<Vec<_>>() {
+            self.failed(session, id, &Failure::new(FailureKind::Preempted, why), now);
+        }
+        self.forget(session);
+    }
+
+    fn forget(&mut self, session: SessionId) {
+        self.workers.remove(&session);
+        self.idle.remove(&session);
+        self.effects.push(Effect::Close(session));
+    }
+
+    /// Ends the leases and the attempts that have run out.
+    pub fn tick(&mut self, now: Time) {
+        let expired = self.workers.iter().filter(|(_, worker)| worker.deadline <= now);
+        for (session, connected) in expired.map(|(&session, worker)| (session, worker.connected)).collect::<Vec<_>>() {
+            self.lost(session, if connected { "the worker fell silent" } else { "the worker's connection ended" }, now);
+        }
+        let attempts = self
+            .workers
+            .iter()
+            .flat_map(|(&session, worker)| worker.attempts.iter().map(move |found| (session, found)));
+        let stalled = attempts.filter(|(_, (_, attempt))| attempt.progressed + self.policy.stall <= now);
+        for (session, id) in stalled
+            .map(|(session, (&task, attempt))| (session, AttemptId { task, number: attempt.number }))
+            .collect::<Vec<_>>()
+        {
+            self.effects.push(Effect::Send(session, ToWorker::Abort(id)));
+            let message = format!("it made no progress for {} s", self.policy.stall.as_secs());
+            self.failed(session, id, &Failure::new(FailureKind::Hung, message), now);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The scheduler's state in the words of `tenfold status`.
+
+use std::collections::BTreeMap;
+
+use tenfold_common::hash::Hash;
+use tenfold_common::status::{Progress, RunningAttempt, WorkerStatus};
+
+use super::{Attempt, Lane, Run, RunId, Scheduler, Time, Worker};
+
+impl Scheduler {
+    /// Fills in what the scheduler knows of a run. `progress.expected` must be set.
+    pub fn describe(&self, run: RunId, progress: &mut Progress, now: Time) {
+        let Some(run) = self.runs.get(&run) else { return };
+        (progress.running, progress.queued) = (run.running(), run.queued());
+        progress.seconds_left = self.seconds_left(run, progress.expected, now);
+        let waiting = run.queues.iter().filter(|(_, queue)| !queue.is_empty());
+        progress
+            .waiting
+            .extend(waiting.map(|(&lane, queue)| format!("{} queued: {}", queue.len(), self.why_waiting(lane, now))));
+    }
+
+    fn why_waiting(&self, lane: Lane, now: Time) -> String {
+        let able: Vec<&Worker> =
+            self.workers.values().filter(|worker| worker.connected && lane.fits(&worker.offer)).collect();
+        let slots = |count: fn(&Worker) -> u32| able.iter().map(|worker| count(worker)).sum::<u32>();
+        if now < self.paused_until {
+            "the coordinator has just restarted, and waits for its workers to report".into()
+        } else if able.is_empty() {
+            format!("they need {lane}, and none is connected")
+        } else if slots(Worker::free) == 0 {
+            format!("all {} slots that could take them are busy", slots(|worker| worker.offer.slots))
+        } else {
+            "the workers with free slots have just failed, or are making room for a task that ran out of memory".into()
+        }
+    }
+
+    /// By the speed of this run's finished attempts, on as many slots as it has now.
+    fn seconds_left(&self, run: &Run, expected: usize, now: Time) -> Option<f64> {
+        let attempts = self.workers.values().flat_map(|worker| &worker.attempts);
+        let seconds_per_cost =
+            Some(run.done_seconds / run.done_cost).filter(|rate| rate.is_finite() && run.running() > 0)?;
+        let done = |(task, attempt): (&Hash, &Attempt)| {
+            let whole = run.open.get(task)?.order.cost as f64 * seconds_per_cost;
+            Some(now.saturating_sub(attempt.started).as_secs_f64().min(0.9 * whole))
+        };
+        let cost = run.open_cost * (1.0 + expected as f64 / run.open.len() as f64);
+        Some((cost * seconds_per_cost - attempts.filter_map(done).sum::<f64>()).max(0.0) / run.running() as f64)
+    }
+
+    pub fn idle_slots(&self) -> u32 {
+        self.idle.iter().map(|session| self.workers[session].free()).sum()
+    }
+
+    pub fn is_running(&self, task: Hash) -> bool {
+        self.runners.contains_key(&task)
+    }
+
+    pub fn workers(&self, now: Time) -> Vec<WorkerStatus> {
+        let attempt = |(&task, attempt): (&Hash, &Attempt)| RunningAttempt {
+            task: self.order(task).map(|order| order.label.clone()).unwrap_or_default(),
+            attempt: attempt.number,
+            epoch: attempt.epoch,
+            seconds: now.saturating_sub(attempt.started).as_secs_f64(),
+        };
+        let describe = |worker: &Worker| WorkerStatus {
+            name: worker.offer.name.clone(),
+            device: worker.offer.device,
+            hardware: worker.offer.hardware.clone(),
+            slots: worker.offer.slots,
+            commands: worker.offer.commands,
+            state: match worker.connected {
+                false => "disconnected",
+                true if worker.resting_until > now => "resting",
+                true => "ready",
+            }
+            .into(),
+            running: worker.attempts.iter().map(attempt).collect(),
+        };
+        self.workers.values().map(describe).collect()
+    }
+
+    /// Queued and running tasks by the kind of device that they need.
+    pub fn demand(&self) -> BTreeMap<String, usize> {
+        let mut demand: BTreeMap<String, usize> =
+            ["any", "cpu", "cuda", "wgpu"].map(|kind| (kind.to_owned(), 0)).into();
+        let mut add = |lane: Lane, tasks| {
+            *demand.entry(lane.device().map_or("any".into(), |kind| kind.to_string())).or_default() += tasks
+        };
+        self.runs.values().flat_map(|run| &run.queues).for_each(|(&lane, queue)| add(lane, queue.len()));
+        self.runners.keys().filter_map(|&task| self.order(task)).for_each(|order| add(order.lane, 1));
+        demand
+    }
+}

@@ -1,0 +1,300 @@
+//! Decides which task trains where. It is a pure state machine: events and the time go in, and [`Effect`]s come out.
+//!
+//! Runs refer to tasks and never own them. An attempt goes on while any run wants its task, the first result ends the
+//! task for all of them, and failures are counted by each run for itself.
+
+mod dispatch;
+mod events;
+mod explain;
+mod order;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use tenfold_common::hash::Hash;
+use tenfold_common::status::FailedAttempt;
+use tenfold_common::work::{AttemptId, Offer, ToWorker};
+
+pub use self::order::{Lane, Order};
+
+/// Since the Unix epoch, and never going back while a coordinator runs.
+pub type Time = Duration;
+
+/// One stream of a worker. Each reconnection is a new session.
+pub type SessionId = u64;
+
+/// Whatever wants tasks: a study, or an export that has to train.
+pub type RunId = i64;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Policy {
+    /// How long a worker may be silent before its tasks go to others.
+    pub lease: Duration,
+    /// How long an attempt may make no progress.
+    pub stall: Duration,
+    pub retries: u32,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { lease: Duration::from_secs(30), stall: Duration::from_secs(600), retries: 3 }
+    }
+}
+
+impl Policy {
+    /// How long a worker whose stream broke has to come back, and a restarted coordinator waits for its workers.
+    fn grace(&self) -> Duration {
+        self.lease.min(Duration::from_secs(4))
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Send(SessionId, ToWorker),
+    Close(SessionId),
+    /// When `attempt.last`, the run has given the task up.
+    Failed {
+        run: RunId,
+        task: Hash,
+        attempt: FailedAttempt,
+        spent: bool,
+    },
+}
+
+pub struct Scheduler {
+    policy: Policy,
+    runs: BTreeMap<RunId, Run>,
+    workers: BTreeMap<SessionId, Worker>,
+    /// The workers with a free slot.
+    idle: BTreeSet<SessionId>,
+    /// The workers that have an attempt at each task.
+    runners: HashMap<Hash, Vec<SessionId>>,
+    snapshots: HashMap<Hash, Hash>,
+    /// Counts orders and assignments, to break ties by age.
+    sequence: u64,
+    paused_until: Time,
+    effects: Vec<Effect>,
+}
+
+#[derive(Default)]
+struct Run {
+    open: HashMap<Hash, Open>,
+    /// The open tasks that no suitable worker has, costliest first.
+    queues: BTreeMap<Lane, BTreeMap<Place, Hash>>,
+    last_served: u64,
+    open_cost: f64,
+    /// Of finished attempts, to estimate the rest by.
+    done_cost: f64,
+    done_seconds: f64,
+}
+
+type Place = (std::cmp::Reverse<u64>, u64);
+
+impl Run {
+    fn queued(&self) -> usize {
+        self.queues.values().map(BTreeMap::len).sum()
+    }
+
+    fn running(&self) -> usize {
+        self.open.len() - self.queued()
+    }
+
+    fn close(&mut self, task: Hash) -> Option<Open> {
+        let open = self.open.remove(&task)?;
+        self.queues.entry(open.order.lane).or_default().remove(&open.place);
+        self.open_cost -= open.order.cost as f64;
+        Some(open)
+    }
+}
+
+/// A task that a run still wants.
+struct Open {
+    order: Order,
+    place: Place,
+    history: History,
+    /// The slots that it takes: doubled each time that it runs out of memory among neighbours.
+    weight: u32,
+    /// The instances that it failed on.
+    avoid: Vec<String>,
+}
+
+/// A run's attempts at a task so far.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct History {
+    pub attempts: u32,
+    pub spent: u32,
+}
+
+struct Worker {
+    offer: Offer,
+    connected: bool,
+    deadline: Time,
+    attempts: BTreeMap<Hash, Attempt>,
+    cached: HashSet<Hash>,
+    /// Failures since its last result.
+    streak: u32,
+    resting_until: Time,
+}
+
+impl Worker {
+    fn free(&self) -> u32 {
+        self.offer.slots.saturating_sub(self.attempts.values().map(|attempt| attempt.weight).sum())
+    }
+}
+
+struct Attempt {
+    number: u32,
+    /// 0 once it has released its slots.
+    weight: u32,
+    had_neighbours: bool,
+    started: Time,
+    steps: u64,
+    epoch: u32,
+    progressed: Time,
+}
+
+impl Attempt {
+    fn new(number: u32, weight: u32, now: Time) -> Self {
+        Self { number, weight, had_neighbours: false, started: now, steps: 0, epoch: 0, progressed: now }
+    }
+}
+
+impl Scheduler {
+    pub fn new(policy: Policy) -> Self {
+        let (runs, workers, idle, runners, snapshots, effects) = Default::default();
+        Self { policy, runs, workers, idle, runners, snapshots, sequence: 0, paused_until: Time::ZERO, effects }
+    }
+
+    /// After a restart: assigns nothing until workers have had time to say what they are still running.
+    pub fn await_workers(&mut self, now: Time) {
+        self.paused_until = now + self.policy.grace();
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn want(&mut self, run: RunId, order: Order, history: History) {
+        self.sequence += 1;
+        let (task, place) = (order.id, (std::cmp::Reverse(order.cost), self.sequence));
+        let run = self.runs.entry(run).or_default();
+        run.close(task);
+        run.open_cost += order.cost as f64;
+        run.open.insert(task, Open { order, place, history, weight: 1, avoid: Vec::new() });
+        self.reconcile(task);
+    }
+
+    pub fn drop_run(&mut self, run: RunId) {
+        let mut tasks: Vec<Hash> = self.runs.remove(&run).into_iter().flat_map(|run| run.open.into_keys()).collect();
+        tasks.retain(|task| self.runners.contains_key(task) || self.snapshots.contains_key(task));
+        tasks.sort();
+        tasks.into_iter().for_each(|task| self.reconcile(task));
+    }
+
+    /// Later attempts at the task start from this blob.
+    pub fn set_snapshot(&mut self, task: Hash, blob: Hash) {
+        self.snapshots.insert(task, blob);
+    }
+
+    pub fn order(&self, task: Hash) -> Option<&Order> {
+        self.runs.values().find_map(|run| run.open.get(&task)).map(|open| &open.order)
+    }
+
+    pub fn open_tasks(&self, run: RunId) -> usize {
+        self.runs.get(&run).map_or(0, |run| run.open.len())
+    }
+
+    /// After any change to who wants or runs a task: aborts the attempts that nobody wants, and queues the task for
+    /// each run that no attempt serves.
+    fn reconcile(&mut self, task: Hash) {
+        let mut devices = Vec::new();
+        for session in self.runners.get(&task).cloned().unwrap_or_default() {
+            let device = self.workers[&session].offer.device;
+            if self
+                .runs
+                .values()
+                .filter_map(|run| run.open.get(&task))
+                .any(|open| open.order.lane.takes_result_of(device))
+            {
+                devices.push(device);
+            } else if let Some(Attempt { number, .. }) = self.remove_attempt(session, task) {
+                self.effects.push(Effect::Send(session, ToWorker::Abort(AttemptId { task, number })));
+            }
+        }
+        let mut wanted = false;
+        for run in self.runs.values_mut() {
+            let Some(Open { order, place, .. }) = run.open.get(&task) else { continue };
+            let queue = run.queues.entry(order.lane).or_default();
+            wanted = true;
+            if devices.iter().any(|&device| order.lane.takes_result_of(device)) {
+                queue.remove(place);
+            } else {
+                queue.insert(*place, task);
+            }
+        }
+        if !wanted {
+            self.snapshots.remove(&task);
+        }
+    }
+
+    fn add_attempt(&mut self, session: SessionId, task: Hash, mut attempt: Attempt) {
+        let Some(worker) = self.workers.get_mut(&session).filter(|worker| !worker.attempts.contains_key(&task)) else {
+            return;
+        };
+        for neighbour in worker.attempts.values_mut().filter(|neighbour| neighbour.weight > 0) {
+            (neighbour.had_neighbours, attempt.had_neighbours) = (true, true);
+        }
+        for open in self.runs.values_mut().filter_map(|run| run.open.get_mut(&task)) {
+            open.history.attempts = open.history.attempts.max(attempt.number);
+        }
+        worker.attempts.insert(task, attempt);
+        self.runners.entry(task).or_default().push(session);
+        self.update_idle(session);
+        self.reconcile(task);
+    }
+
+    /// The caller reconciles.
+    fn remove_attempt(&mut self, session: SessionId, task: Hash) -> Option<Attempt> {
+        let attempt = self.workers.get_mut(&session)?.attempts.remove(&task)?;
+        let runners = self.runners.entry(task).or_default();
+        runners.retain(|&runner| runner != session);
+        if runners.is_empty() {
+            self.runners.remove(&task);
+        }
+        self.update_idle(session);
+        Some(attempt)
+    }
+
+    fn update_idle(&mut self, session: SessionId) {
+        if self.workers.get(&session).is_some_and(|worker| worker.connected && worker.free() > 0) {
+            self.idle.insert(session);
+        } else {
+            self.idle.remove(&session);
+        }
+    }
+
+    /// Panics unless all the indexes agree. For tests.
+    pub fn check(&self) {
+        for (session, worker) in &self.workers {
+            assert_eq!(self.idle.contains(session), worker.connected && worker.free() > 0);
+            assert!(
+                worker.attempts.keys().all(|task| self.runners[task].contains(session) && self.order(*task).is_some())
+            );
+        }
+        for (task, sessions) in &self.runners {
+            assert!(
+                !sessions.is_empty()
+                    && sessions.iter().all(|session| self.workers[session].attempts.contains_key(task))
+            );
+        }
+        for run in self.runs.values() {
+            assert!(run.queues.values().flat_map(BTreeMap::values).all(|task| run.open.contains_key(task)));
+            for (task, Open { order, place, .. }) in &run.open {
+                let serves = |session: &SessionId| order.lane.takes_result_of(self.workers[session].offer.device);
+                let served = self.runners.get(task).is_some_and(|sessions| sessions.iter().any(serves));
+                assert_ne!(served, run.queues[&order.lane].contains_key(place), "an open task is queued or running");
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Drops the variants that a paired test on their first folds shows to be behind.
+
+use super::{Cell, Variant};
+use crate::stats::{mean, student, variance};
+
+/// One-sided.
+const SIGNIFICANCE: f64 = 0.1;
+
+/// A point at which variants are compared, once they have this many folds.
+pub struct Rung {
+    pub folds: usize,
+    /// The variants before this one have had their turn.
+    pub decided: usize,
+    /// The merits of the best variant to have come this far.
+    rival: Option<Vec<f64>>,
+    /// The sum and the number of the variances of earlier differences. Two or three folds say little of their own
+    /// noise, but it is much the same for all variants.
+    pooled: (f64, f64),
+}
+
+pub fn rungs(searched_folds: usize) -> Vec<Rung> {
+    let mut folds = vec![2, 3, searched_folds.div_ceil(2), searched_folds];
+    folds.retain(|folds| (2..=searched_folds).contains(folds));
+    folds.sort_unstable();
+    folds.dedup();
+    folds.into_iter().map(|folds| Rung { folds, decided: 0, rival: None, pooled: (0.0, 0.0) }).collect()
+}
+
+impl Rung {
+    /// Takes the variants in order, as far as their results are in, and returns those that go on.
+    pub fn decide(&mut self, variants: &mut [Variant]) -> Vec<usize> {
+        let mut survivors = Vec::new();
+        while let Some(variant) =
+            variants.get_mut(self.decided).filter(|variant| !variant.cells[..self.folds].contains(&Cell::Asked))
+        {
+            let merits: Vec<f64> = variant.merits().take(self.folds).collect();
+            if merits.len() == self.folds && !variant.dropped {
+                variant.dropped = self.is_behind(merits);
+                survivors.extend((!variant.dropped).then_some(self.decided));
+            }
+            self.decided += 1;
+        }
+        survivors
+    }
+
+    /// The variant's own variance counts where it is the larger, so one bad fold never drops it.
+    fn is_behind(&mut self, merits: Vec<f64>) -> bool {
+        let gaps: Vec<f64> =
+            merits.iter().zip(self.rival.as_ref().unwrap_or(&merits)).map(|(own, rival)| own - rival).collect();
+        let (gap, own) = (mean(&gaps), variance(&gaps));
+        if self.rival.is_some() {
+            self.pooled = (self.pooled.0 + own, self.pooled.1 + 1.0);
+        }
+        if gap >= 0.0 {
+            self.rival = Some(merits);
+            return false;
+        }
+        let error = (own.max(self.pooled.0 / self.pooled.1) / self.folds as f64).sqrt();
+        error > 0.0 && student::tail(-gap / error, self.pooled.1 * (self.folds - 1) as f64) < SIGNIFICANCE
+    }
+}

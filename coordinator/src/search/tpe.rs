@@ -1,0 +1,100 @@
+//! The tree-structured Parzen estimator (Bergstra et al. 2011), with the joint kernel of Falkner et al. 2018.
+//!
+//! Points are places in the unit cube. It draws candidates from a density over the best trials, and prefers those
+//! where that density most exceeds the one over the rest.
+
+use rand::RngExt;
+use statrs::distribution::{ContinuousCDF, Normal};
+use tenfold_common::seed::Generator;
+use tenfold_common::study::{Dimension, Domain};
+
+/// Until this many trials have results, points are drawn at random.
+pub const STARTUP_TRIALS: usize = 8;
+const CANDIDATES: usize = 24;
+/// The share of trials that count as good, and the most that do.
+const GOOD_SHARE: f64 = 0.1;
+const MOST_GOOD: usize = 25;
+/// Only the latest of the other trials are kept, so that a proposal's cost is bounded.
+const MOST_BAD: usize = 500;
+
+/// Best first. A trial with no value has failed or is still running. It counts as bad, which steers the trials that
+/// run at the same time apart.
+pub fn candidates(
+    space: &[Dimension],
+    trials: Vec<(Vec<f64>, Option<f64>)>,
+    generator: &mut Generator,
+) -> Vec<Vec<f64>> {
+    let mut ranked: Vec<(usize, f64)> =
+        trials.iter().enumerate().filter_map(|(at, (_, value))| Some((at, (*value)?))).collect();
+    ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+    ranked.truncate(((ranked.len() as f64 * GOOD_SHARE).ceil() as usize).min(MOST_GOOD));
+    let others = (0..trials.len()).rev().filter(|at| ranked.iter().all(|(good, _)| good != at)).take(MOST_BAD);
+    let bad = Density::new(space, others.map(|at| &trials[at].0[..]).collect(), trials.len());
+    let good = Density::new(space, ranked.iter().map(|&(at, _)| &trials[at].0[..]).collect(), trials.len());
+    let drawn = (0..CANDIDATES).map(|_| good.draw(generator));
+    let mut scored: Vec<(f64, Vec<f64>)> = drawn.map(|point| (good.at(&point) / bad.at(&point), point)).collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+    scored.into_iter().map(|(_, point)| point).collect()
+}
+
+/// An even mixture of the uniform density and one kernel on each centre.
+struct Density<'a> {
+    /// For each dimension, the number of its values if it is a list.
+    lists: Vec<Option<f64>>,
+    centres: Vec<&'a [f64]>,
+    /// For each centre, the share of its normal kernel that lies inside the cube.
+    inside: Vec<f64>,
+    width: f64,
+    /// The chance that a kernel forgets its value in a list.
+    blur: f64,
+}
+
+impl<'a> Density<'a> {
+    fn new(space: &[Dimension], centres: Vec<&'a [f64]>, trials: usize) -> Self {
+        let list = |dimension: &Dimension| {
+            if let Domain::List(values) = &dimension.domain { Some(values.len() as f64) } else { None }
+        };
+        let lists: Vec<Option<f64>> = space.iter().map(list).collect();
+        // Kernels narrow as evidence grows, more slowly in more dimensions.
+        let width = 0.3 * (trials as f64).powf(-2.0 / (space.len() as f64 + 4.0));
+        let blur = (2.0 / (centres.len() as f64 + 2.0)).clamp(0.15, 0.5);
+        let within = |(&centre, _): (&f64, _)| {
+            Normal::standard().cdf((1.0 - centre) / width) - Normal::standard().cdf(-centre / width)
+        };
+        let inside = centres
+            .iter()
+            .map(|centre| centre.iter().zip(&lists).filter(|(_, list)| list.is_none()).map(within).product());
+        Self { inside: inside.collect(), lists, centres, width, blur }
+    }
+
+    fn draw(&self, generator: &mut Generator) -> Vec<f64> {
+        let centre = self.centres.get(generator.random_range(0..=self.centres.len()));
+        let normal = Normal::standard();
+        let place = |(axis, list): (usize, &Option<f64>)| match (centre.map(|centre| centre[axis]), list) {
+            (Some(centre), Some(_)) if !generator.random_bool(self.blur) => centre,
+            (Some(centre), None) => {
+                let (low, high) = (normal.cdf(-centre / self.width), normal.cdf((1.0 - centre) / self.width));
+                (centre + self.width * normal.inverse_cdf(low + (high - low) * generator.random::<f64>()))
+                    .clamp(0.0, 1.0)
+            }
+            _ => generator.random(),
+        };
+        self.lists.iter().enumerate().map(place).collect()
+    }
+
+    fn at(&self, point: &[f64]) -> f64 {
+        let along = |((place, centre), list): ((&f64, &f64), &Option<f64>)| match *list {
+            Some(values) => {
+                self.blur
+                    + (1.0 - self.blur) * values * f64::from((place * values).floor() == (centre * values).floor())
+            }
+            None => {
+                (-0.5 * ((place - centre) / self.width).powi(2)).exp() / (self.width * std::f64::consts::TAU.sqrt())
+            }
+        };
+        let kernel = |(centre, inside): (&&[f64], &f64)| {
+            point.iter().zip(*centre).zip(&self.lists).map(along).product::<f64>() / inside
+        };
+        (1.0 + self.centres.iter().zip(&self.inside).map(kernel).sum::<f64>()) / (1 + self.centres.len()) as f64
+    }
+}

@@ -1,0 +1,92 @@
+//! A worker's stream.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use tenfold_common::blob::Blob;
+use tenfold_common::task::Predictions;
+use tenfold_common::work::{FromWorker, Payload};
+use tenfold_proto::v1;
+use tenfold_proto::v1::work_server::Work;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Replies, Service, Shared};
+use crate::error::Error;
+use crate::scheduler::SessionId;
+
+const HELLO_PATIENCE: Duration = Duration::from_secs(20);
+/// Predictions are decoded here to be checked.
+const MAX_PREDICTIONS_BYTES: u64 = 2 << 30;
+
+#[tonic::async_trait]
+impl Work for Service {
+    type SessionStream = Replies<v1::ToWorker>;
+
+    async fn session(
+        &self,
+        request: Request<Streaming<v1::FromWorker>>,
+    ) -> Result<Response<Self::SessionStream>, Status> {
+        let (shared, mut inbound) = (self.0.clone(), request.into_inner());
+        let place = shared
+            .sessions
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Status::resource_exhausted("the coordinator has its limit of workers"))?;
+        let first = tokio::time::timeout(HELLO_PATIENCE, inbound.message()).await.map_err(|_| Error::Interrupted)??;
+        let hello = FromWorker::try_from(first.unwrap_or_default())?;
+        let FromWorker::Hello { offer, attempts, .. } = &hello else {
+            return Err(Status::invalid_argument("a session opens with a hello"));
+        };
+        let (session, name) = (shared.next_number() as SessionId, offer.name.clone());
+        tracing::debug!("{name} has joined with {} {} slots", offer.slots, offer.device);
+        let (outbox, outbound) = mpsc::channel(64 + 8 * offer.slots as usize + 2 * attempts.len());
+        shared.driver.connect(session, hello, outbox).await?;
+        tokio::spawn(async move {
+            match listen(&shared, session, inbound).await {
+                Err(status) if !tenfold_proto::client::is_passing(&status) => {
+                    tracing::warn!("{name} is disconnected: {}", status.message())
+                }
+                _ => tracing::debug!("{name} is disconnected"),
+            }
+            // An error means that the coordinator is stopping.
+            let _ = shared.driver.disconnect(session).await;
+            drop(place);
+        });
+        Ok(Response::new(ReceiverStream::new(outbound).map(|message| Ok(message.into())).boxed()))
+    }
+}
+
+/// A message that names a blob that is not here ends the session. The worker then uploads it again.
+async fn listen(
+    shared: &Arc<Shared>,
+    session: SessionId,
+    mut inbound: Streaming<v1::FromWorker>,
+) -> Result<(), Status> {
+    while let Some(message) = inbound.message().await? {
+        let message = FromWorker::try_from(message)?;
+        let (blobs, predictions) = match &message {
+            FromWorker::Hello { .. } => return Err(Status::invalid_argument("a session has one hello")),
+            FromWorker::Snapshot(_, blob) => (vec![*blob], None),
+            FromWorker::Finished(_, delivery) => (
+                delivery.checkpoint.into_iter().chain(delivery.predictions.blob()).collect(),
+                Some(&delivery.predictions),
+            ),
+            _ => (Vec::new(), None),
+        };
+        let hold = if blobs.is_empty() { None } else { Some(shared.blobs.hold(blobs).await?) };
+        let count = |bytes: &[u8]| Predictions::decode(bytes).ok().map(|predictions| predictions.probabilities.len());
+        let probabilities = match predictions {
+            Some(Payload::Inline(bytes)) => count(bytes),
+            Some(Payload::Blob(hash)) => match shared.blobs.read(*hash, MAX_PREDICTIONS_BYTES).await {
+                Err(Error::Invalid(_)) => None,
+                bytes => count(&bytes?),
+            },
+            None => None,
+        };
+        shared.driver.hear(session, message, probabilities, hold).await?;
+    }
+    Ok(())
+}

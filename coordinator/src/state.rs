@@ -1,0 +1,70 @@
+//! The state folder: one coordinator at a time, and its database and blobs.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use crate::StartError;
+use crate::error::Error;
+use crate::store::Db;
+use crate::store::blobs::Blobs;
+
+/// Written by every coordinator while it runs, so that commands given `--state` can dial it.
+pub const LOCAL_ACCESS: &str = "local.access";
+
+pub struct StateFolder {
+    pub path: PathBuf,
+    /// The system drops the lock when the process ends, however it ends.
+    _lock: File,
+}
+
+impl StateFolder {
+    pub fn lock(path: &Path) -> Result<Self, StartError> {
+        let failed = |error| StartError::Folder(path.into(), error);
+        if !path.exists() {
+            DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
+            std::fs::write(path.join(".gitignore"), "*\n").map_err(failed)?;
+        }
+        let lock = File::create(path.join("lock")).map_err(failed)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.into(), _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(StartError::InUse(path.into())),
+            Err(TryLockError::Error(error)) => Err(failed(error)),
+        }
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.path.join("state.db")
+    }
+
+    /// The database remembers where its blobs are. In S3 they get a prefix of their own, because a coordinator
+    /// collects every blob that it does not know.
+    pub fn blobs(&self, db: &Db, wanted: Option<&str>) -> Result<Blobs, Error> {
+        const KEY: &str = "blobs";
+        const LOCAL: &str = "the state folder";
+        let wanted = wanted.map(|url| url.trim_end_matches('/'));
+        let place = match (db.setting(KEY)?, wanted) {
+            (Some(place), None) => place,
+            (Some(place), Some(wanted)) if place.rsplit_once('/').is_some_and(|(url, _)| url == wanted) => place,
+            (Some(place), Some(wanted)) if !db.find_studies("")?.is_empty() => {
+                return Err(Error::Invalid(format!(
+                    "this state keeps its blobs in {place}, not {wanted}; start a new state folder to change that"
+                )));
+            }
+            (_, Some(wanted)) => format!("{wanted}/{}", hex::encode(rand::random::<[u8; 8]>())),
+            (None, None) => LOCAL.into(),
+        };
+        let blobs = if place == LOCAL { Blobs::local(&self.path.join("blobs"))? } else { Blobs::s3(&place)? };
+        if db.setting(KEY)?.as_ref() != Some(&place) {
+            db.set(KEY, &place)?;
+        }
+        Ok(blobs)
+    }
+}
+
+impl Drop for StateFolder {
+    fn drop(&mut self) {
+        // It may never have been written.
+        let _ = std::fs::remove_file(self.path.join(LOCAL_ACCESS));
+    }
+}

@@ -1,0 +1,439 @@
+//! The commands and their flags.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use tenfold_common::metrics::Metric;
+use tenfold_common::read::{Encoding, Location, Options, Source};
+use tenfold_common::study::DatasetEntry;
+use tenfold_common::work::MAX_SLOTS;
+use tenfold_coordinator::scheduler::Policy;
+use tenfold_worker::{Config, DeviceChoice};
+
+const STATE: &str = ".tenfold";
+
+/// Cross-validates text classifiers, on one machine or a cluster, and says which is really better.
+#[derive(Debug, Parser)]
+#[command(
+    name = "tenfold",
+    version,
+    after_help = "Exit status: 0 done, 1 the work failed or is incomplete, 2 bad input."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// How logs are written to standard error. TENFOLD_LOG sets their level, as in `debug`
+    #[arg(long, global = true, env = "TENFOLD_LOG_FORMAT", default_value = "text", display_order = 900)]
+    pub log_format: LogFormat,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run a whole study on this machine
+    Run(Run),
+    /// Show how a dataset is read
+    Inspect(Inspect),
+    /// Write a commented study file for a dataset
+    Init(Init),
+    /// Serve a cluster
+    Coordinator(Coordinator),
+    /// Train for a coordinator
+    Worker(Worker),
+    /// Send a study to a coordinator
+    Submit(Submit),
+    /// Show studies, workers and failures
+    Status(Status),
+    /// Stop a study, and keep its results
+    Cancel(Named),
+    /// Delete a study, with the results and blobs that no other study needs
+    Delete(Named),
+    /// Write a study's report from its stored predictions
+    Report(Report),
+    /// Write a trained model to a folder
+    Export(Export),
+    /// Label new texts with an exported model
+    Predict(Predict),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print a JSON Schema for study files
+    Schema,
+    #[command(hide = true)]
+    Trainer { setup: String },
+}
+
+fn duration(written: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+    let seconds = written.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let found = seconds.or(humantime::parse_duration(written).ok()).filter(|found| *found <= LONGEST);
+    found.ok_or_else(|| "expected a duration such as 30s, 5m or 1h".into())
+}
+
+fn at_least_a_second(written: &str) -> Result<Duration, String> {
+    Some(duration(written)?).filter(|found| found.as_secs() > 0).ok_or_else(|| "expected a second or more".into())
+}
+
+/// How to read a data file. Whatever is not given is worked out from the data.
+#[derive(Debug, Args, Default, PartialEq)]
+#[command(next_help_heading = "Reading data")]
+pub struct Reading {
+    /// The column of texts, by name or by position from 1. Give it several times to join columns
+    #[arg(long, value_name = "COLUMN")]
+    pub text: Vec<String>,
+    /// The column of labels
+    #[arg(long, value_name = "COLUMN")]
+    pub label: Option<String>,
+    /// A column whose rows must stay on one side of every split, such as an author or a product
+    #[arg(long, value_name = "COLUMN")]
+    pub group: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Debug, Args, Default, PartialEq)]
+pub struct Format {
+    /// The file's encoding, such as windows-1252
+    #[arg(long, value_parser = |name: &str| Options::parse_encoding(name).ok_or(format!("expected {}", Options::ENCODINGS)))]
+    pub encoding: Option<&'static Encoding>,
+    /// The character between cells, or `tab`
+    #[arg(long, value_parser = |sign: &str| Options::parse_separator(sign).ok_or(format!("expected {}", Options::SEPARATORS)))]
+    pub separator: Option<u8>,
+    /// Whether the table has a header
+    #[arg(long, value_name = "true|false", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub header: Option<bool>,
+    /// A file or folder in an archive, or a sheet in a workbook
+    #[arg(long, value_name = "NAME")]
+    pub inside: Option<String>,
+    /// The checksum of the file, which a URL needs
+    #[arg(long, value_name = "HEX")]
+    pub sha256: Option<String>,
+}
+
+impl Format {
+    pub fn source(&self, written: &str) -> Source {
+        Source {
+            location: Location::new(written, Path::new("")),
+            sha256: self.sha256.clone(),
+            inside: self.inside.clone(),
+        }
+    }
+
+    pub fn options(&self, text: &[String]) -> Options {
+        Options {
+            text: text.to_vec(),
+            encoding: self.encoding,
+            separator: self.separator,
+            header: self.header,
+            ..Options::default()
+        }
+    }
+}
+
+impl Reading {
+    pub fn dataset(&self, written: &str) -> DatasetEntry {
+        let (source, options) = (
+            self.format.source(written),
+            Options { label: self.label.clone(), group: self.group.clone(), ..self.format.options(&self.text) },
+        );
+        DatasetEntry { name: source.location.stem(), source, test: None, options, positive: None }
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Training {
+    /// How many folds train at once on each device [default: as many as its cores and memory allow]
+    #[arg(long, short, env = "TENFOLD_JOBS", value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_SLOTS)))]
+    pub jobs: Option<u32>,
+    /// auto, cpu, cuda (every card), cuda:N or wgpu
+    #[arg(long, env = "TENFOLD_DEVICE", default_value = "auto")]
+    pub device: DeviceChoice,
+    /// How often a long task saves its state, between epochs [default: 3m]
+    #[arg(long, env = "TENFOLD_SNAPSHOT_EVERY", value_name = "DURATION", value_parser = duration)]
+    pub snapshot_every: Option<Duration>,
+}
+
+impl Training {
+    pub fn config(&self, dial: tenfold_worker::Dial, state: PathBuf) -> Config {
+        let (snapshot_interval, cache_bytes) =
+            (self.snapshot_every.unwrap_or(Config::SNAPSHOT_INTERVAL), Config::CACHE_GIB << 30);
+        Config {
+            dial,
+            name: None,
+            device: self.device,
+            jobs: self.jobs,
+            state,
+            cache_bytes,
+            allow_commands: true,
+            snapshot_interval,
+            exit_when_idle: None,
+        }
+    }
+}
+
+#[derive(Debug, Args, Default)]
+pub struct Failures {
+    /// How long a task may make no progress before it counts as hung [default: 10m]
+    #[arg(long, env = "TENFOLD_STALL", value_name = "DURATION", value_parser = at_least_a_second)]
+    pub stall: Option<Duration>,
+    /// How often a task that crashes or hangs is tried again [default: 3]
+    #[arg(long, env = "TENFOLD_RETRIES", value_name = "N", value_parser = value_parser!(u32).range(..=100))]
+    pub retries: Option<u32>,
+}
+
+impl Failures {
+    pub fn policy(&self) -> Policy {
+        let usual = Policy::default();
+        Policy { stall: self.stall.unwrap_or(usual.stall), retries: self.retries.unwrap_or(usual.retries), ..usual }
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Submission {
+    /// A study file (.toml), or a dataset, which gets a default line-up of models
+    #[arg(value_name = "STUDY.toml|DATA")]
+    pub input: String,
+    /// The folder for the results [default: results/NAME]
+    #[arg(long, short, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Only say how many tasks would train and how many are reused
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub submission: Submission,
+    /// The folder that keeps finished tasks, so that no run repeats them
+    #[arg(long, env = "TENFOLD_STATE", value_name = "DIR", default_value = STATE)]
+    pub state: PathBuf,
+    /// Serve the dashboard here while the study runs, as in 127.0.0.1:7011
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "127.0.0.1:7011")]
+    pub web: Option<String>,
+    #[command(flatten)]
+    pub training: Training,
+    #[command(flatten)]
+    pub failures: Failures,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Debug, Args)]
+pub struct Remote {
+    /// The access file that the coordinator wrote
+    #[arg(long, env = "TENFOLD_ACCESS", value_name = "FILE")]
+    pub access: PathBuf,
+    /// Dial this address in place of the access file's
+    #[arg(long, env = "TENFOLD_COORDINATOR", value_name = "ADDR")]
+    pub coordinator: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Submit {
+    #[command(flatten)]
+    pub submission: Submission,
+    #[command(flatten)]
+    pub remote: Remote,
+    /// Follow the study to its end, and write its results. --out implies it
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+/// A cluster, or a state folder on this machine.
+#[derive(Debug, Args)]
+pub struct Place {
+    /// The user's access file of a coordinator [env: TENFOLD_ACCESS]
+    #[arg(long, value_name = "FILE", conflicts_with = "state")]
+    pub access: Option<PathBuf>,
+    /// Dial this address in place of the access file's
+    #[arg(long, env = "TENFOLD_COORDINATOR", value_name = "ADDR")]
+    pub coordinator: Option<String>,
+    /// A state folder, whether or not a coordinator is running on it [env: TENFOLD_STATE] [default: .tenfold]
+    #[arg(long, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+}
+
+impl Place {
+    /// Either flag goes before either variable.
+    pub fn access_file(&self) -> Option<PathBuf> {
+        self.access
+            .clone()
+            .or_else(|| std::env::var_os("TENFOLD_ACCESS").filter(|_| self.state.is_none()).map(PathBuf::from))
+    }
+
+    pub fn state_folder(&self) -> PathBuf {
+        self.state.clone().unwrap_or_else(|| std::env::var_os("TENFOLD_STATE").unwrap_or(STATE.into()).into())
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Inspect {
+    /// A file, folder, archive, URL or builtin:NAME
+    pub data: String,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// The length at which to count the texts that networks would cut [default: 400]
+    #[arg(long, value_name = "TOKENS")]
+    pub max_length: Option<usize>,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Debug, Args)]
+pub struct Init {
+    /// A file, folder, archive, URL or builtin:NAME
+    pub data: String,
+    /// The study file to write [default: NAME.toml]
+    #[arg(long, short, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum Rotate {
+    User,
+    Worker,
+    Certificate,
+}
+
+#[derive(Debug, Args)]
+pub struct Coordinator {
+    /// Where to serve gRPC. Use 0.0.0.0:7010 for workers on other machines
+    #[arg(long, env = "TENFOLD_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7010")]
+    pub listen: String,
+    /// The address to write into the access files [default: the one listened on, or this machine's name]
+    #[arg(long, env = "TENFOLD_ADVERTISE", value_name = "ADDR")]
+    pub advertise: Option<String>,
+    /// Where to serve the dashboard and the metrics, or `off`. Off loopback they use TLS
+    #[arg(long, env = "TENFOLD_WEB", value_name = "ADDR", default_value = "127.0.0.1:0")]
+    pub web: String,
+    /// The folder for the database, the blobs and the access files
+    #[arg(long, env = "TENFOLD_STATE", value_name = "DIR", default_value = STATE)]
+    pub state: PathBuf,
+    /// Keep blobs in s3://BUCKET/PREFIX, reached through the AWS_* variables
+    #[arg(long, env = "TENFOLD_BLOBS", value_name = "URL")]
+    pub blobs: Option<String>,
+    /// A folder with your own tls.crt, tls.key, user.access and worker.access
+    #[arg(long, env = "TENFOLD_CREDENTIALS", value_name = "DIR")]
+    pub credentials: Option<PathBuf>,
+    /// Replace a secret before starting
+    #[arg(long, value_name = "SECRET", conflicts_with = "credentials")]
+    pub rotate: Vec<Rotate>,
+    /// How long a worker may be silent before its tasks go to others [default: 30s]
+    #[arg(long, env = "TENFOLD_LEASE", value_name = "DURATION", value_parser = at_least_a_second)]
+    pub lease: Option<Duration>,
+    #[command(flatten)]
+    pub failures: Failures,
+}
+
+#[derive(Debug, Args)]
+pub struct Worker {
+    #[command(flatten)]
+    pub remote: Remote,
+    #[command(flatten)]
+    pub training: Training,
+    /// The folder for its cache [default: one in the user's cache folder]
+    #[arg(long, env = "TENFOLD_STATE", value_name = "DIR")]
+    pub state: Option<PathBuf>,
+    /// The most that the cache may hold
+    #[arg(long, env = "TENFOLD_CACHE_GIB", value_name = "GIB", default_value_t = Config::CACHE_GIB as f64)]
+    pub cache_gib: f64,
+    /// Its name in status and reports [default: the host and the process id]
+    #[arg(long, env = "TENFOLD_NAME")]
+    pub name: Option<String>,
+    /// Also take `kind = "command"` tasks. Whoever may submit can then run any program here
+    #[arg(long, env = "TENFOLD_ALLOW_COMMANDS", value_parser = BoolishValueParser::new())]
+    pub allow_commands: bool,
+    /// Exit after this long without a task [default when given bare: 30s]
+    #[arg(long, env = "TENFOLD_EXIT_WHEN_IDLE", value_name = "DURATION", value_parser = at_least_a_second, num_args = 0..=1, default_missing_value = "30s")]
+    pub exit_when_idle: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+pub struct Status {
+    /// Show only this study
+    pub study: Option<String>,
+    #[command(flatten)]
+    pub place: Place,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Named {
+    /// A study's name or file, which means all its submissions, or the `#number` of one
+    pub study: String,
+    #[command(flatten)]
+    pub place: Place,
+}
+
+#[derive(Debug, Args)]
+pub struct Report {
+    /// A study's name, file or `#number` [default: the latest]
+    pub study: Option<String>,
+    #[command(flatten)]
+    pub place: Place,
+    /// The folder for the results [default: results/NAME]
+    #[arg(long, short, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Rank and test by this metric in place of the study's
+    #[arg(long, value_parser = PossibleValuesParser::new(Metric::NAMES).try_map(|name| name.parse::<Metric>()))]
+    pub metric: Option<Metric>,
+    /// The class that precision, recall and f1 are of
+    #[arg(long, value_name = "CLASS", allow_hyphen_values = true)]
+    pub positive: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Export {
+    /// A study's name, file or `#number`
+    pub study: String,
+    /// Needed if the study has several
+    #[arg(long)]
+    pub dataset: Option<String>,
+    /// Needed if the study has several. A swept model exports its winner
+    #[arg(long)]
+    pub model: Option<String>,
+    /// The folder to write
+    #[arg(long, short, value_name = "DIR")]
+    pub out: PathBuf,
+    /// Train one model on all rows, in place of the ensemble of the folds
+    #[arg(long)]
+    pub refit: bool,
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    pub training: Training,
+}
+
+#[derive(Debug, Args)]
+pub struct Predict {
+    /// A folder that `export` wrote
+    #[arg(value_name = "DIR")]
+    pub model: PathBuf,
+    /// A text on each line, or a table if it is named like one or --text is given [default: standard input]
+    pub file: Option<String>,
+    /// Show each word's and sentence's attention: in colour on a terminal, and else as JSON
+    #[arg(long)]
+    pub explain: bool,
+    /// Print a line of JSON for each text in place of CSV
+    #[arg(long)]
+    pub json: bool,
+    /// A table's column of texts, by name or by position from 1. Give it several times to join columns
+    #[arg(long, value_name = "COLUMN")]
+    pub text: Vec<String>,
+    #[command(flatten)]
+    pub format: Format,
+}

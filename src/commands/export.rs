@@ -1,0 +1,123 @@
+//! `export`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use tenfold_common::hash::Hash;
+use tenfold_common::settings::{Kind, Settings};
+use tenfold_common::text::printable;
+use tenfold_proto::client::Connection;
+use tenfold_proto::convert::{from_json, parse_all};
+use tenfold_proto::v1::export_event::Event;
+use tenfold_proto::v1::{ExportRequest, Exported};
+use tenfold_training::checkpoint::Checkpoint;
+use tenfold_training::exported::{self, FORMAT, MANIFEST, Manifest};
+
+use crate::args::Export;
+use crate::client::{patiently, study_name};
+use crate::fault::Fault;
+use crate::terminal::Meter;
+use crate::{local, output};
+
+/// Whether `export` could have written this entry of a folder.
+fn is_ours(name: &str) -> bool {
+    let numbered = |start: &str, end: &str| {
+        name.strip_prefix(start)
+            .and_then(|rest| rest.strip_suffix(end))
+            .is_some_and(|number| number.parse::<usize>().is_ok())
+    };
+    [MANIFEST, "files"].contains(&name)
+        || numbered("weights-", ".safetensors")
+        || numbered("vocabulary-", ".txt")
+        || numbered("fold-", "")
+}
+
+pub async fn export(args: &Export) -> Result<(), Fault> {
+    let out = &args.out;
+    let names =
+        || out.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
+    if names().next().is_some() && Manifest::read(out).is_err() {
+        return Err(Fault::input(format!(
+            "{} holds other files than an exported model; choose a new or empty folder",
+            out.display()
+        )));
+    }
+    let (dataset, model) = (args.dataset.clone().unwrap_or_default(), args.model.clone().unwrap_or_default());
+    let request = ExportRequest { study: study_name(&args.study)?, dataset, model, refit: args.refit };
+    local::at(&args.place, Some(&args.training), async |connection| {
+        connection.missing([]).await?;
+        let exported = patiently(async || ask(connection, request.clone()).await).await?;
+        // An earlier export stays whole until the new one has arrived.
+        let staged = fs::create_dir_all(out).and_then(|()| tempfile::tempdir_in(out)).map_err(Fault::writing(out))?;
+        let members = write(connection, &exported, staged.path()).await?;
+        replace(out, staged.path(), names().filter(|name| is_ours(name))).map_err(Fault::writing(out))?;
+        let form = if args.refit { "trained on all rows".into() } else { format!("an ensemble of {members}") };
+        Ok(output::print(printable(&format!(
+            "exported {} on {}, {form}, to {}",
+            exported.variant,
+            exported.dataset,
+            out.display()
+        )))?)
+    })
+    .await
+}
+
+fn replace(out: &Path, staged: &Path, old: impl Iterator<Item = String>) -> std::io::Result<()> {
+    for path in old.map(|name| out.join(name)) {
+        if path.is_dir() { fs::remove_dir_all(path)? } else { fs::remove_file(path)? }
+    }
+    staged
+        .read_dir()?
+        .try_for_each(|entry| entry.and_then(|entry| fs::rename(entry.path(), out.join(entry.file_name()))))
+}
+
+async fn ask(connection: &Connection, request: ExportRequest) -> Result<Exported, Fault> {
+    let (mut events, mut meter) = (connection.studies().export(request).await?.into_inner(), Meter::new());
+    loop {
+        match events.message().await?.and_then(|message| message.event) {
+            Some(Event::Progress(update)) => meter.show(&from_json(&update.progress_json)?),
+            Some(Event::Exported(exported)) => return Ok(exported),
+            None => return Err(Fault::Passing("the coordinator ended the stream".into())),
+        }
+    }
+}
+
+async fn download(connection: &Connection, hash: Hash) -> Result<Vec<u8>, Fault> {
+    let mut bytes = Vec::new();
+    connection.download(hash, &mut bytes, || ()).await?;
+    Ok(bytes)
+}
+
+/// Returns the number of members.
+async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> Result<usize, Fault> {
+    let (settings, checkpoints): (Settings, Vec<Hash>) =
+        (from_json(&exported.settings_json)?, parse_all(&exported.checkpoints)?);
+    let mut classes = Vec::new();
+    for (member, &hash) in checkpoints.iter().enumerate() {
+        let bytes = download(connection, hash).await?;
+        if settings.kind == Kind::Command {
+            // Unpacking keeps every entry inside the folder.
+            tar::Archive::new(&bytes[..])
+                .unpack(folder.join(format!("fold-{member}")))
+                .map_err(Fault::writing(folder))?;
+        } else {
+            let checkpoint =
+                Checkpoint::decode(&bytes).map_err(|error| Fault::failed(format!("checkpoint {hash:.12}: {error}")))?;
+            exported::write_member(folder, member, &checkpoint).map_err(Fault::writing(folder))?;
+            classes = checkpoint.classes;
+        }
+    }
+    for (name, &hash) in &settings.files {
+        let (path, bytes) = (folder.join("files").join(name), download(connection, hash).await?);
+        let written = fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| fs::write(&path, bytes));
+        written
+            .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o755)))
+            .map_err(Fault::writing(&path))?;
+    }
+    let Exported { study, dataset, variant, .. } = exported.clone();
+    Manifest { format: FORMAT, study, dataset, variant, classes, settings, members: checkpoints.len() }
+        .write(folder)
+        .map_err(Fault::writing(folder))?;
+    Ok(checkpoints.len())
+}

@@ -1,0 +1,161 @@
+//! `inspect`.
+
+use serde_json::{Map, Value, json};
+use tenfold_common::dataset::Dataset;
+use tenfold_common::read::{self, Reading, list};
+use tenfold_common::settings::Settings;
+use tenfold_common::text::{printable, tokens};
+
+use crate::args::Inspect;
+use crate::fault::Fault;
+use crate::output::{print, table};
+
+const PERCENTILES: [(&str, usize); 5] = [("min", 0), ("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)];
+const SHOWN_ROWS: usize = 5;
+const SHOWN_CLASSES: usize = 30;
+const SHOWN_CHARACTERS: usize = 90;
+
+struct Census {
+    /// Rows whose text an earlier row has.
+    duplicates: usize,
+    /// The first record of each text that has more than one label.
+    conflicts: Vec<u32>,
+    /// Of the texts in tokens, by [`PERCENTILES`].
+    lengths: [usize; 5],
+    max_length: usize,
+    cut: f64,
+    groups: Option<usize>,
+}
+
+impl Census {
+    fn of(dataset: &Dataset, max_length: usize) -> Self {
+        let (rows, count) = (&dataset.rows, dataset.rows.len());
+        let (copies, mut lengths): (_, Vec<usize>) = std::thread::scope(|scope| {
+            let copies = scope.spawn(|| dataset.first_copies());
+            let lengths = rows.iter().map(|row| tokens(&row.text).count()).collect();
+            (copies.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), lengths)
+        });
+        let firsts = || rows.iter().zip(&copies).map(|(row, &first)| (row, &rows[first as usize]));
+        let conflicts: std::collections::BTreeSet<u32> =
+            firsts().filter(|(row, first)| row.label != first.label).map(|(_, first)| first.record).collect();
+        lengths.sort_unstable();
+        Self {
+            duplicates: firsts().filter(|(row, first)| row.record != first.record).count(),
+            conflicts: conflicts.into_iter().collect(),
+            cut: (count - lengths.partition_point(|&length| length <= max_length)) as f64 / count as f64,
+            lengths: PERCENTILES.map(|(_, percent)| lengths[(count - 1) * percent / 100]),
+            max_length,
+            groups: rows.iter().filter_map(|row| row.group).max().map(|last| last as usize + 1),
+        }
+    }
+}
+
+pub fn inspect(args: &Inspect) -> Result<(), Fault> {
+    let entry = args.reading.dataset(&args.data);
+    let reading = read::read(&entry.source, None, &entry.options)?;
+    let census = Census::of(&reading.dataset, args.max_length.unwrap_or(Settings::default().max_length));
+    print(if args.json { format!("{:#}", as_json(&reading, &census)) } else { as_text(&reading, &census) })?;
+    // Freeing a million texts one by one takes longer than ending the process.
+    std::mem::forget(reading);
+    Ok(())
+}
+
+fn sample(dataset: &Dataset) -> impl Iterator<Item = (u32, &str, &str)> {
+    let rows = dataset.rows.iter().step_by(dataset.rows.len().div_ceil(SHOWN_ROWS));
+    rows.map(|row| (row.record, dataset.classes[row.label as usize].as_str(), row.text.as_str()))
+}
+
+fn as_json(reading: &Reading, census: &Census) -> Value {
+    let (dataset, summary) = (&reading.dataset, &reading.summaries[0]);
+    let classes: Map<String, Value> =
+        dataset.classes.iter().cloned().zip(dataset.class_counts().into_iter().map(Value::from)).collect();
+    let lengths: Map<String, Value> =
+        PERCENTILES.iter().zip(census.lengths).map(|((name, _), length)| ((*name).into(), length.into())).collect();
+    let bare = |column: &String| column.trim_matches('"').to_owned();
+    json!({
+        "format": summary.format,
+        "columns": summary.columns,
+        "text": summary.text.iter().map(bare).collect::<Vec<_>>(),
+        "label": bare(&summary.label),
+        "group": summary.group.as_ref().map(bare),
+        "rows": dataset.rows.len(),
+        "classes": classes,
+        "groups": census.groups,
+        "skipped": summary.skipped.values().map(Vec::len).sum::<usize>(),
+        "skipped_at": {"unit": summary.unit, "reasons": summary.skipped},
+        "duplicates": census.duplicates,
+        "conflicting": census.conflicts.len(),
+        "conflicting_rows": census.conflicts,
+        "tokens": lengths,
+        "max_length": census.max_length,
+        "share_cut": census.cut,
+        "notes": reading.notes(),
+        "sample": sample(dataset).map(|(row, label, text)| json!({"row": row, "label": label, "text": text})).collect::<Vec<_>>(),
+        "hash": tenfold_common::hash::Hash::of(&tenfold_common::blob::Blob::encode(dataset)),
+    })
+}
+
+fn as_text(reading: &Reading, census: &Census) -> String {
+    let (dataset, summary) = (&reading.dataset, &reading.summaries[0]);
+    let [min, p50, p90, p99, max] = census.lengths;
+    let conflicts = if census.conflicts.is_empty() {
+        String::new()
+    } else {
+        format!(" (first at rows {})", list(&census.conflicts))
+    };
+    let mut facts = vec![
+        ("format", summary.format.clone()),
+        (
+            "columns",
+            list(
+                (1..)
+                    .zip(&summary.columns)
+                    .map(|(at, name): (usize, _)| if name.is_empty() { at.to_string() } else { name.clone() }),
+            ),
+        ),
+        ("text", summary.text.join(" + ")),
+        ("label", summary.label.clone()),
+    ];
+    facts.extend(
+        summary.group.as_ref().map(|column| ("group", format!("{column}, {} groups", census.groups.unwrap_or(0)))),
+    );
+    facts.extend([
+        (
+            "rows",
+            format!("{}, and {} skipped", dataset.rows.len(), summary.skipped.values().map(Vec::len).sum::<usize>()),
+        ),
+        (
+            "duplicates",
+            format!(
+                "{} rows repeat a text; {} texts have conflicting labels{conflicts}",
+                census.duplicates,
+                census.conflicts.len()
+            ),
+        ),
+        ("tokens", format!("least {min}, median {p50}, 90% up to {p90}, 99% up to {p99}, most {max}")),
+        ("cut", format!("max_length = {} would cut {:.1}% of the texts", census.max_length, 100.0 * census.cut)),
+    ]);
+    facts.extend(reading.notes().into_iter().map(|note| ("note", note)));
+    let share = |rows: usize| format!("{:.1}%", 100.0 * rows as f64 / dataset.rows.len() as f64);
+    let classes = dataset
+        .classes
+        .iter()
+        .zip(dataset.class_counts())
+        .take(SHOWN_CLASSES)
+        .map(|(class, rows)| vec![class.clone(), rows.to_string(), share(rows)]);
+    let more = dataset.classes.len().checked_sub(SHOWN_CLASSES + 1).map(|more| vec![format!("and {} more", more + 1)]);
+    let shorten = |text: &str| {
+        text.char_indices()
+            .nth(SHOWN_CHARACTERS)
+            .map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+    };
+    let rows = sample(dataset).map(|(row, label, text)| vec![row.to_string(), label.into(), shorten(text)]);
+    let header = |titles: [&str; 3]| [titles.map(str::to_owned).to_vec()].into_iter();
+    let facts: Vec<String> = facts.iter().map(|(name, fact)| format!(" {name:11} {}", printable(fact))).collect();
+    [
+        facts.join("\n"),
+        table(header(["class", "rows", "share"]).chain(classes).chain(more)),
+        table(header(["row", "label", "text"]).chain(rows)),
+    ]
+    .join("\n\n")
+}

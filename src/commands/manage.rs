@@ -1,0 +1,135 @@
+//! `status`, `cancel`, `delete` and `report`.
+
+use tenfold_common::read::list;
+use tenfold_common::status::{Progress, Status, WorkerStatus, clock};
+use tenfold_common::text::printable;
+use tenfold_proto::convert::from_json;
+use tenfold_proto::v1::{Empty, ReportRequest, StudyRef};
+
+use crate::args::{self, Named};
+use crate::client::{self, study_name};
+use crate::fault::Fault;
+use crate::local;
+use crate::output::{print, table};
+
+const SHOWN_WORKERS: usize = 50;
+const SHOWN_FAILURES: usize = 10;
+
+async fn progress(connection: &tenfold_proto::client::Connection, study: String) -> Result<Progress, Fault> {
+    let first = connection.studies().watch(StudyRef { study }).await?.into_inner().message().await?;
+    Ok(from_json(&first.unwrap_or_default().progress_json)?)
+}
+
+pub async fn status(args: &args::Status) -> Result<(), Fault> {
+    local::at(&args.place, None, async |connection| {
+        let mut status: Status = from_json(&connection.studies().get_status(Empty {}).await?.into_inner().status_json)?;
+        if let Some(study) = &args.study {
+            status.studies = vec![progress(connection, study_name(study)?).await?];
+        }
+        Ok(print(if args.json {
+            serde_json::to_string_pretty(&status).map_err(Fault::failed)?
+        } else {
+            describe(&status)
+        })?)
+    })
+    .await
+}
+
+fn describe(status: &Status) -> String {
+    let header = |titles: &[&str]| titles.iter().map(|title| (*title).to_owned()).collect::<Vec<_>>();
+    let study = |study: &Progress| {
+        let counts = [study.tasks.trained, study.tasks.reused, study.tasks.failed, study.running, study.queued]
+            .map(|count| count.to_string());
+        [
+            &[format!("#{}", study.id), study.name.clone(), study.state.to_string()],
+            &counts[..],
+            &[study.seconds_left.map(clock).unwrap_or_default()],
+        ]
+        .concat()
+    };
+    let worker = |worker: &WorkerStatus| {
+        let running = worker
+            .running
+            .iter()
+            .map(|attempt| format!("{} (attempt {}, epoch {})", attempt.task, attempt.attempt, attempt.epoch));
+        vec![
+            worker.name.clone(),
+            worker.state.clone(),
+            format!("{} ({})", worker.device, worker.hardware),
+            worker.slots.to_string(),
+            list(running),
+        ]
+    };
+    let mut blocks: Vec<String> = status.storage_error.iter().map(|error| printable(error)).collect();
+    let studies = [header(&["", "study", "state", "trained", "reused", "failed", "running", "queued", "left"])]
+        .into_iter()
+        .chain(status.studies.iter().map(study));
+    blocks.push(if status.studies.is_empty() { "No studies.".into() } else { table(studies) });
+    for study in &status.studies {
+        let failures = study.failures.iter().rev().take(SHOWN_FAILURES).rev().map(ToString::to_string);
+        let notes: Vec<String> = study
+            .waiting
+            .iter()
+            .cloned()
+            .chain(failures)
+            .map(|note| printable(&format!("#{}: {note}", study.id)))
+            .collect();
+        blocks.extend(Some(notes.join("\n")).filter(|notes| !notes.is_empty()));
+    }
+    let workers = [header(&["worker", "state", "device", "slots", "training"])]
+        .into_iter()
+        .chain(status.workers.iter().take(SHOWN_WORKERS).map(worker));
+    blocks.push(if status.workers.is_empty() { "No workers.".into() } else { table(workers) });
+    blocks.extend(
+        status
+            .workers
+            .len()
+            .checked_sub(SHOWN_WORKERS + 1)
+            .map(|more| format!("And {} more workers; --json lists them all.", more + 1)),
+    );
+    blocks.extend(status.dashboard.iter().map(|link| printable(&format!("dashboard: {link}"))));
+    blocks.join("\n\n")
+}
+
+pub async fn cancel(args: &Named) -> Result<(), Fault> {
+    local::at(&args.place, None, async |connection| {
+        let progress: Progress = from_json(
+            &connection
+                .studies()
+                .cancel(StudyRef { study: study_name(&args.study)? })
+                .await?
+                .into_inner()
+                .progress_json,
+        )?;
+        Ok(print(printable(&format!("{} is {}; its finished tasks are kept", progress.name, progress.state)))?)
+    })
+    .await
+}
+
+pub async fn delete(args: &Named) -> Result<(), Fault> {
+    local::at(&args.place, None, async |connection| {
+        let deleted = connection.studies().delete(StudyRef { study: study_name(&args.study)? }).await?.into_inner();
+        Ok(print(format!(
+            "deleted {} submission(s) and {} blobs, {:.1} MB",
+            deleted.studies,
+            deleted.blobs,
+            deleted.bytes as f64 / 1e6
+        ))?)
+    })
+    .await
+}
+
+pub async fn report(args: &args::Report) -> Result<(), Fault> {
+    local::at(&args.place, None, async |connection| {
+        let found = progress(connection, study_name(args.study.as_deref().unwrap_or_default())?).await?;
+        let (folder, metric) =
+            (client::results_folder(args.out.as_deref(), &found.name), args.metric.map_or("", |metric| metric.name()));
+        let request = ReportRequest {
+            study: format!("#{}", found.id),
+            metric: metric.into(),
+            positive: args.positive.clone().unwrap_or_default(),
+        };
+        client::conclude(&client::fetch_report(connection, request, &folder).await?, &folder)
+    })
+    .await
+}

@@ -1,0 +1,9 @@
+//! One module for each group of commands.
+
+pub mod export;
+pub mod inspect;
+pub mod manage;
+pub mod predict;
+pub mod serve;
+pub mod setup;
+pub mod study;

@@ -1,0 +1,77 @@
+//! `init`, `completions` and `schema`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use clap::CommandFactory;
+use serde_json::{Value, json};
+use tenfold_common::read::{self, Location};
+use tenfold_common::study::{LINE_UP, json_schema};
+
+use crate::args::{Cli, Init};
+use crate::fault::Fault;
+use crate::output::{file_name, print};
+
+/// JSON's strings, numbers and arrays are TOML's too, but for DEL, which JSON leaves bare.
+fn toml(value: impl Into<Value>) -> String {
+    value.into().to_string().replace('\x7f', "\\u007F")
+}
+
+pub fn init(args: &Init) -> Result<(), Fault> {
+    let entry = args.reading.dataset(&args.data);
+    let reading = read::read(&entry.source, None, &entry.options)?;
+    let out = args.out.clone().unwrap_or_else(|| PathBuf::from(format!("{}.toml", file_name(&entry.name))));
+    let path = match &entry.source.location {
+        Location::Path(path) if out.parent() != Some(Path::new("")) => std::path::absolute(path)?.display().to_string(),
+        location => location.to_string(),
+    };
+    // A column with a name is described in quotes, and any other by its position.
+    let column = |described: &String| {
+        described.parse::<u64>().map_or_else(|_| json!(described[1..described.len() - 1]), Value::from)
+    };
+    let (summary, format) = (&reading.summaries[0], &args.reading.format);
+    let text = if let [only] = &summary.text[..] { column(only) } else { summary.text.iter().map(column).collect() };
+    let keys = [
+        ("path", json!(path)),
+        ("sha256", json!(format.sha256)),
+        ("inside", json!(format.inside)),
+        ("encoding", json!(format.encoding.map(|encoding| encoding.name()))),
+        ("separator", json!(format.separator.map(char::from))),
+        ("header", json!(format.header)),
+        ("text", text),
+        ("label", column(&summary.label)),
+        ("group", json!(summary.group.as_ref().map(column))),
+    ];
+    let keys: Vec<String> = keys
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| format!("{key} = {}", toml(value)))
+        .collect();
+    let is_bare = entry.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    let (name, rows, classes) = (toml(entry.name.as_str()), reading.dataset.rows.len(), reading.dataset.classes.len());
+    let key = if is_bare { &entry.name } else { &name };
+    let study = format!(
+        include_str!("init.toml.txt"),
+        name = name,
+        key = key,
+        rows = rows,
+        classes = classes,
+        keys = keys.join("\n"),
+        models = LINE_UP
+    );
+    let mut file = std::fs::File::create_new(&out).map_err(|error| {
+        Fault::input(format!("cannot write {}: {error}; choose another file with --out", out.display()))
+    })?;
+    file.write_all(study.as_bytes()).map_err(Fault::writing(&out))?;
+    Ok(print(format!("wrote {0}; run it with `tenfold run {0}`", out.display()))?)
+}
+
+pub fn completions(shell: clap_complete::Shell) -> Result<(), Fault> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tenfold", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
+}
+
+pub fn schema() -> Result<(), Fault> {
+    Ok(print(format!("{:#}", json_schema()))?)
+}

@@ -1,0 +1,68 @@
+//! Standard output: tables and sentences, with users' text made harmless.
+
+use std::io::{self, Write};
+
+use comfy_table::{Table, presets};
+use tenfold_common::results::Results;
+use tenfold_common::text::printable;
+
+pub fn print(text: impl std::fmt::Display) -> io::Result<()> {
+    writeln!(io::stdout().lock(), "{text}")
+}
+
+/// The first row is the header.
+pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
+    table.trim_fmt()
+}
+
+/// Each dataset's table ends in its conclusion.
+pub fn results(results: &Results) -> String {
+    let mut blocks = Vec::new();
+    for dataset in &results.datasets {
+        let how =
+            if dataset.fixed_test { "a fixed test set".into() } else { format!("{} folds", results.protocol.cv.folds) };
+        blocks.push(printable(&format!(
+            "{}: {} rows, {} classes, {how}, 95% intervals",
+            dataset.name,
+            dataset.rows,
+            dataset.classes.len()
+        )));
+        blocks.push(table(results.table(dataset)));
+        for sweep in results.sweeps.iter().filter(|sweep| sweep.dataset == dataset.name) {
+            let shares: Vec<String> =
+                sweep.importance.iter().map(|(key, share)| format!("{key} {:.0}%", 100.0 * share)).collect();
+            blocks.push(printable(&format!(
+                "{} Variance by setting: {}.",
+                sweep.sentence(results.metric),
+                shares.join(", ")
+            )));
+            blocks
+                .push(sweep.toml.lines().map(|line| format!("    {}", printable(line))).collect::<Vec<_>>().join("\n"));
+        }
+        blocks.push(printable(&dataset.conclusion));
+    }
+    blocks.extend(results.ranks.iter().map(|ranks| printable(&format!("Across datasets, {}", ranks.note))));
+    blocks.join("\n\n")
+}
+
+/// A name as one part of a path. What could leave the folder or trouble a file system is written as `%XX`.
+pub fn file_name(name: &str) -> String {
+    const MOST_BYTES: usize = 200;
+    let escape = |(at, sign): (usize, char)| match sign {
+        _ if sign.is_alphanumeric() || "_ ".contains(sign) || at > 0 && "-.".contains(sign) => sign.to_string(),
+        _ => sign.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect(),
+    };
+    let escaped: String = name.char_indices().map(escape).collect();
+    if (1..=MOST_BYTES).contains(&escaped.len()) {
+        return escaped;
+    }
+    format!(
+        "{}~{:.12}",
+        &escaped[..escaped.floor_char_boundary(MOST_BYTES)],
+        tenfold_common::hash::Hash::of(name.as_bytes())
+    )
+}

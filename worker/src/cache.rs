@@ -1,0 +1,142 @@
+//! The worker's state folder: a bounded cache of blobs, and a scratch folder for each attempt.
+//!
+//! Several workers may share one. An attempt reads its blobs through hard links of its own, so any worker may evict
+//! any blob at any time.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, BufRead};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, SystemTime};
+
+use tempfile::TempDir;
+use tenfold_common::hash::{Hash, Hasher};
+use tenfold_proto::client::Connection;
+use tenfold_proto::transfer::DownloadError;
+
+const MOST_ANNOUNCED: usize = 256;
+
+pub struct Cache {
+    blobs: PathBuf,
+    most_bytes: u64,
+    scratch: TempDir,
+    /// Tells other workers that `scratch` is in use.
+    _lock: File,
+    /// Blobs whose content this process has checked.
+    checked: Mutex<HashSet<Hash>>,
+    /// One download at a time: attempts that start together mostly want the same blob.
+    pub downloading: tokio::sync::Mutex<()>,
+}
+
+impl Cache {
+    pub fn open(folder: &Path, most_bytes: u64) -> io::Result<Self> {
+        let folder = std::path::absolute(folder)?;
+        let (blobs, scratches) = (folder.join("blobs"), folder.join("scratch"));
+        [&blobs, &scratches]
+            .into_iter()
+            .try_for_each(|path| fs::DirBuilder::new().recursive(true).mode(0o700).create(path))?;
+        let opening = File::create(folder.join("lock"))?;
+        opening.lock()?;
+        for old in scratches.read_dir()?.flatten().map(|entry| entry.path()) {
+            // What a killed worker left. Its trainers may still be going down, so this can fail, until the next start.
+            if File::open(&old).is_ok_and(|lock| lock.try_lock().is_ok()) {
+                let _ = fs::remove_dir_all(old);
+            }
+        }
+        let scratch = TempDir::new_in(scratches)?;
+        let lock = File::open(scratch.path())?;
+        lock.lock()?;
+        Ok(Self { blobs, most_bytes, scratch, _lock: lock, checked: Mutex::default(), downloading: Default::default() })
+    }
+
+    pub fn scratch(&self) -> io::Result<TempDir> {
+        TempDir::new_in(self.scratch.path())
+    }
+
+    /// Most recently used first, with their sizes.
+    fn list(&self) -> Vec<(Hash, u64)> {
+        let describe = |entry: fs::DirEntry| {
+            let metadata = entry.metadata().ok()?;
+            Some((
+                metadata.modified().ok()?.elapsed().unwrap_or(Duration::ZERO),
+                entry.file_name().to_str()?.parse().ok()?,
+                metadata.len(),
+            ))
+        };
+        let mut found: Vec<(Duration, Hash, u64)> =
+            self.blobs.read_dir().into_iter().flatten().flatten().filter_map(describe).collect();
+        found.sort();
+        found.into_iter().map(|(_, hash, size)| (hash, size)).collect()
+    }
+
+    pub fn held(&self) -> Vec<Hash> {
+        self.list().into_iter().take(MOST_ANNOUNCED).map(|(hash, _)| hash).collect()
+    }
+
+    fn checked(&self) -> std::sync::MutexGuard<'_, HashSet<Hash>> {
+        self.checked.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    /// Puts the blob into `folder` under its hash, if the cache has it whole.
+    pub async fn link(&self, hash: Hash, folder: &Path) -> bool {
+        let (cached, own) = (self.blobs.join(hash.to_string()), folder.join(hash.to_string()));
+        if own.exists() {
+            return true;
+        } else if fs::hard_link(&cached, &own).is_err() {
+            return false;
+        }
+        let (is_checked, path) = (self.checked().contains(&hash), own.clone());
+        if !is_checked
+            && !matches!(tokio::task::spawn_blocking(move || hash_of(&path)).await, Ok(Ok(found)) if found == hash)
+        {
+            let _ = (fs::remove_file(cached), fs::remove_file(own));
+            return false;
+        }
+        self.checked().insert(hash);
+        // Only the order of eviction depends on it.
+        let _ = File::open(own).and_then(|file| file.set_modified(SystemTime::now()));
+        true
+    }
+
+    /// Downloads the blob into `folder`, and unless it is `passing` into the cache as well.
+    pub async fn download(
+        &self,
+        from: &Connection,
+        hash: Hash,
+        folder: &Path,
+        passing: bool,
+        on_chunk: impl FnMut(),
+    ) -> Result<(), DownloadError> {
+        let (file, partial) = tempfile::NamedTempFile::new_in(folder)?.into_parts();
+        from.download(hash, tokio::fs::File::from_std(file), on_chunk).await?;
+        let own = folder.join(hash.to_string());
+        partial.persist(&own).map_err(|error| error.error)?;
+        // Another worker may have been first, or the disk may have no hard links. The attempt has its copy either way.
+        if !passing && fs::hard_link(own, self.blobs.join(hash.to_string())).is_ok() {
+            self.checked().insert(hash);
+            self.evict(self.most_bytes);
+        }
+        Ok(())
+    }
+
+    pub fn evict(&self, most_bytes: u64) {
+        let mut total = 0;
+        for (hash, size) in self.list() {
+            total += size;
+            if total > most_bytes && fs::remove_file(self.blobs.join(hash.to_string())).is_ok() {
+                self.checked().remove(&hash);
+            }
+        }
+    }
+}
+
+fn hash_of(path: &Path) -> io::Result<Hash> {
+    let (mut file, mut hasher) = (io::BufReader::with_capacity(1 << 18, File::open(path)?), Hasher::default());
+    while !file.fill_buf()?.is_empty() {
+        hasher.update(file.buffer());
+        file.consume(file.buffer().len());
+    }
+    Ok(hasher.finish())
+}

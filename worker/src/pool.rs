@@ -1,0 +1,237 @@
+//! A device's trainer processes: one for each slot of a processor, and one with many threads for a card.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use tenfold_common::settings::Kind;
+use tenfold_common::task::{Failure, FailureKind};
+use tenfold_training::device::{Device, Probe};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::Config;
+use crate::trainer::{Event, Instruction, JobId, Request, Setup, Tail, kill_group};
+
+/// An idle trainer ends after this long, which frees its memory. A card's is slower to start again.
+const IDLE_PROCESSOR: Duration = Duration::from_secs(10);
+const IDLE_CARD: Duration = Duration::from_secs(300);
+
+pub struct Pool {
+    setup: Setup,
+    trainers: Mutex<Vec<Arc<Trainer>>>,
+    next_job: AtomicU64,
+    supervisors: TaskTracker,
+}
+
+struct Trainer {
+    instructions: mpsc::UnboundedSender<Instruction>,
+    /// Its slots bound them, and a trainer sends a few events a second.
+    jobs: Mutex<(HashMap<JobId, mpsc::UnboundedSender<Event>>, Instant)>,
+    /// Cancelled to kill it, and once it has died.
+    doomed: CancellationToken,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A task in a trainer. Dropping it stops the training.
+pub struct Job {
+    id: JobId,
+    trainer: Arc<Trainer>,
+    events: mpsc::UnboundedReceiver<Event>,
+    is_command: bool,
+    /// Whether the trainer is in good order for the next task.
+    clean: bool,
+}
+
+impl Job {
+    pub async fn next(&mut self) -> Event {
+        let mut event =
+            self.events.recv().await.unwrap_or_else(|| Event::Ended(Err(Failure::crashed("the trainer has gone"))));
+        if let Event::Ended(result) = &mut event {
+            // A command may have left processes behind, which end with its trainer.
+            self.clean = !self.is_command;
+            if let Err(failure) = result.as_mut()
+                && self.is_command
+                && failure.kind == FailureKind::Preempted
+            {
+                failure.kind = FailureKind::Crashed;
+            }
+        }
+        event
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let (jobs, idle_since) = &mut *locked(&self.trainer.jobs);
+        jobs.remove(&self.id);
+        *idle_since = Instant::now();
+        if !self.clean && (jobs.is_empty() || self.trainer.instructions.send(Instruction::Stop(self.id)).is_err()) {
+            self.trainer.doomed.cancel();
+        }
+    }
+}
+
+impl Pool {
+    pub fn new(device: Device, slots: u32, config: &Config) -> Self {
+        let threads = if device == Device::Cpu { 1 } else { slots as usize };
+        let setup = Setup {
+            device: device.to_string(),
+            threads,
+            snapshot_interval: config.snapshot_interval,
+            state: config.state.clone(),
+            probe: false,
+        };
+        Self { setup, trainers: Mutex::default(), next_job: AtomicU64::new(0), supervisors: TaskTracker::new() }
+    }
+
+    /// Tries the device in a process of its own, because a missing driver makes its library panic.
+    pub async fn probe(&self) -> Result<Probe, String> {
+        let output = command(&Setup { probe: true, ..self.setup.clone() })
+            .map_err(|error| error.to_string())?
+            .stdin(Stdio::null())
+            .output()
+            .await;
+        let output = output.map_err(|error| error.to_string())?;
+        let last_words =
+            || String::from_utf8_lossy(&output.stderr).lines().rfind(|line| !line.trim().is_empty()).map(str::to_owned);
+        serde_json::from_slice(&output.stdout)
+            .unwrap_or_else(|_| Err(last_words().unwrap_or(output.status.to_string())))
+    }
+
+    pub fn start(&self, request: Request) -> io::Result<Job> {
+        let mut trainers = locked(&self.trainers);
+        trainers.retain(|trainer| !trainer.doomed.is_cancelled());
+        let trainer = match trainers.iter().find(|trainer| locked(&trainer.jobs).0.len() < self.setup.threads) {
+            Some(trainer) => trainer.clone(),
+            None => trainers.push_mut(self.spawn()?).clone(),
+        };
+        let (id, (sender, events)) = (self.next_job.fetch_add(1, Ordering::Relaxed), mpsc::unbounded_channel());
+        let is_command = request.task.settings.kind == Kind::Command;
+        locked(&trainer.jobs).0.insert(id, sender);
+        let job = Job { id, trainer, events, is_command, clean: false };
+        job.trainer
+            .instructions
+            .send(Instruction::Start(id, request))
+            .map_err(|_| io::Error::other("it has just died"))?;
+        Ok(job)
+    }
+
+    fn spawn(&self) -> io::Result<Arc<Trainer>> {
+        let (child, (instructions, queue)) = (command(&self.setup)?.spawn()?, mpsc::unbounded_channel());
+        let trainer = Arc::new(Trainer {
+            instructions,
+            jobs: Mutex::new((HashMap::new(), Instant::now())),
+            doomed: CancellationToken::new(),
+        });
+        self.supervisors.spawn(supervise(child, trainer.clone(), queue));
+        Ok(trainer)
+    }
+
+    pub fn retire_idle(&self) {
+        let limit = if self.setup.device == Device::Cpu.to_string() { IDLE_PROCESSOR } else { IDLE_CARD };
+        for trainer in locked(&self.trainers).iter() {
+            let (jobs, idle_since) = &*locked(&trainer.jobs);
+            if jobs.is_empty() && idle_since.elapsed() > limit {
+                trainer.doomed.cancel();
+            }
+        }
+    }
+
+    /// Returns once every trainer has ended.
+    pub async fn close(&self) {
+        locked(&self.trainers).drain(..).for_each(|trainer| trainer.doomed.cancel());
+        self.supervisors.close();
+        self.supervisors.wait().await;
+    }
+}
+
+/// A trainer leads a process group of its own: a terminal's Ctrl-C reaches only the worker, and one signal ends a
+/// trainer with all that it started.
+fn command(setup: &Setup) -> io::Result<Command> {
+    // An upgrade may have replaced this program on disk, and then only Linux still has it.
+    let program =
+        Some(std::env::current_exe()?).filter(|path| path.exists()).unwrap_or_else(|| PathBuf::from("/proc/self/exe"));
+    let mut command = Command::new(program);
+    command.arg("trainer").arg(serde_json::to_string(setup)?).process_group(0).kill_on_drop(true);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let is_secret = |name: &[u8]| name.starts_with(b"TENFOLD_") || name.starts_with(b"AWS_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| is_secret(name.as_encoded_bytes())) {
+        command.env_remove(name);
+    }
+    // Each batch frees and takes the same memory again. Giving it back to the system in between costs a tenth of the time.
+    command.env("MIMALLOC_PURGE_DELAY", "10000");
+    Ok(command)
+}
+
+async fn supervise(mut child: Child, trainer: Arc<Trainer>, mut queue: mpsc::UnboundedReceiver<Instruction>) {
+    let (Some(mut stdin), Some(stdout), Some(mut stderr), Some(pid)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take(), child.id())
+    else {
+        return;
+    };
+    let (mut lines, mut tail, mut buffer, mut stderr_open) =
+        (BufReader::new(stdout).lines(), Tail::default(), [0; 4096], true);
+    loop {
+        tokio::select! {
+            line = lines.next_line() => {
+                let Ok(Some(line)) = line else { break };
+                // Libraries print things too.
+                let Ok((id, event)) = serde_json::from_str::<(JobId, Event)>(&line) else { continue };
+                locked(&trainer.jobs).0.get(&id).map(|job| job.send(event));
+            }
+            Some(instruction) = queue.recv() => {
+                let line = serde_json::to_string(&instruction).unwrap_or_default() + "\n";
+                // If it has died, its output ends too.
+                let _ = trainer.doomed.run_until_cancelled(stdin.write_all(line.as_bytes())).await;
+            }
+            read = stderr.read(&mut buffer), if stderr_open => match read {
+                Ok(length @ 1..) => tail.push(&buffer[..length]),
+                _ => stderr_open = false,
+            },
+            () = trainer.doomed.cancelled() => break,
+        }
+    }
+    trainer.doomed.cancel();
+    queue.close();
+    // Before it is reaped, so that its number cannot have gone to another process.
+    kill_group(pid);
+    let (status, mut rest) = (child.wait().await, Vec::new());
+    let _ = tokio::time::timeout(Duration::from_secs(1), stderr.take(1 << 20).read_to_end(&mut rest)).await;
+    tail.push(&rest);
+    let failure = status.map_or_else(Failure::crashed, |status| diagnose("the trainer", status, &tail.text()));
+    locked(&trainer.jobs).0.drain().for_each(|(_, job)| drop(job.send(Event::Ended(Err(failure.clone())))));
+}
+
+/// Why a process ended, from its status and the end of its output.
+pub fn diagnose(what: &str, status: ExitStatus, output: &str) -> Failure {
+    const NO_MEMORY: [&str; 5] =
+        ["memory allocation of", "out of memory", "out_of_memory", "can't allocate", "memoryerror"];
+    let lower = output.to_lowercase();
+    let kind = match status.signal() {
+        Some(libc::SIGKILL) => FailureKind::OutOfMemory,
+        // A job scheduler signals every process of a job that it takes back.
+        Some(libc::SIGTERM | libc::SIGINT | libc::SIGHUP) => FailureKind::Preempted,
+        _ if NO_MEMORY.iter().any(|sign| lower.contains(sign)) => FailureKind::OutOfMemory,
+        _ => FailureKind::Crashed,
+    };
+    Failure::new(
+        kind,
+        if output.is_empty() {
+            format!("{what} ended with {status}")
+        } else {
+            format!("{what} ended with {status}, after: {output}")
+        },
+    )
+}

@@ -1,0 +1,157 @@
+//! One task in a trainer: opens its blobs, trains, and writes what came of it.
+
+use std::collections::HashSet;
+use std::io::ErrorKind;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use tenfold_common::blob::Blob;
+use tenfold_common::hash::Hash;
+use tenfold_common::settings::Kind;
+use tenfold_common::task::{Failure, FailureKind};
+use tenfold_training::corpus::Corpus;
+use tenfold_training::device::Device;
+use tenfold_training::job::{Job, Observer, TrainError};
+
+use super::{Done, Event, JobId, Request, command, tell};
+
+const REPORT_INTERVAL: Duration = Duration::from_millis(200);
+
+/// The last dataset, tokenised, for the next fold of it.
+#[derive(Default)]
+pub struct Shelf(Mutex<Option<(Hash, Arc<Corpus>)>>);
+
+impl Shelf {
+    fn corpus(&self, hash: Hash, folder: &Path) -> Result<Arc<Corpus>, Failure> {
+        let mut shelf = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = shelf.take().filter(|(found, _)| *found == hash).map(|(_, corpus)| corpus);
+        let corpus = kept.map_or_else(|| open(folder, hash).map(Corpus::new).map(Arc::new), Ok)?;
+        Ok(shelf.insert((hash, corpus)).1.clone())
+    }
+}
+
+fn read(folder: &Path, hash: Hash) -> Result<Vec<u8>, Failure> {
+    std::fs::read(folder.join(hash.to_string())).map_err(Failure::crashed)
+}
+
+pub fn open<T: Blob>(folder: &Path, hash: Hash) -> Result<T, Failure> {
+    T::decode(&read(folder, hash)?).map_err(Failure::crashed)
+}
+
+pub struct Slot {
+    pub device: Device,
+    pub snapshot_interval: Duration,
+    pub shelf: Arc<Shelf>,
+    pub stopped: Arc<Mutex<HashSet<JobId>>>,
+}
+
+pub struct Reporter<'a> {
+    slot: &'a Slot,
+    id: JobId,
+    folder: &'a Path,
+    epoch: u32,
+    reported: Instant,
+    snapshot_taken: Instant,
+}
+
+impl Observer for Reporter<'_> {
+    fn began_epoch(&mut self, epoch: u32) {
+        self.epoch = epoch;
+    }
+
+    fn advanced(&mut self) {
+        if self.reported.elapsed() < REPORT_INTERVAL {
+            return;
+        }
+        self.reported = Instant::now();
+        tell(self.id, &Event::Advanced { epoch: self.epoch });
+        if self.slot.stopped.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.id) {
+            // Its neighbours on the card go on. This unwinds without the panic hook.
+            resume_unwind(Box::new(()));
+        }
+    }
+
+    fn wants_snapshot(&mut self) -> bool {
+        self.snapshot_taken.elapsed() >= self.slot.snapshot_interval
+    }
+
+    fn snapshot(&mut self, bytes: Vec<u8>) {
+        let hash = Hash::of(&bytes);
+        match std::fs::write(self.folder.join(hash.to_string()), bytes) {
+            Ok(()) => tell(self.id, &Event::Snapshot(hash)),
+            Err(_) => drop(std::fs::remove_file(self.folder.join(hash.to_string()))),
+        }
+        self.snapshot_taken = Instant::now();
+    }
+}
+
+impl Reporter<'_> {
+    /// A finished result is worth waiting for room.
+    fn store(&mut self, bytes: &[u8]) -> Result<Hash, Failure> {
+        let hash = Hash::of(bytes);
+        let path = self.folder.join(hash.to_string());
+        for tries in 0_u64.. {
+            match std::fs::write(&path, bytes) {
+                Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                    let _ = std::fs::remove_file(&path);
+                    if tries.is_multiple_of(60) {
+                        tell(
+                            self.id,
+                            &Event::Stuck(format!("cannot write its result to {}: {error}", self.folder.display())),
+                        );
+                    }
+                    std::thread::sleep(Duration::from_secs(1));
+                    self.advanced();
+                }
+                written => return written.map(|()| hash).map_err(Failure::crashed),
+            }
+        }
+        Ok(hash)
+    }
+}
+
+impl Slot {
+    pub fn serve(&self, id: JobId, request: &Request) {
+        let now = Instant::now();
+        let mut reporter =
+            Reporter { slot: self, id, folder: &request.folder, epoch: 0, reported: now, snapshot_taken: now };
+        if let Ok(result) = catch_unwind(AssertUnwindSafe(|| self.run(request, &mut reporter))) {
+            tell(id, &Event::Ended(result));
+        }
+    }
+
+    fn run(&self, request: &Request, reporter: &mut Reporter) -> Result<Done, Failure> {
+        let (outcome, predictions, checkpoint) = if request.task.settings.kind == Kind::Command {
+            command::run(request, reporter)?
+        } else {
+            let trained = self.train(request, reporter)?;
+            (trained.outcome, trained.predictions, request.wants_checkpoint.then(|| trained.checkpoint.encode()))
+        };
+        let checkpoint = checkpoint.map(|bytes| reporter.store(&bytes)).transpose()?;
+        Ok(Done { outcome, predictions: reporter.store(&predictions.encode())?, checkpoint })
+    }
+
+    fn train(
+        &self,
+        Request { task, folder, snapshot, .. }: &Request,
+        reporter: &mut Reporter,
+    ) -> Result<tenfold_training::job::Trained, Failure> {
+        let (corpus, split) = (self.shelf.corpus(task.dataset, folder)?, open(folder, task.split)?);
+        let vectors = task.settings.vectors.map(|hash| open(folder, hash)).transpose()?;
+        let snapshot = snapshot.and_then(|hash| read(folder, hash).ok());
+        let job =
+            Job { task, corpus: &corpus, split: &split, vectors: vectors.as_ref(), snapshot: snapshot.as_deref() };
+        let trained = match self.device.train(&job, reporter) {
+            Err(TrainError::Snapshot(_)) => self.device.train(&Job { snapshot: None, ..job }, reporter),
+            trained => trained,
+        };
+        trained.map_err(|error| {
+            Failure::new(
+                if matches!(error, TrainError::Diverged) { FailureKind::Diverged } else { FailureKind::Crashed },
+                error,
+            )
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! The trainer: a child process that takes instructions on its standard input and reports on its standard output, a
+//! line of JSON each. Its files, in both directions, lie in the request's folder under their hashes.
+
+mod command;
+mod job;
+
+use std::collections::{HashSet, VecDeque};
+use std::io::{BufRead, Write};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tenfold_common::hash::Hash;
+use tenfold_common::task::{Failure, Outcome, Task};
+use tenfold_training::device::Device;
+
+pub type JobId = u64;
+
+/// Its one argument.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Setup {
+    pub device: String,
+    pub threads: usize,
+    pub snapshot_interval: Duration,
+    pub state: PathBuf,
+    /// Only try the device, and print what was found.
+    pub probe: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Instruction {
+    Start(JobId, Request),
+    Stop(JobId),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub task: Arc<Task>,
+    pub folder: PathBuf,
+    pub snapshot: Option<Hash>,
+    pub wants_checkpoint: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Advanced {
+        epoch: u32,
+    },
+    /// It waits for something that only a person can mend.
+    Stuck(String),
+    Snapshot(Hash),
+    Ended(Result<Done, Failure>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Done {
+    pub outcome: Outcome,
+    pub predictions: Hash,
+    pub checkpoint: Option<Hash>,
+}
+
+/// The end of a process's output.
+#[derive(Default)]
+pub struct Tail(VecDeque<u8>);
+
+impl Tail {
+    const BYTES: usize = 2000;
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.0.extend(bytes);
+        self.0.drain(..self.0.len().saturating_sub(Self::BYTES));
+    }
+
+    pub fn text(&mut self) -> String {
+        String::from_utf8_lossy(self.0.make_contiguous()).trim().to_owned()
+    }
+}
+
+#[allow(unsafe_code)]
+pub fn kill_group(leader: u32) {
+    // SAFETY: sending a signal touches no memory of this process.
+    unsafe { libc::killpg(leader as libc::pid_t, libc::SIGKILL) };
+}
+
+fn tell(job: JobId, event: &Event) {
+    // If the worker has gone, the main thread is about to end this process.
+    let _ = writeln!(std::io::stdout().lock(), "{}", serde_json::to_string(&(job, event)).unwrap_or_default());
+}
+
+/// Serves until its standard input ends, which it does even if the worker is killed.
+pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
+    let setup: Setup = serde_json::from_str(setup)?;
+    let device: Device = setup.device.parse()?;
+    // CubeCL's device thread only logs its panics, running out of memory included, and would then give wrong results.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("{}", panic.to_string().replace('\n', " "));
+        std::process::abort();
+    }));
+    device.keep_kernels_in(&setup.state.join("kernels"));
+    if setup.probe {
+        return Ok(serde_json::to_writer(std::io::stdout(), &device.probe().map_err(|error| error.to_string()))?);
+    }
+    let ((jobs, queue), stopped) = (mpsc::channel(), Arc::new(Mutex::new(HashSet::new())));
+    let (queue, shelf) = (Arc::new(Mutex::new(queue)), Arc::new(job::Shelf::default()));
+    for _ in 0..setup.threads {
+        let slot = job::Slot {
+            device,
+            snapshot_interval: setup.snapshot_interval,
+            shelf: shelf.clone(),
+            stopped: stopped.clone(),
+        };
+        let queue = queue.clone();
+        let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+        std::thread::Builder::new()
+            .stack_size(64 << 20)
+            .spawn(move || std::iter::from_fn(next).for_each(|(id, request)| slot.serve(id, &request)))?;
+    }
+    for line in std::io::stdin().lock().lines().map_while(Result::ok) {
+        match serde_json::from_str(&line) {
+            Ok(Instruction::Start(id, request)) => jobs.send((id, request))?,
+            Ok(Instruction::Stop(id)) => drop(stopped.lock().unwrap_or_else(PoisonError::into_inner).insert(id)),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    kill_group(std::process::id());
+    Ok(())
+}

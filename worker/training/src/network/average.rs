@@ -1,0 +1,43 @@
+//! The mean of the weights over an epoch (Izmailov et al. 2018). It lacks the noise of the last few batches, so an
+//! epoch is judged, and kept, by it. Training itself goes on from the last step.
+
+use burn::prelude::Backend;
+
+use super::Weights;
+
+const SAMPLES: usize = 8;
+/// A sample reads the whole embedding table, which would outweigh fewer steps than these.
+const LEAST_STRIDE: usize = 8;
+
+pub struct Average<B: Backend> {
+    steps: usize,
+    stride: usize,
+    samples: usize,
+    sum: Weights<B>,
+}
+
+impl<B: Backend> Average<B> {
+    /// Unless `enabled`, the last step is the only sample.
+    pub fn new(steps: usize, enabled: bool) -> Self {
+        Self {
+            steps,
+            stride: if enabled { steps.div_ceil(SAMPLES).max(LEAST_STRIDE) } else { steps },
+            samples: 0,
+            sum: Weights::new(),
+        }
+    }
+
+    pub fn observe(&mut self, step: usize, weights: impl FnOnce() -> Weights<B>) {
+        if (self.steps - 1 - step).is_multiple_of(self.stride) {
+            self.samples += 1;
+            for (name, weight) in weights() {
+                let sum = self.sum.remove(&name).map_or_else(|| weight.clone(), |sum| sum + weight.clone());
+                self.sum.insert(name, sum);
+            }
+        }
+    }
+
+    pub fn finish(self) -> Weights<B> {
+        self.sum.into_iter().map(|(name, sum)| (name, sum / self.samples as f32)).collect()
+    }
+}
