@@ -157,6 +157,9 @@ pub struct Training {
     /// How often a long task saves its state, between epochs [default: 3m]
     #[arg(long, env = "TENFOLD_SNAPSHOT_EVERY", value_name = "DURATION", value_parser = duration)]
     pub snapshot_every: Option<Duration>,
+    /// Check every kernel of a card against the plain operations first, and not just one model's
+    #[arg(long)]
+    pub check_kernels: bool,
 }
 
 impl Training {
@@ -173,6 +176,7 @@ impl Training {
             allow_commands: true,
             snapshot_interval,
             exit_when_idle: None,
+            thorough: self.check_kernels,
         }
     }
 }

@@ -100,7 +100,8 @@ impl Credentials {
         let (mut credentials, found) = (Self::generate()?, [access(USER_ACCESS)?, access(WORKER_ACCESS)?]);
         match (read(CERTIFICATE)?, read(KEY)?) {
             (Some(certificate), Some(key)) => {
-                credentials.trusted = read(AUTHORITY)?.unwrap_or_else(|| certificate.clone());
+                let given = found.iter().flatten().next().filter(|_| !update).map(|access| access.certificate.clone());
+                credentials.trusted = read(AUTHORITY)?.or(given).unwrap_or_else(|| certificate.clone());
                 credentials.server_name = found.iter().flatten().find_map(|access| access.server_name.clone());
                 (credentials.certificate, credentials.key) = (certificate, key);
             }

@@ -49,7 +49,7 @@ impl FromStr for DeviceChoice {
 
 async fn probe(device: Device, config: &Config) -> Result<(Device, Probe), WorkerError> {
     Pool::new(device, 1, config)
-        .probe()
+        .probe(config.thorough)
         .await
         .map(|found| (device, found))
         .map_err(|cause| WorkerError::Device(device, cause))
@@ -96,6 +96,7 @@ pub async fn open(config: &Config) -> Result<Vec<(Offer, Arc<Pool>)>, WorkerErro
         )
     };
     let on_card = |(device, found): &(Device, Probe)| {
+        info!("{device} agrees with the plain operations to within {:.1e}", found.worst_difference);
         let fitting = (found.memory_bytes / CARD_BYTES_PER_SLOT).clamp(1, MOST_CARD_SLOTS) as u32;
         let memory = if found.memory_bytes > 0 { format!(", {} GiB", found.memory_bytes >> 30) } else { String::new() };
         offer(*device, format!("{}{memory}", found.name), config.jobs.unwrap_or(fitting))

@@ -57,6 +57,8 @@ pub struct Config {
     pub allow_commands: bool,
     pub snapshot_interval: Duration,
     pub exit_when_idle: Option<Duration>,
+    /// Whether to try every kernel of a card before using it, and not just one model's.
+    pub thorough: bool,
 }
 
 impl Config {

@@ -91,14 +91,14 @@ impl Pool {
             threads,
             snapshot_interval: config.snapshot_interval,
             state: config.state.clone(),
-            probe: false,
+            probe: None,
         };
         Self { setup, trainers: Mutex::default(), next_job: AtomicU64::new(0), supervisors: TaskTracker::new() }
     }
 
     /// Tries the device in a process of its own, because a missing driver makes its library panic.
-    pub async fn probe(&self) -> Result<Probe, String> {
-        let output = command(&Setup { probe: true, ..self.setup.clone() })
+    pub async fn probe(&self, thorough: bool) -> Result<Probe, String> {
+        let output = command(&Setup { probe: Some(thorough), ..self.setup.clone() })
             .map_err(|error| error.to_string())?
             .stdin(Stdio::null())
             .output()

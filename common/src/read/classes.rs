@@ -10,9 +10,10 @@ use crate::text::normalise;
 /// What tables hold where a value is missing. Naming one in `labels` makes it a class after all.
 const MISSING: [&str; 6] = ["", "na", "n/a", "#n/a", "nan", "null"];
 
-/// A label without the differences that carry no meaning: case, outer spaces, and the form of a whole number.
+/// A label without the differences that carry no meaning: case, outer spaces, a full stop, and the form of a whole number.
 pub fn key(label: &str) -> String {
-    fold(&spelling(label))
+    let folded = fold(&spelling(label));
+    folded.strip_suffix('.').filter(|word| word.ends_with(char::is_alphabetic)).map(str::to_owned).unwrap_or(folded)
 }
 
 /// `+1`, `1.0` and `1,00` are spelled `1`. `1,000` may be a thousand and `1.10` a code, so they stay.

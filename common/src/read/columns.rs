@@ -107,7 +107,7 @@ impl Chooser<'_> {
             "text" => format!("{} ({:.0} words a row)", self.header.describe(found.column), found.words),
             _ => format!("{} ({} values)", self.header.describe(found.column), found.distinct),
         };
-        if all.is_empty() {
+        if all.is_empty() || self.table.len() == 1 {
             Cause::Empty
         } else {
             Cause::Unclear { role, candidates: list(candidates.iter().map(describe)) }
@@ -119,7 +119,13 @@ impl Chooser<'_> {
         if !options.text.is_empty() {
             return options.text.iter().map(|column| self.find(column)).collect();
         }
-        let profiles = self.profiles(taken);
+        let is_label = |column: &usize| LABEL_NAMES.contains(&fold(&self.header.names[*column]).as_str());
+        let (labels, open): (Vec<usize>, Vec<usize>) =
+            (0..self.header.names.len()).filter(|column| !taken.contains(column)).partition(is_label);
+        if let [only] = open[..] {
+            return Ok(vec![only]);
+        }
+        let profiles = self.profiles(&[taken, &labels].concat());
         let most = profiles.iter().map(|found| found.words).fold(0.0, f64::max);
         let candidates: Vec<&Profile> = profiles.iter().filter(|found| 2.0 * found.words > most).collect();
         let named = self.only_named(&profiles, TEXT_NAMES);

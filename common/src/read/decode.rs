@@ -20,8 +20,8 @@ pub fn decode<'a>(
     chosen: Option<&'static Encoding>,
 ) -> Result<(Cow<'a, str>, &'static Encoding), Cause> {
     let (text, encoding, malformed) = chosen.unwrap_or_else(|| detect(bytes)).decode(bytes);
-    if memchr::memchr(0, text.as_bytes()).is_some() {
-        return Err(Cause::Binary);
+    if let Some(at) = memchr::memchr(0, text.as_bytes()) {
+        return Err(Cause::Binary(lines(&text[..=at]).count()));
     }
     if malformed {
         let line = 1 + text.chars().take_while(|&c| c != char::REPLACEMENT_CHARACTER).filter(|&c| c == '\n').count();

@@ -26,8 +26,10 @@ pub enum Cause {
 
     #[error("it holds no rows")]
     Empty,
-    #[error("it is a binary file of no known format; if it is UTF-16 with no byte order mark, set its `encoding`")]
-    Binary,
+    #[error(
+        "line {0} holds a NUL byte, so it is binary or damaged; if it is UTF-16 with no byte order mark, set `encoding`"
+    )]
+    Binary(usize),
     #[error("it is an old or encrypted Excel file; save it as .xlsx or .csv")]
     OldExcel,
     #[error("line {line} is cut off or is not {encoding} as the rest is; if it is in another encoding, set `encoding`")]

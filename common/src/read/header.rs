@@ -5,10 +5,7 @@ use foldhash::HashMap;
 use super::Options;
 use super::classes::key;
 use super::columns::{LABEL_NAMES, TEXT_NAMES, fold, is_number};
-use super::table::Table;
-
-/// How far down a header may lie, below titles and notes.
-const SEARCHED_ROWS: usize = 20;
+use super::table::{TOP_ROWS, Table};
 
 pub struct Header {
     /// One for each column; empty where the column has no name.
@@ -23,7 +20,7 @@ impl Header {
             return Self { names: names.clone(), row: None };
         }
         let width = usual_width(table);
-        let top = || 0..table.len().min(SEARCHED_ROWS);
+        let top = || 0..table.len().min(TOP_ROWS);
         let first_full = top().find(|&row| table.row(row).len() >= width).unwrap_or(0);
         let named = top().find(|&row| has_known_name(table, row, width, options));
         let row = match options.header {
@@ -32,7 +29,7 @@ impl Header {
             None => named.or(Some(first_full).filter(|&row| stands_out(table, row))),
         };
         let mut names: Vec<String> = row.iter().flat_map(|&row| table.row(row)).map(str::to_owned).collect();
-        names.resize(names.len().max(width), String::new());
+        names.resize(table.top_width(row.unwrap_or(first_full)).max(width), String::new());
         Self { names, row }
     }
 
@@ -59,17 +56,37 @@ fn usual_width(table: &Table) -> usize {
     rows_by_width.into_iter().max_by_key(|&(width, rows)| (rows, width)).map_or(0, |(width, _)| width)
 }
 
-fn looks_like_names(table: &Table, row: usize) -> bool {
-    table.row(row).all(|cell| cell.chars().count() <= 100 && !is_number(cell)) && !recurs(table, row)
+/// How a row sits with the columns below it.
+#[derive(Default)]
+struct Fit {
+    /// Cells that occur again in their column, as a label does.
+    fitting: usize,
+    /// Cells that do not, above a column of numbers or of repeating values.
+    standing_out: usize,
 }
 
-/// Whether a cell of this row occurs again in its column, as a label does. A copy of the whole row does not count.
-fn recurs(table: &Table, row: usize) -> bool {
-    let keys: Vec<String> = table.row(row).map(key).collect();
-    let others = table.sample(row + 1).filter(|&other| !table.row(other).eq(table.row(row)));
-    let is_same =
-        |(cell, known): (&str, &String)| cell.len() <= 2 * known.len() + 8 && !known.is_empty() && key(cell) == *known;
-    others.filter(|&other| table.row(other).zip(&keys).any(is_same)).nth(usize::from(table.len() > 200)).is_some()
+impl Fit {
+    /// `None` if its cells cannot be names. Copies of the whole row are passed over.
+    fn of(table: &Table, row: usize) -> Option<Self> {
+        if table.row(row).any(|cell| cell.chars().count() > 100 || is_number(cell)) {
+            return None;
+        }
+        let (mut fit, below) =
+            (Self::default(), table.sample(row + 1).filter(|&other| !table.row(other).eq(table.row(row))));
+        for (column, own) in table.row(row).enumerate().filter(|(_, cell)| !cell.is_empty()) {
+            let cells: Vec<&str> =
+                below.clone().map(|other| table.cell(other, column)).filter(|cell| !cell.is_empty()).collect();
+            let (distinct, own_key) = (cells.iter().collect::<foldhash::HashSet<_>>(), key(own));
+            if distinct.iter().any(|cell| cell.len() <= 2 * own.len() + 8 && key(cell) == own_key) {
+                fit.fitting += 1;
+            } else if !cells.is_empty()
+                && (2 * distinct.len() <= cells.len() || cells.iter().all(|cell| is_number(cell)))
+            {
+                fit.standing_out += 1;
+            }
+        }
+        Some(fit)
+    }
 }
 
 fn has_known_name(table: &Table, row: usize, width: usize, options: &Options) -> bool {
@@ -78,18 +95,14 @@ fn has_known_name(table: &Table, row: usize, width: usize, options: &Options) ->
     let is_usual = |cell: &str| TEXT_NAMES.iter().chain(LABEL_NAMES).any(|name| *name == fold(cell));
     let known = table.row(row).filter(|cell| is_asked(cell) || is_usual(cell)).count();
     let wide_enough = table.row(row).filter(|cell| !cell.is_empty()).count() >= width.min(2);
-    wide_enough && (known >= 2 || known == 1 && (table.row(row).any(is_asked) || looks_like_names(table, row)))
+    let could_be_names = || Fit::of(table, row).is_some_and(|fit| fit.standing_out >= fit.fitting);
+    wide_enough && (known >= 2 || known == 1 && (table.row(row).any(is_asked) || could_be_names()))
 }
 
 /// A header of unknown names shows by not fitting the columns below it.
 fn stands_out(table: &Table, row: usize) -> bool {
     let numbered_by_pandas =
         (0..).zip(table.row(row).skip_while(|cell| cell.is_empty())).all(|(at, cell)| cell.parse() == Ok(at));
-    let has_classes = (0..table.row(row).len()).any(|column| {
-        let cells: Vec<&str> =
-            table.sample(row + 1).map(|below| table.cell(below, column)).filter(|cell| !cell.is_empty()).collect();
-        let distinct = cells.iter().collect::<foldhash::HashSet<_>>().len();
-        !cells.is_empty() && (2 * distinct <= cells.len() || cells.iter().all(|cell| is_number(cell)))
-    });
-    numbered_by_pandas && table.row(row).len() > 1 || has_classes && looks_like_names(table, row)
+    numbered_by_pandas && table.row(row).len() > 1
+        || Fit::of(table, row).is_some_and(|fit| fit.standing_out > fit.fitting)
 }

@@ -139,7 +139,7 @@ fn text(table: &Table, row: usize, columns: &[usize]) -> String {
 /// A row that is too wide has a separator in its text, and its cells have slid out of their columns.
 fn check_width(table: &Table, header: &Header, row: usize) -> Result<(), Cause> {
     let (found, expected) = (table.row(row).len(), header.names.len());
-    if found > expected {
+    if found > expected && table.cells_can_slide {
         return Err(Cause::Ragged { place: format!("{} {}", table.unit(), table.place(row)), found, expected });
     }
     Ok(())
@@ -168,10 +168,15 @@ impl Builder<'_> {
             unit: table.unit(),
             skipped: BTreeMap::new(),
         };
-        let before = self.rows.len();
+        let (before, mut spills) = (self.rows.len(), Vec::new());
+        let used =
+            header.names.iter().rposition(|name| !name.is_empty()).map(|named| {
+                columns.text.iter().chain(&columns.group).fold(named.max(columns.label), |a, &b| a.max(b))
+            });
         self.rows.reserve(table.len());
         for (record, row) in (0..).zip(header.first_data_row()..table.len()) {
             check_width(&table, &header, row)?;
+            spills.extend(used.filter(|&last| table.row(row).len() > last + 1).map(|_| table.place(row)));
             match self.row(&table, &header, &columns, row) {
                 Ok(row) => self.rows.push(Row { record, ..row }),
                 Err(reason) => summary.skipped.entry(reason).or_default().push(table.place(row)),
@@ -185,6 +190,13 @@ impl Builder<'_> {
                 text: format!("column {}", list(&summary.text)),
                 label: format!("column {}", summary.label),
             });
+        }
+        if !spills.is_empty() {
+            let (count, source, unit) = (spills.len(), &summary.source, table.unit());
+            self.warnings.push(format!(
+                "{count} row(s) of {source} spill into columns with no name, which are not read ({unit}s {})",
+                list(spills)
+            ));
         }
         if let Some(titles) = header.row.filter(|&row| row > 0) {
             self.warnings.push(format!(

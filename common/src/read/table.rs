@@ -17,12 +17,29 @@ pub struct Table {
     /// The same for rows in `cells`.
     rows: Vec<u32>,
     places: Vec<u32>,
+    /// The cells of each of the first rows, counting empty ones at the end.
+    top_widths: Vec<usize>,
+    /// Whether a separator inside a text can push cells out of their columns.
+    pub cells_can_slide: bool,
 }
+
+/// How far down a header may lie, below titles and notes.
+pub const TOP_ROWS: usize = 20;
 
 impl Table {
     pub fn new(format: impl Into<String>, unit: &'static str) -> Self {
-        let (text, places) = Default::default();
-        Self { format: format.into(), names: None, unit, text, cells: vec![0], rows: vec![0], places }
+        let (text, places, top_widths) = Default::default();
+        Self {
+            format: format.into(),
+            names: None,
+            unit,
+            text,
+            cells: vec![0],
+            rows: vec![0],
+            places,
+            top_widths,
+            cells_can_slide: false,
+        }
     }
 
     /// For formats that hold just a label and a text.
@@ -51,8 +68,10 @@ impl Table {
                 return Err(Cause::TooManyCells);
             }
         }
+        let width = (self.cells.len() - first).min(MAX_COLUMNS);
         self.cells.truncate(filled);
         if filled > first {
+            self.top_widths.extend((self.len() < TOP_ROWS).then_some(width));
             self.rows.push(filled as u32 - 1);
             self.places.push(place as u32);
         }
@@ -67,6 +86,10 @@ impl Table {
     pub fn row(&self, row: usize) -> impl ExactSizeIterator<Item = &str> + Clone {
         let bounds = &self.cells[self.rows[row] as usize..=self.rows[row + 1] as usize];
         bounds.windows(2).map(|cell| &self.text[cell[0] as usize..cell[1] as usize])
+    }
+
+    pub fn top_width(&self, row: usize) -> usize {
+        self.top_widths[row]
     }
 
     pub fn cell(&self, row: usize, column: usize) -> &str {

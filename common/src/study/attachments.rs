@@ -73,7 +73,7 @@ fn covering(all: &Vectors, counts: &Counts, location: &Location, dataset: &str) 
         100.0 * words.iter().map(|word| counts[word]).sum::<u64>() as f64 / counts.values().sum::<u64>() as f64;
     let of_words = 100.0 * words.len() as f64 / counts.len() as f64;
     tracing::info!(
-        "{}: {location} covers {of_words:.1}% of its words and {of_tokens:.1}% of its tokens",
+        "{}: {location} covers {of_words:.1}% of its words and {of_tokens:.1}% of its tokens, counting signs",
         printable(dataset)
     );
     Ok(Vectors { width: all.width, words, values: kept().flat_map(|(_, values)| values).copied().collect() })

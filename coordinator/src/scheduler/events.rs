@@ -36,7 +36,7 @@ impl Scheduler {
         self.update_idle(session);
         self.effects.push(Effect::Send(
             session,
-            ToWorker::Welcome { heartbeat: (self.policy.lease / 6).min(Duration::from_secs(5)) },
+            ToWorker::Welcome { heartbeat: (self.policy.lease.min(self.policy.stall) / 6).min(Duration::from_secs(5)) },
         ));
         for &AttemptId { task, number } in attempts {
             let same = known.iter().position(|(other, attempt)| (*other, attempt.number) == (task, number));

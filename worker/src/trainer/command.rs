@@ -153,8 +153,8 @@ fn execute(words: &[String], folder: &Path, observer: &mut dyn Observer) -> Resu
 fn group_ticks() -> Option<u64> {
     let own = std::process::id().to_string();
     let ticks = |entry: fs::DirEntry| {
-        let stat =
-            fs::read_to_string(entry.path().join("stat")).ok().filter(|stat| stat.split(' ').next() != Some(&own))?;
+        entry.file_name().to_str().filter(|id| id.parse::<u32>().is_ok() && *id != own)?;
+        let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
         let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
         fields
             .get(11..15)

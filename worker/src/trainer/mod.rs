@@ -24,8 +24,8 @@ pub struct Setup {
     pub threads: usize,
     pub snapshot_interval: Duration,
     pub state: PathBuf,
-    /// Only try the device, and print what was found.
-    pub probe: bool,
+    /// Only try the device, thoroughly or not, and print what was found.
+    pub probe: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -98,8 +98,11 @@ pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
         std::process::abort();
     }));
     device.keep_kernels_in(&setup.state.join("kernels"));
-    if setup.probe {
-        return Ok(serde_json::to_writer(std::io::stdout(), &device.probe().map_err(|error| error.to_string()))?);
+    if setup.probe.is_some() {
+        return Ok(serde_json::to_writer(
+            std::io::stdout(),
+            &device.probe(setup.probe == Some(true)).map_err(|error| error.to_string()),
+        )?);
     }
     let ((jobs, queue), stopped) = (mpsc::channel(), Arc::new(Mutex::new(HashSet::new())));
     let (queue, shelf) = (Arc::new(Mutex::new(queue)), Arc::new(job::Shelf::default()));

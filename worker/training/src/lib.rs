@@ -1,6 +1,8 @@
 //! Models and their training. This crate has no network access and is the only one that knows burn.
 
 pub mod arrays;
+#[cfg(feature = "gpu")]
+mod card;
 pub mod checkpoint;
 pub mod corpus;
 pub mod device;
@@ -9,3 +11,4 @@ pub mod job;
 mod nbsvm;
 pub mod network;
 pub mod ops;
+pub mod parity;

@@ -7,9 +7,12 @@ use serde_json::{Deserializer, Value};
 use crate::read::Cause;
 use crate::read::table::Table;
 
-/// A CSV's first text may start with a bracket too, so this looks a little further.
+/// A CSV's first text may start with a bracket too, so this looks a little further. It looks past comments and
+/// Markdown fences as well, so that the parser gets to name them.
 pub fn starts(text: &str) -> bool {
-    let mut signs = text.chars().filter(|sign| !sign.is_whitespace());
+    let is_aside =
+        |line: &&str| line.trim().is_empty() || ["#", "//", "```"].iter().any(|start| line.starts_with(start));
+    let mut signs = text.lines().skip_while(is_aside).flat_map(str::chars).filter(|sign| !sign.is_whitespace());
     matches!((signs.next(), signs.next()), (Some('{'), Some('"' | '}')) | (Some('['), Some('{' | '[' | '"' | ']')))
 }
 

@@ -5,6 +5,8 @@
 
 mod autodiff;
 mod cpu;
+#[cfg(feature = "gpu")]
+pub mod gpu;
 mod packing;
 mod plain;
 
@@ -17,7 +19,11 @@ use burn::prelude::{Backend, Tensor};
 use burn::tensor::TensorData;
 use tenfold_common::settings::Precision;
 
+#[cfg(not(feature = "gpu"))]
+use self::Operation as CardKernel;
 pub use self::cpu::prepare_thread;
+#[cfg(feature = "gpu")]
+use self::gpu::CardKernel;
 pub use self::packing::Packing;
 
 pub type Matrix<B> = Tensor<B, 2>;
@@ -41,7 +47,7 @@ pub struct Tanh;
 #[derive(Debug, Clone)]
 pub struct Gather(pub Arc<[u32]>);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Cell {
     /// Gates i, f, g, o. Its recurrent weights are `[4 hidden, hidden]`.
     Lstm,
@@ -117,6 +123,11 @@ pub trait Kernel<B: Backend, const N: usize>: Operation<N> {
     fn backward(&self, pass: &Pass<B, Self::Saved, N>, gradient: Matrix<B>) -> [Option<Matrix<B>>; N];
 }
 
+/// An operation with a kernel for each kind of device in this build.
+pub trait Tunable<const N: usize>: Kernel<Flex, N> + CardKernel<N> {}
+
+impl<O: Kernel<Flex, N> + CardKernel<N>, const N: usize> Tunable<N> for O {}
+
 /// A finished forward pass.
 #[derive(Debug)]
 pub struct Pass<B: Backend, S, const N: usize> {
@@ -130,10 +141,7 @@ pub struct Pass<B: Backend, S, const N: usize> {
 pub trait Engine {
     type Backend: Backend;
 
-    fn run<O: Kernel<Flex, N>, const N: usize>(
-        operation: O,
-        inputs: [Matrix<Self::Backend>; N],
-    ) -> Matrix<Self::Backend>;
+    fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Self::Backend>; N]) -> Matrix<Self::Backend>;
 }
 
 /// An engine that can also train.
@@ -180,7 +188,7 @@ pub struct Plain<B>(PhantomData<B>);
 impl<B: Backend> Engine for Plain<B> {
     type Backend = B;
 
-    fn run<O: Kernel<Flex, N>, const N: usize>(operation: O, inputs: [Matrix<B>; N]) -> Matrix<B> {
+    fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<B>; N]) -> Matrix<B> {
         operation.plain(inputs)
     }
 }
@@ -196,18 +204,15 @@ pub type Cpu = Tuned<Flex>;
 impl Engine for Cpu {
     type Backend = Flex;
 
-    fn run<O: Kernel<Flex, N>, const N: usize>(operation: O, inputs: [Matrix<Flex>; N]) -> Matrix<Flex> {
-        operation.forward(&inputs, false).0
+    fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Flex>; N]) -> Matrix<Flex> {
+        Kernel::<Flex, N>::forward(&operation, &inputs, false).0
     }
 }
 
 impl Engine for Tuned<Autodiff<Flex>> {
     type Backend = Autodiff<Flex>;
 
-    fn run<O: Kernel<Flex, N>, const N: usize>(
-        operation: O,
-        inputs: [Matrix<Self::Backend>; N],
-    ) -> Matrix<Self::Backend> {
-        autodiff::record(operation, inputs)
+    fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Self::Backend>; N]) -> Matrix<Self::Backend> {
+        autodiff::record::<Flex, O, N>(operation, inputs)
     }
 }

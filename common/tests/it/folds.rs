@@ -1,0 +1,106 @@
+use std::collections::BTreeSet;
+
+use tenfold_common::dataset::{Dataset, Row};
+use tenfold_common::folds::{CrossValidation, Fold, FoldError, Role, folds};
+
+const ROLES: [Role; 3] = [Role::Training, Role::Validation, Role::Test];
+
+fn dataset(rows: u32, row: impl Fn(u32) -> (String, u32, Option<u32>)) -> Dataset {
+    let rows = (0..rows).map(|record| (record, row(record))).map(|(record, (text, label, group))| Row {
+        record,
+        text,
+        label,
+        group,
+    });
+    Dataset { rows: rows.collect(), classes: ["a", "b", "c"].map(String::from).into(), test_from: None }
+}
+
+fn ten_folds(dataset: &Dataset) -> Vec<Fold> {
+    folds(dataset, CrossValidation::default(), 0).unwrap()
+}
+
+fn assert_apart<K: Ord>(dataset: &Dataset, fold: &Fold, key: impl Fn(&Row) -> K) {
+    let [a, b, c] = ROLES
+        .map(|role| fold.split.rows(role).iter().map(|&row| key(&dataset.rows[row as usize])).collect::<BTreeSet<K>>());
+    assert!(!a.is_empty() && !b.is_empty() && a.is_disjoint(&b) && a.is_disjoint(&c) && b.is_disjoint(&c));
+}
+
+fn assert_each_row_is_tested_once(dataset: &Dataset, folds: &[Fold]) {
+    let mut tested: Vec<u32> = folds.iter().flat_map(|fold| fold.split.rows(Role::Test)).collect();
+    tested.sort_unstable();
+    assert_eq!(tested, (0..dataset.rows.len() as u32).collect::<Vec<_>>());
+}
+
+#[test]
+fn folds_and_validation_rows_are_stratified() {
+    let dataset = dataset(1003, |row| (format!("text {row}"), u32::from(row >= 700) + u32::from(row >= 1000), None));
+    let folds = ten_folds(&dataset);
+    assert_each_row_is_tested_once(&dataset, &folds);
+    for fold in &folds {
+        let count =
+            |role, class| dataset.labels(&fold.split.rows(role)).iter().filter(|&&label| label == class).count();
+        assert_eq!(
+            [count(Role::Test, 0), count(Role::Test, 1), count(Role::Validation, 0), count(Role::Validation, 1)],
+            [70, 30, 63, 27]
+        );
+        assert!(count(Role::Test, 2) <= 1 && count(Role::Training, 2) >= 2);
+    }
+}
+
+#[test]
+fn the_seed_and_the_repeat_decide_the_folds_and_the_wording_does_not() {
+    let make = |word: &'static str| dataset(100, move |row| (format!("{word} {row}"), row % 3, None));
+    let splits = |dataset: &Dataset, seed| {
+        folds(dataset, CrossValidation { repeats: Some(2), ..Default::default() }, seed)
+            .unwrap()
+            .into_iter()
+            .map(|fold| fold.split)
+            .collect::<Vec<_>>()
+    };
+    let first = splits(&make("x"), 0);
+    assert_eq!(first, splits(&make("y"), 0));
+    assert_ne!(first, splits(&make("x"), 1));
+    assert_ne!(first[..10], first[10..]);
+}
+
+#[test]
+fn texts_that_differ_only_in_case_and_spacing_stay_on_one_side() {
+    let dataset = dataset(300, |row| {
+        (format!("{} {}", ["Great film!", "great  FILM !"][row as usize / 150], row % 150), row % 3, None)
+    });
+    let folds = ten_folds(&dataset);
+    assert_each_row_is_tested_once(&dataset, &folds);
+    folds.iter().for_each(|fold| assert_apart(&dataset, fold, |row| row.record % 150));
+}
+
+#[test]
+fn groups_stay_whole_even_when_a_stock_phrase_links_them_all() {
+    let dataset = dataset(600, |row| {
+        (if row < 30 { "love it".into() } else { format!("text {row}") }, row / 7 % 3, Some(row % 30))
+    });
+    let folds = ten_folds(&dataset);
+    assert_each_row_is_tested_once(&dataset, &folds);
+    for fold in &folds {
+        assert_apart(&dataset, fold, |row| row.group);
+        assert_apart(&dataset, fold, |row| row.text.clone());
+        assert!((40..=80).contains(&fold.split.count(Role::Test)));
+    }
+}
+
+#[test]
+fn a_fixed_test_set_gets_three_seeds_and_pushes_its_texts_and_groups_out_of_training() {
+    let row =
+        |row| (format!("text {}", if row == 100 { 5 } else { row }), row % 3, Some(if row == 101 { 7 } else { row }));
+    let folds = ten_folds(&Dataset { test_from: Some(100), ..dataset(120, row) });
+    assert_eq!(folds.iter().map(|fold| (fold.repeat, fold.fold)).collect::<Vec<_>>(), [(0, 0), (1, 0), (2, 0)]);
+    for fold in folds {
+        assert_eq!((fold.split.rows(Role::Test), fold.split.rows(Role::LeftOut)), ((100..120).collect(), vec![5, 7]));
+    }
+}
+
+#[test]
+fn fewer_groups_than_folds_is_an_error() {
+    let found =
+        folds(&dataset(100, |row| (format!("text {row}"), row % 3, Some(row % 9))), CrossValidation::default(), 0);
+    assert_eq!(found.unwrap_err(), FoldError::TooFew { found: 9, what: "groups", folds: 10 });
+}

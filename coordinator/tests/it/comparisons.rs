@@ -1,0 +1,88 @@
+//! Verdicts, through the real planner and report.
+
+use rand::RngExt;
+use tenfold_common::results::{Results, Verdict};
+use tenfold_common::seed::generator;
+
+use crate::bench::{Bench, normal};
+
+const THREE: &str = "models.a = { kind = 'gru', hidden = 1 }\nmodels.b = { kind = 'gru', hidden = 2 }\nmodels.c = { kind = 'gru', hidden = 3 }";
+
+/// Each model has its own luck on each row. Each training run adds noise on every row, and a shift of its own.
+fn study(seed: u64, test_from: Option<u32>, text: &str, accuracy: impl Fn(usize) -> f64) -> Results {
+    let rows = 1000 + test_from.unwrap_or(0);
+    let luck: Vec<Vec<f64>> =
+        (0..4).map(|model| generator(seed, "rows", &[model]).random_iter().take(rows as usize).collect()).collect();
+    Bench::new(rows, test_from).run(
+        &format!("seed = {seed}\n{text}"),
+        4,
+        |_| 0,
+        |task| {
+            let (model, luck) = (task.settings.hidden, &luck);
+            let mut dice = generator(task.seed, "training", &[model as u64]);
+            let accuracy = accuracy(model) + 0.015 * normal(&mut dice);
+            (0.5, move |row: u32| {
+                [luck[0][row as usize], luck[0][row as usize], luck[model][row as usize], dice.random()]
+                    [dice.random_range(0..4)]
+                    < accuracy
+            })
+        },
+    )
+}
+
+fn names_a_winner(results: &Results) -> bool {
+    results.comparisons.iter().any(|found| matches!(found.verdict, Verdict::A | Verdict::B))
+}
+
+#[test]
+fn equally_good_models_rarely_get_a_winner() {
+    for test_from in [None, Some(50)] {
+        let wrong = crate::seeds(300).filter(|&seed| names_a_winner(&study(seed, test_from, THREE, |_| 0.8))).count();
+        let share = wrong as f64 / crate::seeds(300).end as f64;
+        println!(
+            "fixed test set: {}; a winner was wrongly named on {:.1}% of datasets",
+            test_from.is_some(),
+            100.0 * share
+        );
+        assert!(share <= 0.07, "{share}");
+    }
+}
+
+#[test]
+fn a_clearly_better_model_is_named_with_the_effect_of_its_setting() {
+    for test_from in [None, Some(50)] {
+        let results = study(1, test_from, THREE, |model| if model == 2 { 0.92 } else { 0.8 });
+        assert_eq!(
+            results.comparisons.iter().map(|found| found.verdict).collect::<Vec<_>>(),
+            [Verdict::B, Verdict::Undecided, Verdict::A]
+        );
+        assert!(
+            results.datasets[0].conclusion.contains("b leads")
+                && results.datasets[0].conclusion.contains("better than every other")
+        );
+        let effect = &results.effects[0];
+        assert_eq!([&effect.setting, &effect.from, &effect.to, &effect.verdict], ["hidden", "1", "2", "better"]);
+        assert!(effect.gain.low < 0.12 && 0.12 < effect.gain.high);
+    }
+}
+
+#[test]
+fn one_seed_on_a_fixed_test_set_decides_nothing() {
+    let results = study(1, Some(50), &format!("cv.repeats = 1\n{THREE}"), |model| if model == 2 { 0.95 } else { 0.6 });
+    assert!(!names_a_winner(&results) && results.datasets[0].conclusion.contains("One seed"));
+}
+
+#[test]
+fn identical_models_are_equivalent_and_nothing_is_nan() {
+    for test_from in [None, Some(50)] {
+        let results = Bench::new(250, test_from).run(THREE, 4, |_| 0, |_| (1.0, |_| true));
+        assert!(
+            results
+                .comparisons
+                .iter()
+                .all(|found| (found.verdict, found.t, found.p, found.p_rope) == (Verdict::Equivalent, 0.0, 1.0, 1.0))
+        );
+        // NaN would be written as null, which does not read back as a number.
+        serde_json::from_str::<Results>(&serde_json::to_string(&results).unwrap()).unwrap();
+    }
+}

@@ -1,0 +1,181 @@
+//! The scheduler's policies, one at a time.
+
+use tenfold_common::status::{FailedAttempt, Progress};
+use tenfold_common::task::{DeviceKind, Failure, FailureKind};
+use tenfold_common::work::{Assignment, Offer, Pulse, ToWorker};
+use tenfold_coordinator::error::Error;
+use tenfold_coordinator::scheduler::{Effect, History, Policy, Scheduler, SessionId, Time};
+
+use crate::bench::{Bench, offer};
+
+struct Rig {
+    scheduler: Scheduler,
+    now: Time,
+    failures: Vec<(FailedAttempt, bool)>,
+    aborted: usize,
+}
+
+impl Rig {
+    fn new() -> Self {
+        Self { scheduler: Scheduler::new(Policy::default()), now: Time::ZERO, failures: Vec::new(), aborted: 0 }
+    }
+
+    fn want(&mut self, run: i64, rows: u32, study: &str) -> tenfold_common::hash::Hash {
+        let mut plan = Bench::new(rows, None).plan(study);
+        plan.advance(|order| Ok::<_, Error>(None).inspect(|_| self.scheduler.want(run, order, History::default())))
+            .unwrap();
+        plan.study.datasets[0].data
+    }
+
+    fn join(&mut self, session: SessionId, offer: Offer) {
+        self.scheduler.hello(session, offer, &[], Vec::new(), self.now);
+    }
+
+    fn assigned(&mut self) -> Vec<(SessionId, Assignment)> {
+        self.scheduler.dispatch(self.now);
+        self.scheduler.check();
+        let mut assigned = Vec::new();
+        for effect in self.scheduler.take_effects() {
+            match effect {
+                Effect::Send(session, ToWorker::Assign(assignment)) => assigned.push((session, assignment)),
+                Effect::Send(_, ToWorker::Abort(_)) => self.aborted += 1,
+                Effect::Failed { attempt, spent, .. } => self.failures.push((attempt, spent)),
+                _ => {}
+            }
+        }
+        assigned
+    }
+
+    fn fail(&mut self, (session, assignment): &(SessionId, Assignment), kind: FailureKind) {
+        self.scheduler.failed(*session, assignment.attempt, &Failure::new(kind, "why"), self.now);
+    }
+
+    fn finish(&mut self, (session, assignment): &(SessionId, Assignment)) -> Vec<i64> {
+        self.scheduler.finished(*session, assignment.attempt, DeviceKind::Cpu, self.now)
+    }
+}
+
+const TWO_TASKS: &str = "cv.folds = 2\nmodels.m.kind = 'gru'";
+
+#[test]
+fn studies_share_the_slots_and_each_starts_with_its_longest_tasks() {
+    let mut rig = Rig::new();
+    rig.want(1, 40, "models.quick.kind = 'nbsvm'\nmodels.slow.kind = 'lstm'");
+    rig.want(2, 40, "models.other.kind = 'cnn'");
+    rig.join(1, offer("w", 6));
+    let labels: Vec<String> = rig.assigned().into_iter().map(|(_, assignment)| assignment.label).collect();
+    assert_eq!(
+        ["slow", "other", "quick"].map(|model| labels.iter().filter(|label| label.contains(model)).count()),
+        [3, 3, 0]
+    );
+}
+
+#[test]
+fn workers_that_hold_the_data_are_preferred() {
+    let mut rig = Rig::new();
+    let data = rig.want(1, 40, TWO_TASKS);
+    rig.join(1, offer("empty", 2));
+    rig.scheduler.hello(2, offer("holder", 1), &[], vec![data], rig.now);
+    rig.scheduler.hello(3, offer("another holder", 1), &[], vec![data], rig.now);
+    assert_eq!(rig.assigned().iter().map(|(session, _)| *session).collect::<Vec<_>>(), [2, 3]);
+}
+
+#[test]
+fn tasks_wait_for_the_right_kind_of_worker_and_say_so() {
+    let mut rig = Rig::new();
+    rig.want(1, 40, "device = 'cuda'\ncv.folds = 2\nmodels.n.kind = 'gru'\nmodels.b.kind = 'nbsvm'\nmodels.c = { kind = 'command', command = ['x'] }");
+    rig.join(1, Offer { device: DeviceKind::Cuda, commands: false, ..offer("card", 9) });
+    assert!(matches!(&rig.assigned()[..], [(_, a), (_, b)] if a.label.contains(" n ") && b.label.contains(" n ")));
+    rig.join(2, Offer { commands: false, ..offer("processor", 9) });
+    assert!(matches!(&rig.assigned()[..], [(2, a), (2, b)] if a.label.contains(" b ") && b.label.contains(" b ")));
+    let mut progress = Progress::default();
+    rig.scheduler.describe(1, &mut progress, rig.now);
+    assert_eq!(progress.waiting, ["2 queued: they need a worker started with --allow-commands, and none is connected"]);
+}
+
+#[test]
+fn a_shared_task_trains_once_and_outlives_the_study_that_started_it() {
+    let mut rig = Rig::new();
+    for run in 1..=3 {
+        rig.want(run, 40, TWO_TASKS);
+    }
+    rig.join(1, offer("w", 9));
+    let running = rig.assigned();
+    rig.scheduler.drop_run(1);
+    assert_eq!((running.len(), rig.finish(&running[0]), rig.finish(&running[0])), (2, vec![2, 3], vec![]));
+    (2..=3).for_each(|run| rig.scheduler.drop_run(run));
+    assert_eq!((rig.assigned().len(), rig.aborted), (0, 1));
+}
+
+#[test]
+fn crashes_are_retried_a_bounded_number_of_times_and_divergence_never() {
+    for (kind, attempts) in [(FailureKind::Crashed, 4), (FailureKind::Diverged, 1)] {
+        let mut rig = Rig::new();
+        rig.want(1, 40, TWO_TASKS);
+        rig.join(1, offer("w", 1));
+        while let [attempt] = &rig.assigned()[..] {
+            rig.fail(attempt, kind);
+        }
+        let given_up: Vec<u32> =
+            rig.failures.iter().filter(|(failure, _)| failure.last).map(|(failure, _)| failure.attempt).collect();
+        assert_eq!((given_up, rig.scheduler.open_tasks(1)), (vec![attempts; 2], 0));
+    }
+}
+
+#[test]
+fn a_broken_worker_cannot_use_up_the_retries() {
+    let mut rig = Rig::new();
+    rig.want(1, 400, "cv.folds = 40\nmodels.m.kind = 'gru'");
+    rig.join(1, offer("broken", 8));
+    rig.join(2, offer("sound", 1));
+    let mut sound = Vec::new();
+    // The broken worker fails many times over in the time that the other takes for one task.
+    for turn in 0..2000 {
+        for attempt in rig.assigned() {
+            if attempt.0 == 1 { rig.fail(&attempt, FailureKind::Crashed) } else { sound.push(attempt) }
+        }
+        rig.now += Time::from_millis(100);
+        if turn % 20 == 0 {
+            sound.drain(..).for_each(|attempt| drop(rig.finish(&attempt)));
+        }
+    }
+    assert_eq!(rig.scheduler.open_tasks(1), 0);
+    assert!(!rig.failures.is_empty() && rig.failures.iter().all(|(failure, _)| !failure.last && failure.attempt == 1));
+}
+
+#[test]
+fn out_of_memory_reruns_with_fewer_neighbours_and_spends_a_retry_only_alone() {
+    let mut rig = Rig::new();
+    rig.want(1, 40, "cv.folds = 4\nmodels.m.kind = 'gru'");
+    rig.join(1, offer("w", 4));
+    let mut rounds = Vec::new();
+    while rounds.last() != Some(&1) {
+        let running = rig.assigned();
+        assert!(rig.failures.iter().all(|(_, spent)| !spent));
+        running.iter().for_each(|attempt| rig.fail(attempt, FailureKind::OutOfMemory));
+        rounds.push(running.len());
+    }
+    rig.assigned();
+    assert_eq!((rounds, rig.failures.last().unwrap().1), (vec![4, 2, 1], true));
+}
+
+#[test]
+fn a_silent_worker_loses_its_tasks_for_free_and_a_stalled_attempt_is_aborted() {
+    let mut rig = Rig::new();
+    rig.want(1, 40, TWO_TASKS);
+    rig.join(1, offer("silent", 1));
+    rig.join(2, offer("stalled", 1));
+    let stalled = rig.assigned().remove(1).1.attempt;
+    for _ in 0..125 {
+        rig.now += Time::from_secs(5);
+        rig.scheduler.heartbeat(2, &[Pulse { attempt: stalled, steps: 7, epoch: 1 }], rig.now);
+        rig.scheduler.tick(rig.now);
+    }
+    rig.assigned();
+    let failures: Vec<_> =
+        rig.failures.iter().map(|(failure, spent)| (failure.worker.as_str(), failure.kind, *spent)).collect();
+    assert_eq!(
+        (failures, rig.aborted),
+        (vec![("silent", FailureKind::Preempted, false), ("stalled", FailureKind::Hung, true)], 1)
+    );
+}

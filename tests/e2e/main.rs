@@ -1,0 +1,10 @@
+//! The `tenfold` binary, as real processes on loopback.
+
+mod chaos;
+mod commands;
+mod harness;
+mod models;
+mod reports;
+mod runs;
+mod security;
+mod storage;

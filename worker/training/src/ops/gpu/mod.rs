@@ -1,0 +1,138 @@
+//! Kernels for graphics cards, written once in CubeCL for CUDA and wgpu.
+//!
+//! No operation loops over time on the host, so a training step launches as many kernels for long texts as for short
+//! ones. Sizes that change with every batch reach the kernels as the lengths of arrays, and only a model's own widths
+//! are compiled in, so each kernel is compiled once for a model.
+
+#[cfg(all(test, feature = "cuda"))]
+mod nvrtc_tests;
+mod pooling;
+mod recur;
+mod rows;
+
+use burn::backend::Autodiff;
+use burn::tensor::{DType, Tensor, TensorPrimitive};
+use burn_cubecl::kernel::into_contiguous;
+use burn_cubecl::tensor::CubeTensor;
+use burn_cubecl::{CubeBackend, CubeRuntime};
+use cubecl::prelude::{ArrayArg, ComputeClient, CubeCount, CubeDim};
+
+use super::{AdamStep, Engine, Kernel, Learner, Matrix, Moments, Operation, Packing, Pass, Tunable, Tuned, autodiff};
+
+/// Booleans are words, because wgpu has no bytes.
+pub type Card<R> = CubeBackend<R, f32, i32, u32>;
+
+type Saved<R> = Vec<Matrix<Card<R>>>;
+
+const THREADS: u32 = 128;
+
+/// A [`Kernel`] for every CubeCL runtime at once.
+pub trait CardKernel<const N: usize>: Operation<N> {
+    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Card<R>>; N], training: bool) -> (Matrix<Card<R>>, Saved<R>);
+
+    fn backward<R: CubeRuntime>(
+        &self,
+        pass: &Pass<Card<R>, Saved<R>, N>,
+        gradient: Matrix<Card<R>>,
+    ) -> [Option<Matrix<Card<R>>>; N];
+}
+
+impl<R: CubeRuntime, K: CardKernel<N>, const N: usize> Kernel<Card<R>, N> for K {
+    type Saved = Saved<R>;
+
+    fn forward(&self, inputs: &[Matrix<Card<R>>; N], training: bool) -> (Matrix<Card<R>>, Saved<R>) {
+        CardKernel::forward(self, inputs, training)
+    }
+
+    fn backward(&self, pass: &Pass<Card<R>, Saved<R>, N>, gradient: Matrix<Card<R>>) -> [Option<Matrix<Card<R>>>; N] {
+        CardKernel::backward(self, pass, gradient)
+    }
+}
+
+impl<R: CubeRuntime> Engine for Tuned<Card<R>> {
+    type Backend = Card<R>;
+
+    fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Card<R>>; N]) -> Matrix<Card<R>> {
+        CardKernel::forward(&operation, &inputs, false).0
+    }
+}
+
+impl<R: CubeRuntime> Engine for Tuned<Autodiff<Card<R>>> {
+    type Backend = Autodiff<Card<R>>;
+
+    fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Self::Backend>; N]) -> Matrix<Self::Backend> {
+        autodiff::record::<Card<R>, O, N>(operation, inputs)
+    }
+}
+
+impl<R: CubeRuntime> Learner for Tuned<Card<R>> {
+    type Recording = Tuned<Autodiff<Card<R>>>;
+
+    fn adam(
+        weight: Moments<Card<R>>,
+        gradient: Matrix<Card<R>>,
+        rows: Option<&[u32]>,
+        step: &AdamStep<Card<R>>,
+    ) -> Moments<Card<R>> {
+        rows::adam(weight, &gradient, rows, step)
+    }
+}
+
+/// Makes buffers on one device, and sizes launches.
+struct Launcher<R: CubeRuntime> {
+    client: ComputeClient<R>,
+    device: R::Device,
+}
+
+impl<R: CubeRuntime> Launcher<R> {
+    fn beside(matrix: &Matrix<Card<R>>) -> Self {
+        let CubeTensor { client, device, .. } = matrix.clone().into_primitive().tensor();
+        Self { client, device }
+    }
+
+    /// Rows with no gaps between them, holding whatever was there before.
+    fn empty(&self, shape: [usize; 2]) -> Matrix<Card<R>> {
+        let handle = self.client.empty(size_of::<f32>() * shape[0] * shape[1]);
+        wrap(CubeTensor::new_contiguous(self.client.clone(), self.device.clone(), shape.into(), handle, DType::F32))
+    }
+
+    fn upload<T: bytemuck::Pod>(&self, values: &[T], dtype: DType) -> ArrayArg<R> {
+        let handle = self.client.create_from_slice(bytemuck::cast_slice(values));
+        CubeTensor::new_contiguous(self.client.clone(), self.device.clone(), [values.len()].into(), handle, dtype)
+            .into_array_arg()
+    }
+
+    fn numbers(&self, numbers: impl IntoIterator<Item = usize>) -> ArrayArg<R> {
+        self.indices(&numbers.into_iter().map(|number| number as u32).collect::<Vec<_>>())
+    }
+
+    fn indices(&self, indices: &[u32]) -> ArrayArg<R> {
+        self.upload(indices, DType::U32)
+    }
+
+    /// Each sequence's length, and each step's first position.
+    fn layout(&self, packing: &Packing) -> [ArrayArg<R>; 2] {
+        [
+            self.numbers(packing.lengths().iter().copied()),
+            self.numbers((0..packing.steps()).map(|step| packing.step(step).start)),
+        ]
+    }
+
+    /// At least one thread for each value of `matrix`.
+    fn cover(&self, matrix: &Matrix<Card<R>>) -> CubeCount {
+        cubecl::calculate_cube_count_elemwise(&self.client, matrix.shape().num_elements(), threads())
+    }
+}
+
+fn threads() -> CubeDim {
+    CubeDim::new_1d(THREADS)
+}
+
+fn wrap<R: CubeRuntime>(tensor: CubeTensor<R>) -> Matrix<Card<R>> {
+    Tensor::from_primitive(TensorPrimitive::Float(tensor))
+}
+
+/// A matrix's values, row after row. A kernel may write only to a matrix that is laid out so already.
+fn flat<R: CubeRuntime>(matrix: &Matrix<Card<R>>) -> ArrayArg<R> {
+    into_contiguous(matrix.clone().into_primitive().tensor()).into_array_arg()
+}

@@ -1,0 +1,341 @@
+//! Operations that reduce each sequence over its positions. A thread walks one column of one sequence.
+
+use burn_cubecl::CubeRuntime;
+use cubecl::prelude::*;
+
+use super::rows::sum_by_source;
+use super::{Card, CardKernel, Launcher, Saved, flat, threads};
+use crate::ops::{Convolve, Matrix, Max, Packing, Pass, Softmax, WeightedSum};
+
+#[cube(launch)]
+pub fn softmax(
+    lengths: &Array<u32>,
+    starts: &Array<u32>,
+    scores: &Array<f32>,
+    out: &mut Array<f32>,
+    #[comptime] width: usize,
+) {
+    if ABSOLUTE_POS < lengths.len() * width {
+        let length = lengths[ABSOLUTE_POS / width] as usize;
+        let mut peak = scores[ABSOLUTE_POS];
+        for step in 1..length {
+            peak = f32::max(peak, scores[starts[step] as usize * width + ABSOLUTE_POS]);
+        }
+        let mut sum = 0.0f32;
+        for step in 0..length {
+            sum += f32::exp(scores[starts[step] as usize * width + ABSOLUTE_POS] - peak);
+        }
+        for step in 0..length {
+            let at = starts[step] as usize * width + ABSOLUTE_POS;
+            out[at] = f32::exp(scores[at] - peak) / sum;
+        }
+    }
+}
+
+#[cube(launch)]
+pub fn softmax_back(
+    lengths: &Array<u32>,
+    starts: &Array<u32>,
+    weights: &Array<f32>,
+    gradient: &Array<f32>,
+    out: &mut Array<f32>,
+    #[comptime] width: usize,
+) {
+    if ABSOLUTE_POS < lengths.len() * width {
+        let length = lengths[ABSOLUTE_POS / width] as usize;
+        let mut mean = 0.0f32;
+        for step in 0..length {
+            let at = starts[step] as usize * width + ABSOLUTE_POS;
+            mean += weights[at] * gradient[at];
+        }
+        for step in 0..length {
+            let at = starts[step] as usize * width + ABSOLUTE_POS;
+            out[at] = weights[at] * (gradient[at] - mean);
+        }
+    }
+}
+
+#[cube(launch)]
+pub fn weighted_sum(
+    lengths: &Array<u32>,
+    starts: &Array<u32>,
+    weights: &Array<f32>,
+    values: &Array<f32>,
+    out: &mut Array<f32>,
+    #[comptime] hops: usize,
+    #[comptime] width: usize,
+) {
+    if ABSOLUTE_POS < out.len() {
+        let sequence = ABSOLUTE_POS / width / hops;
+        let mut sum = 0.0f32;
+        for step in 0..lengths[sequence] as usize {
+            let position = starts[step] as usize + sequence;
+            sum += weights[position * hops + ABSOLUTE_POS / width % hops]
+                * values[position * width + ABSOLUTE_POS % width];
+        }
+        out[ABSOLUTE_POS] = sum;
+    }
+}
+
+/// Each thread takes one value of each output, as far as that reaches.
+#[cube(launch)]
+pub fn weighted_sum_back(
+    owners: &Array<u32>,
+    weights: &Array<f32>,
+    values: &Array<f32>,
+    gradient: &Array<f32>,
+    d_weights: &mut Array<f32>,
+    d_values: &mut Array<f32>,
+    #[comptime] hops: usize,
+    #[comptime] width: usize,
+) {
+    if ABSOLUTE_POS < d_values.len() {
+        let position = ABSOLUTE_POS / width;
+        let mut sum = 0.0f32;
+        for hop in 0..hops {
+            sum += weights[position * hops + hop]
+                * gradient[(owners[position] as usize * hops + hop) * width + ABSOLUTE_POS % width];
+        }
+        d_values[ABSOLUTE_POS] = sum;
+    }
+    if ABSOLUTE_POS < d_weights.len() {
+        let position = ABSOLUTE_POS / hops;
+        let mut sum = 0.0f32;
+        for column in 0..width {
+            sum += values[position * width + column]
+                * gradient[(owners[position] as usize * hops + ABSOLUTE_POS % hops) * width + column];
+        }
+        d_weights[ABSOLUTE_POS] = sum;
+    }
+}
+
+/// Each filter's greatest response, and the step at which that window ends.
+#[cube(launch)]
+pub fn window_max(
+    lengths: &Array<u32>,
+    starts: &Array<u32>,
+    sources: &Array<u32>,
+    projected: &Array<f32>,
+    peaks: &mut Array<f32>,
+    winners: &mut Array<f32>,
+    #[comptime] window: usize,
+    #[comptime] filters: usize,
+) {
+    if ABSOLUTE_POS < peaks.len() {
+        let sequence = ABSOLUTE_POS / filters;
+        let length = lengths[sequence] as usize;
+        let mut peak = 0.0f32;
+        let mut winner = 0usize;
+        for end in 0..length + window - 1 {
+            let mut response = 0.0f32;
+            for offset in 0..window {
+                let shifted = end + offset + 1;
+                if shifted >= window && shifted < length + window {
+                    let word = sources[starts[shifted - window] as usize + sequence] as usize;
+                    response += projected[(word * window + offset) * filters + ABSOLUTE_POS % filters];
+                }
+            }
+            if end == 0 || response > peak {
+                peak = response;
+                winner = end;
+            }
+        }
+        peaks[ABSOLUTE_POS] = peak;
+        winners[ABSOLUTE_POS] = f32::cast_from(winner);
+    }
+}
+
+/// `[positions, window × filters]`: the gradient of each position's projection.
+#[cube(launch)]
+pub fn window_max_back(
+    owners: &Array<u32>,
+    steps: &Array<u32>,
+    winners: &Array<f32>,
+    gradient: &Array<f32>,
+    out: &mut Array<f32>,
+    #[comptime] window: usize,
+    #[comptime] filters: usize,
+) {
+    if ABSOLUTE_POS < out.len() {
+        let position = ABSOLUTE_POS / filters / window;
+        let peak = owners[position] as usize * filters + ABSOLUTE_POS % filters;
+        let end = steps[position] as usize + window - 1 - ABSOLUTE_POS / filters % window;
+        out[ABSOLUTE_POS] = select(winners[peak] == f32::cast_from(end), gradient[peak], 0.0f32);
+    }
+}
+
+impl CardKernel<1> for Softmax {
+    fn forward<R: CubeRuntime>(&self, [scores]: &[Matrix<Card<R>>; 1], _: bool) -> (Matrix<Card<R>>, Saved<R>) {
+        let on = Launcher::beside(scores);
+        let ([lengths, starts], out) = (on.layout(&self.0), on.empty(scores.dims()));
+        softmax::launch(
+            &on.client,
+            on.cover(&out),
+            threads(),
+            lengths,
+            starts,
+            flat(scores),
+            flat(&out),
+            scores.dims()[1],
+        );
+        (out, Vec::new())
+    }
+
+    fn backward<R: CubeRuntime>(
+        &self,
+        pass: &Pass<Card<R>, Saved<R>, 1>,
+        gradient: Matrix<Card<R>>,
+    ) -> [Option<Matrix<Card<R>>>; 1] {
+        let on = Launcher::beside(&gradient);
+        let ([lengths, starts], out) = (on.layout(&self.0), on.empty(gradient.dims()));
+        softmax_back::launch(
+            &on.client,
+            on.cover(&out),
+            threads(),
+            lengths,
+            starts,
+            flat(&pass.output),
+            flat(&gradient),
+            flat(&out),
+            out.dims()[1],
+        );
+        [Some(out)]
+    }
+}
+
+impl CardKernel<2> for WeightedSum {
+    fn forward<R: CubeRuntime>(
+        &self,
+        [weights, values]: &[Matrix<Card<R>>; 2],
+        _: bool,
+    ) -> (Matrix<Card<R>>, Saved<R>) {
+        let (on, hops, width) = (Launcher::beside(values), weights.dims()[1], values.dims()[1]);
+        let ([lengths, starts], out) = (on.layout(&self.0), on.empty([self.0.sequences(), hops * width]));
+        weighted_sum::launch(
+            &on.client,
+            on.cover(&out),
+            threads(),
+            lengths,
+            starts,
+            flat(weights),
+            flat(values),
+            flat(&out),
+            hops,
+            width,
+        );
+        (out, Vec::new())
+    }
+
+    fn backward<R: CubeRuntime>(
+        &self,
+        pass: &Pass<Card<R>, Saved<R>, 2>,
+        gradient: Matrix<Card<R>>,
+    ) -> [Option<Matrix<Card<R>>>; 2] {
+        let ([weights, values], on) = (&pass.inputs, Launcher::beside(&gradient));
+        let (d_weights, d_values, hops, width) =
+            (on.empty(weights.dims()), on.empty(values.dims()), weights.dims()[1], values.dims()[1]);
+        let (count, owners) =
+            (on.cover(if hops > width { weights } else { values }), on.indices(&self.0.owners().collect::<Vec<_>>()));
+        weighted_sum_back::launch(
+            &on.client,
+            count,
+            threads(),
+            owners,
+            flat(weights),
+            flat(values),
+            flat(&gradient),
+            flat(&d_weights),
+            flat(&d_values),
+            hops,
+            width,
+        );
+        [Some(d_weights), Some(d_values)]
+    }
+}
+
+/// Also returns the winners.
+fn peaks<R: CubeRuntime>(
+    packing: &Packing,
+    sources: &[u32],
+    projected: &Matrix<Card<R>>,
+    window: usize,
+) -> (Matrix<Card<R>>, Saved<R>) {
+    let (on, filters) = (Launcher::beside(projected), projected.dims()[1] / window);
+    let ([lengths, starts], [peaks, winners]) =
+        (on.layout(packing), [(); 2].map(|()| on.empty([packing.sequences(), filters])));
+    window_max::launch(
+        &on.client,
+        on.cover(&peaks),
+        threads(),
+        lengths,
+        starts,
+        on.indices(sources),
+        flat(projected),
+        flat(&peaks),
+        flat(&winners),
+        window,
+        filters,
+    );
+    (peaks, vec![winners])
+}
+
+fn peaks_back<R: CubeRuntime>(
+    packing: &Packing,
+    winners: &Matrix<Card<R>>,
+    gradient: &Matrix<Card<R>>,
+    window: usize,
+) -> Matrix<Card<R>> {
+    let (on, filters) = (Launcher::beside(gradient), gradient.dims()[1]);
+    let steps = on.numbers((0..packing.steps()).flat_map(|step| packing.step(step).map(move |_| step)));
+    let (owners, out) =
+        (on.indices(&packing.owners().collect::<Vec<_>>()), on.empty([packing.positions(), window * filters]));
+    window_max_back::launch(
+        &on.client,
+        on.cover(&out),
+        threads(),
+        owners,
+        steps,
+        flat(winners),
+        flat(gradient),
+        flat(&out),
+        window,
+        filters,
+    );
+    out
+}
+
+/// A convolution with windows of one position.
+impl CardKernel<1> for Max {
+    fn forward<R: CubeRuntime>(&self, [values]: &[Matrix<Card<R>>; 1], _: bool) -> (Matrix<Card<R>>, Saved<R>) {
+        peaks(&self.0, &(0..self.0.positions() as u32).collect::<Vec<_>>(), values, 1)
+    }
+
+    fn backward<R: CubeRuntime>(
+        &self,
+        pass: &Pass<Card<R>, Saved<R>, 1>,
+        gradient: Matrix<Card<R>>,
+    ) -> [Option<Matrix<Card<R>>>; 1] {
+        [Some(peaks_back(&self.0, &pass.saved[0], &gradient, 1))]
+    }
+}
+
+impl CardKernel<2> for Convolve {
+    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Card<R>>; 2], _: bool) -> (Matrix<Card<R>>, Saved<R>) {
+        let [words, weights] = inputs.clone();
+        peaks(&self.packing, &self.sources, &words.matmul(weights.transpose()), self.window)
+    }
+
+    fn backward<R: CubeRuntime>(
+        &self,
+        pass: &Pass<Card<R>, Saved<R>, 2>,
+        gradient: Matrix<Card<R>>,
+    ) -> [Option<Matrix<Card<R>>>; 2] {
+        let [words, weights] = pass.inputs.clone();
+        let d_projected = sum_by_source(
+            &peaks_back(&self.packing, &pass.saved[0], &gradient, self.window),
+            &self.sources,
+            words.dims()[0],
+        );
+        [pass.wanted[0].then(|| d_projected.clone().matmul(weights)), Some(d_projected.transpose().matmul(words))]
+    }
+}

@@ -1,0 +1,96 @@
+//! One conformance suite for every engine: its outputs, gradients and updates against the plain operations'.
+
+use burn::backend::Flex;
+use burn::tensor::Device;
+use rand::RngExt;
+use serde_json::{Value, json};
+use tenfold_common::seed::generator;
+use tenfold_common::settings::Settings;
+
+use crate::corpus::{Document, Token, Vocabulary};
+use crate::network::{Network, Optimiser};
+use crate::ops::{Learner, Plain, values};
+
+const CLASSES: usize = 3;
+
+/// Models that between them use every kernel. No size is a multiple of a vector or a tile.
+pub fn models(hidden: usize) -> Vec<Settings> {
+    let models = [
+        json!({"kind": "lstm", "pooling": "self-attention", "hops": 3, "penalty": 0.3}),
+        json!({"kind": "gru", "pooling": "hierarchical-attention", "bidirectional": true}),
+        json!({"kind": "mlstm", "pooling": "global-attention", "bidirectional": true}),
+        json!({"kind": "cnn", "filters": hidden}),
+        json!({"kind": "lstm", "pooling": "max", "bidirectional": true, "layers": 2}),
+        json!({"kind": "gru", "pooling": "mean"}),
+        json!({"kind": "lstm", "pooling": "last"}),
+    ];
+    let complete = |mut model: Value| {
+        let shared = json!({"hidden": hidden, "embedding": hidden + 2, "attention_size": 5, "input_dropout": 0.2, "precision": "f32", "learning_rate": 0.01});
+        shared.as_object().into_iter().flatten().for_each(|(key, value)| model[key] = value.clone());
+        serde_json::from_value(model).expect("the settings are valid")
+    };
+    models.map(complete).into()
+}
+
+/// Ragged, with repeated words and several sentences.
+fn documents(count: usize, words: usize) -> Vec<Document> {
+    let mut generator = generator(0, "parity", &[]);
+    let mut document = |at: usize| {
+        (0..1 + at * 5 % 13)
+            .map(|_| Token::new(generator.random_range(1..=words as u32), generator.random_bool(0.25)))
+            .collect()
+    };
+    (0..count).map(&mut document).collect()
+}
+
+/// The probabilities, the loss, every gradient, and how far a step of Adam moves the embedding's moments and the loss.
+fn observe<L: Learner>(settings: &Settings, rows: usize, device: &Device<L::Backend>) -> Vec<(String, Vec<f32>)> {
+    let vocabulary = Vocabulary::new((0..3 * rows).map(|word| word.to_string()).collect());
+    let (network, documents) = (Network::new(settings.clone(), vocabulary.size(), CLASSES), documents(rows, 3 * rows));
+    let mut arrays = network.initial(1, &vocabulary, None);
+    // Larger inputs than a fresh embedding's take the gates out of their linear range.
+    arrays
+        .get_mut(crate::network::EMBEDDING)
+        .into_iter()
+        .flat_map(|array| &mut array.values)
+        .for_each(|value| *value *= 30.0);
+    let weights = network.load(&mut arrays, "", device).expect("the arrays are this network's");
+    let mut seen = vec![("probabilities".to_owned(), network.predict::<L>(&weights, &documents, false).probabilities)];
+    let (batch, mut optimiser) = (
+        network.batch(&documents.iter().map(Vec::as_slice).collect::<Vec<_>>()),
+        Optimiser::<L>::new(&network, weights),
+    );
+    let labels: Vec<u32> = (0..rows).map(|row| (row % CLASSES) as u32).collect();
+    for step in 0..2 {
+        let (loss, gradients) = optimiser.gradients(&batch, &labels, &[1.0, 0.5, 2.0], generator(0, "dropout", &[]));
+        seen.push((format!("loss {step}"), values(loss)));
+        seen.extend(
+            gradients
+                .iter()
+                .filter(|_| step == 0)
+                .map(|(name, gradient)| (format!("gradient of {name}"), values(gradient.clone()))),
+        );
+        optimiser.apply(&batch, gradients);
+        seen.extend(
+            optimiser
+                .save()
+                .into_iter()
+                .filter(|(name, _)| step == 0 && !name.starts_with("value."))
+                .map(|(name, array)| (name, array.values)),
+        );
+    }
+    seen
+}
+
+/// The quantity that differs most from the plain operations' on the CPU, and that difference over its size.
+pub fn worst_difference<L: Learner>(settings: &Settings, rows: usize, device: &Device<L::Backend>) -> (String, f32) {
+    let (found, expected) =
+        (observe::<L>(settings, rows, device), observe::<Plain<Flex>>(settings, rows, &Default::default()));
+    let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+    let difference = |((name, found), (_, expected)): ((String, Vec<f32>), (String, Vec<f32>))| {
+        let error =
+            norm(&mut found.iter().zip(&expected).map(|(a, b)| a - b)) / norm(&mut expected.iter().copied()).max(1e-20);
+        (name, if error.is_nan() || found.len() != expected.len() { f32::INFINITY } else { error as f32 })
+    };
+    found.into_iter().zip(expected).map(difference).max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default()
+}

@@ -1,0 +1,30 @@
+//! The kernels against the plain operations, at sizes that fill whole vectors and tiles and leave a remainder.
+
+use tenfold_common::settings::{Precision, Settings};
+use tenfold_training::ops::Cpu;
+use tenfold_training::parity::{models, worst_difference};
+
+#[test]
+fn cpu_kernels_match_the_plain_operations() {
+    for settings in models(70) {
+        let (quantity, difference) = worst_difference::<Cpu>(&settings, 111, &Default::default());
+        assert!(difference < 1e-3, "{quantity} of {settings:?} is off by {difference}");
+    }
+}
+
+/// Rounding can change which position wins a maximum, so those models are left out.
+#[test]
+fn mixed_precision_stays_within_the_rounding_of_bfloat16() {
+    for at in [0, 1, 2, 5] {
+        let settings = Settings { precision: Precision::Mixed, ..models(71).remove(at) };
+        let (quantity, difference) = worst_difference::<Cpu>(&settings, 111, &Default::default());
+        assert!(difference < 0.1, "{quantity} of {settings:?} is off by {difference}");
+    }
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+fn card_kernels_match_the_plain_operations_through_wgpu() {
+    let probe = tenfold_training::device::Device::Wgpu.probe(true).unwrap();
+    assert!(probe.worst_difference > 0.0 && probe.worst_difference < 1e-3, "{probe:?}");
+}

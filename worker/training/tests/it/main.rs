@@ -1,0 +1,7 @@
+mod kernels;
+mod learning;
+mod torch;
+
+pub fn settings(table: serde_json::Value) -> tenfold_common::settings::Settings {
+    serde_json::from_value(table).unwrap()
+}
