@@ -64,11 +64,11 @@ def labelled_lines(name: str) -> list[str]:
     if not files:
         raise SystemExit(f"{folder} is empty; `tenfold inspect builtin:{name}` downloads it")
     rows = []
-    for path, content in sorted(files.items()):
+    for member, content in sorted(files.items()):
         for label in ("neg", "pos"):
-            if path.endswith(f"rt-polarity.{label}"):
+            if member.endswith(f"rt-polarity.{label}"):
                 rows += [(label, line) for line in content.decode("cp1252").split("\n") if line.strip()]
-            elif f"train/{label}/" in path:
+            elif f"train/{label}/" in member:
                 rows.append((label, content.decode().replace("<br />", " ")))
     return [f"{label}\t{' '.join(text.split())}" for label, text in rows]
 

@@ -7,6 +7,7 @@ import json
 import sys
 from collections import deque
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import optuna
@@ -14,12 +15,14 @@ from numpy.typing import NDArray
 from scipy.optimize import rosen
 from scipy.stats import mannwhitneyu
 
-Point = NDArray[np.float64]
+Point: TypeAlias = NDArray[np.float64]
 
 
 def branin(u: Point) -> float:
     x, y = 15 * u[0] - 5, 15 * u[1]
-    return float((y - 5.1 / (4 * np.pi**2) * x**2 + 5 / np.pi * x - 6) ** 2 + 10 * (1 - 1 / (8 * np.pi)) * np.cos(x) + 10)
+    return float(
+        (y - 5.1 / (4 * np.pi**2) * x**2 + 5 / np.pi * x - 6) ** 2 + 10 * (1 - 1 / (8 * np.pi)) * np.cos(x) + 10
+    )
 
 
 def ackley(u: Point) -> float:
@@ -59,7 +62,8 @@ def main() -> None:
             ours, shape = found[str(parallel)], (found["function"], found["dimensions"], found["trials"])
             theirs = [optuna_best(*shape, parallel, seed) for seed in range(len(ours))]
             medians = " | ".join(f"{np.median(values):.3g}" for values in (found["random"], ours, theirs))
-            print(f"| {shape[0]}, {shape[1]} dimensions | {parallel} | {medians} | {mannwhitneyu(ours, theirs).pvalue:.3f} |")
+            p = mannwhitneyu(ours, theirs).pvalue
+            print(f"| {shape[0]}, {shape[1]} dimensions | {parallel} | {medians} | {p:.3f} |")
 
 
 if __name__ == "__main__":

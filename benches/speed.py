@@ -62,7 +62,9 @@ def one_fold(args: argparse.Namespace, model: str, folder: Path, baseline: list[
     for _ in range(args.rounds):
         theirs.append(json.loads(run([*baseline, "--run", "0", "--steps", "100000"]).output)["tokens_per_second"])
         text = study(args, model, 'path = "train.tsv"\ntest = "test.tsv"')
-        fold = run_study(args.tenfold, folder, text, ["--jobs", "1", "--device", args.device])[0]["results"][0]["folds"][0]
+        fold = run_study(args.tenfold, folder, text, ["--jobs", "1", "--device", args.device])[0]["results"][0][
+            "folds"
+        ][0]
         ours.append(fold["train_tokens"] / fold["train_seconds"])
     mine, other = statistics.median(ours), statistics.median(theirs)
     return f"{mine:,.0f} | {other:,.0f} | {mine / other:.2f}"

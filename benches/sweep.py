@@ -17,8 +17,9 @@ import numpy as np
 import optuna
 import torch
 import torch_cv
-from common import arguments, labelled_lines, run_study, write_lines
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from common import arguments, labelled_lines, run_study, write_lines
 
 HIDDEN = [16, 32, 48]
 RATES = (5e-4, 3e-2)
@@ -71,7 +72,9 @@ def drive(folder: Path, trials: int, seed: int, flags: list[str]) -> None:
 
 
 def block(name: str, settings: dict[str, Any]) -> str:
-    return f"[models.{name}]\n" + "".join(f"{key} = {settings[key]}\n" for key in ("hidden", "learning_rate", "dropout"))
+    return f"[models.{name}]\n" + "".join(
+        f"{key} = {settings[key]}\n" for key in ("hidden", "learning_rate", "dropout")
+    )
 
 
 def main() -> None:
@@ -95,10 +98,14 @@ def main() -> None:
         print(f"Tenfold: {ours.seconds:.1f} s, {results['tasks']['trained']} folds, {winner['variant']}", flush=True)
         study, started = open_study(folder, 0), time.perf_counter()
         with ProcessPoolExecutor(cores) as pool:
-            for driver in [pool.submit(drive, folder, args.trials, seed, args.baseline.split()) for seed in range(cores)]:
+            for driver in [
+                pool.submit(drive, folder, args.trials, seed, args.baseline.split()) for seed in range(cores)
+            ]:
                 driver.result()
         seconds, folds = time.perf_counter() - started, sum(len(trial.intermediate_values) for trial in study.trials)
-        print(f"Optuna: {seconds:.1f} s, {folds} folds, {study.best_params}; {seconds / ours.seconds:.1f} times as long")
+        print(
+            f"Optuna: {seconds:.1f} s, {folds} folds, {study.best_params}; {seconds / ours.seconds:.1f} times as long"
+        )
         winners = block("tenfold", winner["settings"]) + block("optuna", study.best_params)
         print(run_study(args.tenfold, folder, f"seed = 1\n{STUDY}{winners}", ["--device", "cpu"])[1].output)
 

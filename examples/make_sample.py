@@ -25,7 +25,9 @@ ASIDES = ["i saw it on sunday", "we went with friends", "it runs two hours", "my
 def opinion(dice: random.Random, positive: bool) -> str:
     thing = dice.choice(THINGS)
     if dice.random() < 0.35:
-        return f"{thing} is {dice.choice(['not', 'never'])} {dice.choice(DEGREES)} {dice.choice(OPINIONS[not positive])}"
+        return (
+            f"{thing} is {dice.choice(['not', 'never'])} {dice.choice(DEGREES)} {dice.choice(OPINIONS[not positive])}"
+        )
     return f"{thing} is {dice.choice(PLAIN_DEGREES)} {dice.choice(OPINIONS[positive])}"
 
 

@@ -98,7 +98,7 @@ def main():
             run(f"report {name} --state hub --out {name}")
             fetched.clear()
             page.goto((folder / name / "report.html").as_uri())
-            expect(page.get_by_role("heading", name=heading, exact=True)).to_be_visible()
+            expect(page.get_by_role("heading", name=heading, exact=True).first).to_be_visible()
             assert [url for url in fetched if not url.startswith(link.split("/?")[0])] == [page.url], fetched
             look(name)
         assert not problems, problems

@@ -152,6 +152,6 @@ impl Credentials {
         let matches = |role: &Role| {
             blake3::hash(self.token(*role).reveal().as_bytes()).as_bytes().ct_eq(offered.as_bytes()).into()
         };
-        [Role::User, Role::Worker, Role::Viewer].into_iter().filter(matches).last()
+        [Role::User, Role::Worker, Role::Viewer].into_iter().find(matches)
     }
 }

@@ -189,7 +189,7 @@ async fn supervise(mut child: Child, trainer: Arc<Trainer>, mut queue: mpsc::Unb
                 let Ok(Some(line)) = line else { break };
                 // Libraries print things too.
                 let Ok((id, event)) = serde_json::from_str::<(JobId, Event)>(&line) else { continue };
-                locked(&trainer.jobs).0.get(&id).map(|job| job.send(event));
+                if let Some(job) = locked(&trainer.jobs).0.get(&id) { drop(job.send(event)); }
             }
             Some(instruction) = queue.recv() => {
                 let line = serde_json::to_string(&instruction).unwrap_or_default() + "\n";

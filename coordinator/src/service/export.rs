@@ -53,7 +53,7 @@ impl Shared {
                 .await?
                 .settle();
             let followed = self.follow(run, events).await;
-            self.driver.call(move |core, _, _| Ok(core.end_errand(run))).await?;
+            self.driver.call(move |core, _, _| { core.end_errand(run); Ok(()) }).await?;
             followed?;
         }
         for order in &orders {

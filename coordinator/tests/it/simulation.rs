@@ -71,7 +71,7 @@ impl World {
                     assert!(!self.acknowledged.contains(&assignment.attempt.task), "a stored task trains again")
                 }
                 Some(ToWorker::Ack(attempt)) if self.bench.db.ending(attempt.task, None).unwrap().is_some() => {
-                    drop(self.acknowledged.insert(attempt.task))
+                    self.acknowledged.insert(attempt.task);
                 }
                 _ => {}
             }

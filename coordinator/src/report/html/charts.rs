@@ -15,7 +15,7 @@ impl Axis {
         let finite = values.into_iter().filter(|value| value.is_finite());
         let (low, high) =
             finite.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0.0, 1.0));
-        let margin = ((high - low) * 0.04).max(high.abs() * 1e-3).max(1e-4);
+        let margin = ((high - low) * 0.06).max(high.abs() * 1e-3).max(1e-4);
         let (low, high) = (low - margin, high + margin);
         let rough = (high - low) * scale / 5.0;
         let power = 10_f64.powf(rough.log10().floor());
@@ -77,7 +77,7 @@ pub fn intervals(rows: &[Interval], scale: f64, band: Option<(f64, f64)>) -> Mar
                     @if let Some((low, high)) = band {
                         line.guide x1=(axis.x(low.midpoint(high))) x2=(axis.x(low.midpoint(high))) y2="100%" {}
                     }
-                    @for &point in row.points.iter().take(50) { circle.fold cx=(axis.x(point)) cy="50%" r="3.5" {} }
+                    @for &point in row.points.iter().take(50) { circle.fold cx=(axis.x(point)) cy="50%" r="4" {} }
                     line.bar x1=(axis.x(row.range.0)) x2=(axis.x(row.range.1)) y1="50%" y2="50%" {}
                     circle cx=(axis.x(row.mean)) cy="50%" r="5.5" {}
                 }

@@ -84,7 +84,7 @@ pub fn differences(results: &Results, dataset: &DatasetResult) -> Markup {
         @if models.len() > 1 {
             h3 { "Differences from " (models[0].model) }
             p.note {
-                "Paired, so narrower than the scores' own intervals. The band holds gaps too small to matter. An interval can miss zero and "
+                "Each gap is paired, on the same rows. The band holds gaps too small to matter. An interval can miss zero and "
                 "still be undecided, because verdicts allow for the number of pairs." (cut_note(models.len()))
             }
             (intervals(&models[1..].iter().take(CHARTED).filter_map(interval).collect::<Vec<_>>(), scale(metric), Some((-rope, rope))))
