@@ -127,6 +127,9 @@ pub fn conclude(results: &Results, folder: &Path) -> Result<(), Fault> {
     let printed = output::print(output::results(results));
     match results.state {
         StudyState::Done => Ok(printed?),
+        StudyState::Incomplete if tasks.failed == 0 => Err(Fault::failed(
+            "the study is incomplete: a sweep on a fixed test set has no validation scores to pick by; a command must write validation_predictions.csv",
+        )),
         StudyState::Incomplete => Err(Fault::failed(format!(
             "the study is incomplete: {} tasks failed; running it again retries them",
             tasks.failed

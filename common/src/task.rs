@@ -129,6 +129,8 @@ pub struct Attention {
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    /// Whether other attempts died with it, in one process, so that it may not be the culprit.
+    pub shared: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,7 +167,7 @@ impl Failure {
     pub fn new(kind: FailureKind, cause: impl fmt::Display) -> Self {
         let message = cause.to_string();
         let start = message.ceil_char_boundary(message.len().saturating_sub(Self::MAX_MESSAGE_BYTES));
-        Self { kind, message: message[start..].to_owned() }
+        Self { kind, message: message[start..].to_owned(), shared: false }
     }
 
     pub fn crashed(cause: impl fmt::Display) -> Self {

@@ -19,7 +19,7 @@ pub struct Offer {
     pub device: DeviceKind,
     pub hardware: String,
     pub slots: u32,
-    /// A GPU worker keeps its processor for the other models.
+    /// A GPU worker keeps its processor for the other models, and for networks that require one.
     pub networks: bool,
     pub commands: bool,
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tenfold_common::task::Failure;
 use tenfold_common::text::printable;
 use tenfold_common::work::{
     Assignment, AttemptId, Delivery, FromWorker, INLINE_BYTES, MAX_SLOTS, Offer, Payload, Pulse, ToWorker,
@@ -134,8 +135,8 @@ impl TryFrom<v1::FromWorker> for FromWorker {
                 Self::Finished(attempt(finished.attempt)?, Box::new(delivery))
             }
             Message::Failed(failed) => {
-                let tenfold_common::task::Failure { kind, message } = from_json(&failed.failure_json)?;
-                Self::Failed(attempt(failed.attempt)?, tenfold_common::task::Failure::new(kind, message))
+                let Failure { kind, message, shared } = from_json(&failed.failure_json)?;
+                Self::Failed(attempt(failed.attempt)?, Failure { shared, ..Failure::new(kind, message) })
             }
             Message::Leaving(_) => Self::Leaving,
         })

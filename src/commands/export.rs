@@ -47,7 +47,14 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
     let request = ExportRequest { study: study_name(&args.study)?, dataset, model, refit: args.refit };
     local::at(&args.place, Some(&args.training), async |connection| {
         connection.missing([]).await?;
-        let exported = patiently(async || ask(connection, request.clone()).await).await?;
+        let exported = match ask(connection, request.clone()).await {
+            Err(Fault::Passing(_)) if args.place.access_file().is_some() => {
+                patiently(async || ask(connection, request.clone()).await).await?
+            }
+            // A state folder's coordinator may be that of a `run`, which never comes back.
+            Err(Fault::Passing(_)) => ask(connection, request.clone()).await?,
+            exported => exported?,
+        };
         // An earlier export stays whole until the new one has arrived.
         let staged = fs::create_dir_all(out).and_then(|()| tempfile::tempdir_in(out)).map_err(Fault::writing(out))?;
         let members = write(connection, &exported, staged.path()).await?;
@@ -83,10 +90,13 @@ async fn ask(connection: &Connection, request: ExportRequest) -> Result<Exported
     }
 }
 
-async fn download(connection: &Connection, hash: Hash) -> Result<Vec<u8>, Fault> {
-    let mut bytes = Vec::new();
-    connection.download(hash, &mut bytes, || ()).await?;
-    Ok(bytes)
+async fn download(connection: &Connection, hash: Hash, path: &Path) -> Result<(), Fault> {
+    let file = path
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::File::create(path))
+        .map_err(Fault::writing(path))?;
+    Ok(connection.download(hash, tokio::fs::File::from_std(file), || ()).await?)
 }
 
 /// Returns the number of members.
@@ -95,25 +105,24 @@ async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> R
         (from_json(&exported.settings_json)?, parse_all(&exported.checkpoints)?);
     let mut classes = Vec::new();
     for (member, &hash) in checkpoints.iter().enumerate() {
-        let bytes = download(connection, hash).await?;
+        let packed = tempfile::NamedTempFile::new_in(folder).map_err(Fault::writing(folder))?;
+        download(connection, hash, packed.path()).await?;
         if settings.kind == Kind::Command {
             // Unpacking keeps every entry inside the folder.
-            tar::Archive::new(&bytes[..])
+            tar::Archive::new(packed.as_file())
                 .unpack(folder.join(format!("fold-{member}")))
                 .map_err(Fault::writing(folder))?;
         } else {
-            let checkpoint =
-                Checkpoint::decode(&bytes).map_err(|error| Fault::failed(format!("checkpoint {hash:.12}: {error}")))?;
+            let checkpoint = Checkpoint::decode(&fs::read(&packed)?)
+                .map_err(|error| Fault::failed(format!("checkpoint {hash:.12}: {error}")))?;
             exported::write_member(folder, member, &checkpoint).map_err(Fault::writing(folder))?;
             classes = checkpoint.classes;
         }
     }
     for (name, &hash) in &settings.files {
-        let (path, bytes) = (folder.join("files").join(name), download(connection, hash).await?);
-        let written = fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| fs::write(&path, bytes));
-        written
-            .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o755)))
-            .map_err(Fault::writing(&path))?;
+        let path = folder.join("files").join(name);
+        download(connection, hash, &path).await?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).map_err(Fault::writing(&path))?;
     }
     let Exported { study, dataset, variant, .. } = exported.clone();
     Manifest { format: FORMAT, study, dataset, variant, classes, settings, members: checkpoints.len() }

@@ -48,11 +48,20 @@ pub fn predict(args: &Predict) -> Result<(), Fault> {
     let file = args.file.as_deref().filter(|file| *file != "-");
     let is_table =
         |file: &str| file.rsplit_once('.').is_some_and(|(_, end)| TABLES.contains(&end.to_lowercase().as_str()));
-    if !args.text.is_empty() || file.is_some_and(is_table) {
+    let format = &args.format;
+    if !args.text.is_empty()
+        || format.header.is_some()
+        || format.separator.is_some()
+        || format.inside.is_some()
+        || file.is_some_and(is_table)
+    {
         let texts = read_texts(&args.format.source(file.unwrap_or("/dev/stdin")), &args.format.options(&args.text))?;
         return texts.chunks(BATCH).try_for_each(|texts| printer.label(texts));
     }
     let source: Box<dyn io::Read> = match file {
+        Some(file) if std::path::Path::new(file).is_dir() => {
+            return Err(Fault::input(format!("{file} is a folder, not a file of texts")));
+        }
         Some(file) => Box::new(
             std::fs::File::open(file).map_err(|error| Fault::input(format!("{file}: {}", Cause::from(error))))?,
         ),

@@ -1,5 +1,7 @@
 //! `coordinator` and `worker`.
 
+use std::io::IsTerminal;
+
 use tenfold_coordinator::credentials::{Secret, USER_ACCESS, WORKER_ACCESS};
 use tenfold_coordinator::scheduler::Policy;
 use tenfold_coordinator::{Cluster, Config, Coordinator};
@@ -43,9 +45,9 @@ pub async fn coordinator(args: args::Coordinator) -> Result<(), Fault> {
     .await?;
     let [user, worker] = [USER_ACCESS, WORKER_ACCESS].map(|name| home.join(name).display().to_string());
     tracing::info!("listening on {}; users need {user}, and workers {worker}", coordinator.address);
-    // The link holds a token, which must not reach logs that are kept. On loopback it is of no use elsewhere.
+    // The link holds a token, which must not reach logs that are kept.
     match coordinator.dashboard() {
-        Some(link) if link.starts_with("http:") => {
+        Some(link) if std::io::stdout().is_terminal() => {
             crate::output::print(format!("dashboard: {link}")).unwrap_or_default()
         }
         Some(_) => tracing::info!("`tenfold status` prints the dashboard's link"),

@@ -58,7 +58,8 @@ pub fn run(args: &Run) -> Result<(), Fault> {
         let config =
             Config { state: args.state.clone(), cluster: None, web: args.web.clone(), policy: args.failures.policy() };
         let coordinator = Coordinator::start(config).await?;
-        coordinator.dashboard().iter().for_each(|link| tracing::info!("the dashboard is at {link}"));
+        // Not a log line: its token is this run's alone, but logs are kept.
+        coordinator.dashboard().iter().for_each(|link| eprintln!("dashboard: {link}"));
         local::with_own(coordinator, &args.state, (!dry_run).then_some(&training), async |connection| {
             let response = client::patiently(async || client::submit(connection, &prepared, dry_run).await).await?;
             drop(prepared);

@@ -132,7 +132,7 @@ impl Cache {
     }
 }
 
-fn hash_of(path: &Path) -> io::Result<Hash> {
+pub fn hash_of(path: &Path) -> io::Result<Hash> {
     let (mut file, mut hasher) = (io::BufReader::with_capacity(1 << 18, File::open(path)?), Hasher::default());
     while !file.fill_buf()?.is_empty() {
         hasher.update(file.buffer());

@@ -24,6 +24,8 @@ use crate::trainer::{Event, Instruction, JobId, Request, Setup, Tail, kill_group
 /// An idle trainer ends after this long, which frees its memory. A card's is slower to start again.
 const IDLE_PROCESSOR: Duration = Duration::from_secs(10);
 const IDLE_CARD: Duration = Duration::from_secs(300);
+/// A job on a card that does not stop in this time is hung, and its trainer is killed to free the slot.
+const STOP_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Pool {
     setup: Setup,
@@ -36,6 +38,8 @@ struct Trainer {
     instructions: mpsc::UnboundedSender<Instruction>,
     /// Its slots bound them, and a trainer sends a few events a second.
     jobs: Mutex<(HashMap<JobId, mpsc::UnboundedSender<Event>>, Instant)>,
+    /// Jobs that were told to stop, and when, until they have.
+    stopping: Mutex<HashMap<JobId, Instant>>,
     /// Cancelled to kill it, and once it has died.
     doomed: CancellationToken,
 }
@@ -77,7 +81,14 @@ impl Drop for Job {
         let (jobs, idle_since) = &mut *locked(&self.trainer.jobs);
         jobs.remove(&self.id);
         *idle_since = Instant::now();
-        if !self.clean && (jobs.is_empty() || self.trainer.instructions.send(Instruction::Stop(self.id)).is_err()) {
+        if self.clean {
+            return;
+        }
+        // Its end may be in the queue already, unread.
+        if std::iter::from_fn(|| self.events.try_recv().ok()).all(|event| !matches!(event, Event::Ended(_))) {
+            locked(&self.trainer.stopping).insert(self.id, Instant::now());
+        }
+        if jobs.is_empty() || self.trainer.instructions.send(Instruction::Stop(self.id)).is_err() {
             self.trainer.doomed.cancel();
         }
     }
@@ -133,6 +144,7 @@ impl Pool {
         let trainer = Arc::new(Trainer {
             instructions,
             jobs: Mutex::new((HashMap::new(), Instant::now())),
+            stopping: Mutex::default(),
             doomed: CancellationToken::new(),
         });
         self.supervisors.spawn(supervise(child, trainer.clone(), queue));
@@ -143,7 +155,8 @@ impl Pool {
         let limit = if self.setup.device == Device::Cpu.to_string() { IDLE_PROCESSOR } else { IDLE_CARD };
         for trainer in locked(&self.trainers).iter() {
             let (jobs, idle_since) = &*locked(&trainer.jobs);
-            if jobs.is_empty() && idle_since.elapsed() > limit {
+            let is_stuck = locked(&trainer.stopping).values().any(|told| told.elapsed() > STOP_PATIENCE);
+            if is_stuck || jobs.is_empty() && idle_since.elapsed() > limit {
                 trainer.doomed.cancel();
             }
         }
@@ -189,7 +202,10 @@ async fn supervise(mut child: Child, trainer: Arc<Trainer>, mut queue: mpsc::Unb
                 let Ok(Some(line)) = line else { break };
                 // Libraries print things too.
                 let Ok((id, event)) = serde_json::from_str::<(JobId, Event)>(&line) else { continue };
-                if let Some(job) = locked(&trainer.jobs).0.get(&id) { drop(job.send(event)); }
+                match locked(&trainer.jobs).0.get(&id) {
+                    Some(job) => drop(job.send(event)),
+                    None => locked(&trainer.stopping).retain(|stopping, _| *stopping != id || !matches!(event, Event::Ended(_))),
+                }
             }
             Some(instruction) = queue.recv() => {
                 let line = serde_json::to_string(&instruction).unwrap_or_default() + "\n";
@@ -211,7 +227,9 @@ async fn supervise(mut child: Child, trainer: Arc<Trainer>, mut queue: mpsc::Unb
     let _ = tokio::time::timeout(Duration::from_secs(1), stderr.take(1 << 20).read_to_end(&mut rest)).await;
     tail.push(&rest);
     let failure = status.map_or_else(Failure::crashed, |status| diagnose("the trainer", status, &tail.text()));
-    locked(&trainer.jobs).0.drain().for_each(|(_, job)| drop(job.send(Event::Ended(Err(failure.clone())))));
+    let jobs = std::mem::take(&mut locked(&trainer.jobs).0);
+    let failure = Failure { shared: jobs.len() > 1, ..failure };
+    jobs.into_iter().for_each(|(_, job)| drop(job.send(Event::Ended(Err(failure.clone())))));
 }
 
 /// Why a process ended, from its status and the end of its output.

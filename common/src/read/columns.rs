@@ -8,10 +8,25 @@ use super::table::Table;
 use super::{Cause, Column, Options};
 use crate::text::{lower_case, normalise, tokens};
 
-pub const TEXT_NAMES: &[&str] =
-    &["text", "texts", "review", "sentence", "comment", "message", "tweet", "content", "body", "document", "phrase"];
+pub const TEXT_NAMES: &[&str] = &[
+    "text",
+    "texts",
+    "review",
+    "sentence",
+    "comment",
+    "message",
+    "tweet",
+    "content",
+    "body",
+    "document",
+    "phrase",
+    "email",
+    "utterance",
+];
 /// Only names that leave no doubt: a `rating` or a `category` may well be mere description.
 pub const LABEL_NAMES: &[&str] = &["label", "labels", "class", "target", "sentiment"];
+/// Their values repeat, but say where a row comes from.
+const ORIGIN_NAMES: &[&str] = &["date", "time", "timestamp", "year", "split", "set", "fold", "user", "username", "id"];
 
 /// Names match whatever their case and outer spaces. Turkish capitals make dotted and dotless i one letter.
 pub fn fold(name: &str) -> String {
@@ -84,21 +99,29 @@ impl Chooser<'_> {
             let words = counted.iter().sum::<usize>() as f64 / counted.len() as f64;
             Profile { column, filled: cells.len(), distinct: cells.iter().collect::<HashSet<_>>().len(), words }
         };
-        let open = (0..self.header.names.len()).filter(|column| !taken.contains(column));
-        let mut profiles: Vec<Profile> = open.map(profile).collect();
+
+        let mut profiles: Vec<Profile> = self.open(taken).into_iter().map(profile).collect();
         // An unnamed column that is nearly empty holds spill or notes.
         let most = profiles.iter().map(|profile| profile.filled).max().unwrap_or(0);
         profiles.retain(|found| found.filled > if self.header.names[found.column].is_empty() { most / 10 } else { 0 });
         profiles
     }
 
-    fn only_named(&self, profiles: &[Profile], names: &[&str]) -> Option<usize> {
+    fn is_named(&self, column: usize, names: &[&str]) -> bool {
+        names.contains(&fold(&self.header.names[column]).as_str())
+    }
+
+    /// The first of the names goes before the others.
+    fn only_named(&self, columns: &[usize], names: &[&str]) -> Option<usize> {
         let named = |names: &[&str]| {
-            let mut named =
-                profiles.iter().filter(|found| names.contains(&fold(&self.header.names[found.column]).as_str()));
-            named.next().filter(|_| named.next().is_none()).map(|found| found.column)
+            let mut named = columns.iter().copied().filter(|&column| self.is_named(column, names));
+            named.next().filter(|_| named.next().is_none())
         };
         named(&names[..1]).or_else(|| named(names))
+    }
+
+    fn open(&self, taken: &[usize]) -> Vec<usize> {
+        (0..self.header.names.len()).filter(|column| !taken.contains(column)).collect()
     }
 
     fn unclear(&self, role: &'static str, candidates: &[&Profile], all: &[Profile]) -> Cause {
@@ -119,38 +142,46 @@ impl Chooser<'_> {
         if !options.text.is_empty() {
             return options.text.iter().map(|column| self.find(column)).collect();
         }
-        let is_label = |column: &usize| LABEL_NAMES.contains(&fold(&self.header.names[*column]).as_str());
         let (labels, open): (Vec<usize>, Vec<usize>) =
-            (0..self.header.names.len()).filter(|column| !taken.contains(column)).partition(is_label);
+            self.open(taken).into_iter().partition(|&column| self.is_named(column, LABEL_NAMES));
         if let [only] = open[..] {
             return Ok(vec![only]);
         }
-        let profiles = self.profiles(&[taken, &labels].concat());
+        let mut profiles = self.profiles(&[taken, &labels].concat());
+        // A constant, or a few short values beside the only other column, cannot be what is classified.
+        let (count, varied) = (
+            profiles.len(),
+            profiles.iter().filter(|found| found.words > 0.0).map(|found| found.distinct).max().unwrap_or(0),
+        );
+        profiles.retain(|found| 2 * found.distinct > varied || found.distinct > 1 && (count > 2 || found.words >= 4.0));
         let most = profiles.iter().map(|found| found.words).fold(0.0, f64::max);
         let candidates: Vec<&Profile> = profiles.iter().filter(|found| 2.0 * found.words > most).collect();
-        let named = self.only_named(&profiles, TEXT_NAMES);
-        let is_prose =
-            |column: &usize| profiles.iter().any(|found| found.column == *column && found.words >= most.min(1.5));
-        match (named.filter(is_prose), &candidates[..]) {
+        let prose: Vec<usize> =
+            profiles.iter().filter(|found| found.words >= most.min(1.5)).map(|found| found.column).collect();
+        match (self.only_named(&prose, TEXT_NAMES), &candidates[..]) {
             (Some(column), _) => Ok(vec![column]),
             (_, [only]) => Ok(vec![only.column]),
-            (_, [a, b]) if profiles.len() == 2 && a.distinct.max(b.distinct) >= 2 * a.distinct.min(b.distinct) => {
-                Ok(vec![if a.distinct > b.distinct { a.column } else { b.column }])
-            }
             _ => Err(self.unclear("text", &candidates, &profiles)),
         }
     }
 
-    /// The only column left; or the one with a usual name; or the only one whose values repeat.
+    /// The one with a usual name; or the only column left; or the only one whose values repeat.
     fn label(&self, taken: &[usize]) -> Result<usize, Cause> {
-        let profiles = self.profiles(taken);
-        let candidates: Vec<&Profile> =
-            profiles.iter().filter(|found| (2..=found.filled / 2).contains(&found.distinct)).collect();
-        let unfilled = (0..self.header.names.len()).rfind(|column| !taken.contains(column));
-        match (&profiles[..], self.only_named(&profiles, LABEL_NAMES), &candidates[..]) {
-            ([], ..) => unfilled.ok_or(Cause::OneColumn),
-            ([only], ..) => Ok(only.column),
-            (_, Some(column), _) => Ok(column),
+        let (open, profiles) = (self.open(taken), self.profiles(taken));
+        let repeats = |found: &&Profile| {
+            (2..=found.filled / 2).contains(&found.distinct) && !self.is_named(found.column, ORIGIN_NAMES)
+        };
+        let candidates: Vec<&Profile> = profiles.iter().filter(repeats).collect();
+        // A `target` may be what the texts are about, and then has more values than the label.
+        let values =
+            |column: usize| profiles.iter().find(|found| found.column == column).map_or(0, |found| found.distinct);
+        let is_sure = |&column: &usize| {
+            !self.is_named(column, &["target"]) || candidates.iter().all(|other| other.distinct >= values(column))
+        };
+        match (self.only_named(&open, LABEL_NAMES).filter(is_sure), &profiles[..], &candidates[..]) {
+            (Some(column), ..) => Ok(column),
+            (_, [], _) => open.last().copied().ok_or(Cause::NoLabelColumn),
+            (_, [only], _) => Ok(only.column),
             (.., [only]) => Ok(only.column),
             _ => Err(self.unclear("label", &candidates, &profiles)),
         }

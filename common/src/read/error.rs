@@ -27,7 +27,7 @@ pub enum Cause {
     #[error("it holds no rows")]
     Empty,
     #[error(
-        "line {0} holds a NUL byte, so it is binary or damaged; if it is UTF-16 with no byte order mark, set `encoding`"
+        "line {0} holds a NUL byte, so it is binary, damaged, or packed other than by gzip or zip; if it is UTF-16 with no byte order mark, set `encoding`"
     )]
     Binary(usize),
     #[error("it is an old or encrypted Excel file; save it as .xlsx or .csv")]
@@ -43,10 +43,12 @@ pub enum Cause {
          a text that holds the separator needs quotes around it"
     )]
     Ragged { place: String, found: usize, expected: usize },
-    #[error("its JSON must be objects or arrays, one for each row, or an object of columns")]
+    #[error(
+        "its JSON must be one list of rows, a row on each line, or an object of equally long columns, with no splits or keys by text"
+    )]
     JsonShape,
-    #[error("line {0} has several labels, and a text can have only one class")]
-    SeveralLabels(usize),
+    #[error("{0} has several labels, and a text can have only one class")]
+    SeveralLabels(String),
     #[error("it holds {found}; choose one with `inside` (on the command line, --inside)")]
     SeveralParts { found: String },
     #[error("it holds nothing named \"{wanted}\"; it holds {found}")]
@@ -56,6 +58,10 @@ pub enum Cause {
 
     #[error("it has only one column, so no labels; if it uses an unusual separator, set `separator`")]
     OneColumn,
+    #[error("no column is left for the label once the text and the group have theirs")]
+    NoLabelColumn,
+    #[error("{cause}. It was read as {format}; if that is wrong, set `separator`")]
+    ReadAs { format: String, cause: Box<Cause> },
     #[error("it has no column {wanted}; its columns are {found}")]
     NoSuchColumn { wanted: String, found: String },
     #[error("it has several columns named {0}; choose one by its position, from 1")]
@@ -94,6 +100,22 @@ pub enum Cause {
 impl Cause {
     pub(super) fn damaged<E: ToString>(format: &'static str) -> impl Fn(E) -> Self {
         move |error| Self::Damaged { format, cause: error.to_string() }
+    }
+
+    /// Where a wrong guess at the separator could be behind it.
+    pub(super) fn read_as(self, format: &str) -> Self {
+        let may_be_separator = matches!(
+            self,
+            Self::Unclear { role: "text", .. }
+                | Self::IdColumn { .. }
+                | Self::Ragged { .. }
+                | Self::NoSuchColumn { .. }
+        );
+        if may_be_separator && format.contains("-separated") {
+            Self::ReadAs { format: format.into(), cause: Box::new(self) }
+        } else {
+            self
+        }
     }
 
     pub(super) fn inside(name: &str) -> impl Fn(Self) -> Self {

@@ -23,13 +23,28 @@ impl Header {
         let top = || 0..table.len().min(TOP_ROWS);
         let first_full = top().find(|&row| table.row(row).len() >= width).unwrap_or(0);
         let named = top().find(|&row| has_known_name(table, row, width, options));
+        // A title can be as wide as the table, and then the header follows it.
+        let is_terse = |row: usize| table.row(row).all(|cell| cell.split_whitespace().count() <= 2);
+        let follows =
+            |&row: &usize| row < top().end && table.row(row).len() >= width && is_terse(row) && stands_out(table, row);
+        let standing_out = named
+            .is_none()
+            .then(|| stands_out(table, first_full).then(|| Some(first_full + 1).filter(follows).unwrap_or(first_full)))
+            .flatten();
         let row = match options.header {
             Some(false) => None,
-            Some(true) => named.or(Some(first_full)),
-            None => named.or(Some(first_full).filter(|&row| stands_out(table, row))),
+            Some(true) => named.or(standing_out).or(Some(first_full)),
+            None => named.or(standing_out),
         };
         let mut names: Vec<String> = row.iter().flat_map(|&row| table.row(row)).map(str::to_owned).collect();
         names.resize(table.top_width(row.unwrap_or(first_full)).max(width), String::new());
+        if let Some(row) = row.filter(|&row| options.header.is_none() && named.is_none() && !is_terse(row)) {
+            tracing::warn!(
+                "{} {} is taken as the header; if it is data, set `header` to false",
+                table.unit(),
+                table.place(row)
+            );
+        }
         Self { names, row }
     }
 
@@ -68,7 +83,7 @@ struct Fit {
 impl Fit {
     /// `None` if its cells cannot be names. Copies of the whole row are passed over.
     fn of(table: &Table, row: usize) -> Option<Self> {
-        if table.row(row).any(|cell| cell.chars().count() > 100 || is_number(cell)) {
+        if table.row(row).any(|cell| cell.chars().count() > 300 || is_number(cell)) {
             return None;
         }
         let (mut fit, below) =
@@ -96,7 +111,14 @@ fn has_known_name(table: &Table, row: usize, width: usize, options: &Options) ->
     let known = table.row(row).filter(|cell| is_asked(cell) || is_usual(cell)).count();
     let wide_enough = table.row(row).filter(|cell| !cell.is_empty()).count() >= width.min(2);
     let could_be_names = || Fit::of(table, row).is_some_and(|fit| fit.standing_out >= fit.fitting);
-    wide_enough && (known >= 2 || known == 1 && (table.row(row).any(is_asked) || could_be_names()))
+    // As in `comment_text`. A text is hardly ever just such a word, whatever stands beside it.
+    let names_text = |cell: &str| {
+        fold(cell).split(['_', '-']).any(|part| TEXT_NAMES.contains(&part) || part == "id") && !cell.contains(' ')
+    };
+    wide_enough
+        && (table.row(row).any(names_text) && Fit::of(table, row).is_some()
+            || known >= 2
+            || known == 1 && (table.row(row).any(is_asked) || could_be_names()))
 }
 
 /// A header of unknown names shows by not fitting the columns below it.

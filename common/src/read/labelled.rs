@@ -11,7 +11,7 @@ use super::columns::{Chooser, Columns};
 use super::error::list;
 use super::header::Header;
 use super::limits::MAX_CLASSES;
-use super::table::Table;
+use super::table::{BETWEEN_ITEMS, Table};
 use super::{Cause, Options, ReadError, Source, formats};
 use crate::dataset::{Dataset, Row};
 use crate::text::normalise;
@@ -94,9 +94,13 @@ pub fn read(source: &Source, test: Option<&Source>, options: &Options) -> Result
         groups: HashMap::default(),
         rows: Vec::new(),
         warnings: Vec::new(),
+        chosen: None,
     };
     let mut summaries = vec![builder.add(source).map_err(at(source))?];
-    builder.check_classes(&summaries[0].label).map_err(at(source))?;
+    builder
+        .check_classes(&summaries[0].label)
+        .map_err(|cause| cause.read_as(&summaries[0].format))
+        .map_err(at(source))?;
     let test_from = test.map(|_| builder.rows.len() as u32);
     if let Some(test) = test {
         let known = builder.classes.count();
@@ -123,7 +127,10 @@ pub fn read_texts(source: &Source, options: &Options) -> Result<Vec<String>, Rea
         let table = formats::table(source, options)?;
         let header = Header::find(&table, options);
         let columns = Chooser { table: &table, header: &header }.text(options, &[])?;
-        let rows = header.first_data_row()..table.len();
+        let (rows, names) =
+            (header.first_data_row()..table.len(), list(columns.iter().map(|&column| header.describe(column))));
+        let how = if header.row.is_none() && table.names.is_none() { ", with no header" } else { "" };
+        tracing::info!("{}", crate::text::printable(&format!("the texts are column {names} ({}{how})", table.format)));
         rows.map(|row| check_width(&table, &header, row).map(|()| text(&table, row, &columns))).collect()
     };
     read().map_err(|cause| ReadError { origin: source.location.to_string(), cause })
@@ -138,11 +145,35 @@ fn text(table: &Table, row: usize, columns: &[usize]) -> String {
 
 /// A row that is too wide has a separator in its text, and its cells have slid out of their columns.
 fn check_width(table: &Table, header: &Header, row: usize) -> Result<(), Cause> {
-    let (found, expected) = (table.row(row).len(), header.names.len());
-    if found > expected && table.cells_can_slide {
-        return Err(Cause::Ragged { place: format!("{} {}", table.unit(), table.place(row)), found, expected });
+    let expected = header.names.len();
+    if table.row(row).len() > expected && table.cells_can_slide {
+        return Err(ragged(table, row, expected));
     }
     Ok(())
+}
+
+fn ragged(table: &Table, row: usize, expected: usize) -> Cause {
+    Cause::Ragged { place: format!("{} {}", table.unit(), table.place(row)), found: table.row(row).len(), expected }
+        .read_as(&table.format)
+}
+
+/// The places of rows that have cells in unnamed columns at the end. Those are notes or the ends of texts, and harmless
+/// unless they are everywhere or have pushed the label out of its column.
+fn spills(table: &Table, header: &Header, columns: &Columns) -> Result<Vec<u32>, Cause> {
+    let Some(named) = header.names.iter().rposition(|name| !name.is_empty()) else { return Ok(Vec::new()) };
+    let width = 1 + columns.text.iter().chain(&columns.group).fold(named.max(columns.label), |a, &b| a.max(b));
+    let (rows, is_wide) = (header.first_data_row()..table.len(), |&row: &usize| table.row(row).len() > width);
+    let wide: Vec<usize> = rows.clone().filter(is_wide).collect();
+    if table.cells_can_slide && !wide.is_empty() {
+        let labels: foldhash::HashSet<&str> =
+            rows.clone().filter(|row| !is_wide(row)).map(|row| table.cell(row, columns.label)).collect();
+        let has_slid = |&&row: &&usize| {
+            2 * wide.len() > rows.len()
+                || columns.text[0] < columns.label && !labels.contains(table.cell(row, columns.label))
+        };
+        wide.iter().find(has_slid).map_or(Ok(()), |&row| Err(ragged(table, row, width)))?;
+    }
+    Ok(wide.into_iter().map(|row| table.place(row)).collect())
 }
 
 struct Builder<'a> {
@@ -151,13 +182,14 @@ struct Builder<'a> {
     groups: HashMap<String, u32>,
     rows: Vec<Row>,
     warnings: Vec<String>,
+    chosen: Option<Options>,
 }
 
 impl Builder<'_> {
     fn add(&mut self, source: &Source) -> Result<Summary, Cause> {
         let table = formats::table(source, self.options)?;
         let header = Header::find(&table, self.options);
-        let columns = Chooser { table: &table, header: &header }.choose(self.options)?;
+        let columns = self.choose(&table, &header).map_err(|cause| cause.read_as(&table.format))?;
         let mut summary = Summary {
             source: source.location.to_string(),
             format: table.format.clone(),
@@ -168,15 +200,13 @@ impl Builder<'_> {
             unit: table.unit(),
             skipped: BTreeMap::new(),
         };
-        let (before, mut spills) = (self.rows.len(), Vec::new());
-        let used =
-            header.names.iter().rposition(|name| !name.is_empty()).map(|named| {
-                columns.text.iter().chain(&columns.group).fold(named.max(columns.label), |a, &b| a.max(b))
-            });
+        let before = self.rows.len();
         self.rows.reserve(table.len());
         for (record, row) in (0..).zip(header.first_data_row()..table.len()) {
             check_width(&table, &header, row)?;
-            spills.extend(used.filter(|&last| table.row(row).len() > last + 1).map(|_| table.place(row)));
+            if table.cell(row, columns.label).contains(BETWEEN_ITEMS) {
+                return Err(Cause::SeveralLabels(format!("{} {}", table.unit(), table.place(row))));
+            }
             match self.row(&table, &header, &columns, row) {
                 Ok(row) => self.rows.push(Row { record, ..row }),
                 Err(reason) => summary.skipped.entry(reason).or_default().push(table.place(row)),
@@ -191,6 +221,7 @@ impl Builder<'_> {
                 label: format!("column {}", summary.label),
             });
         }
+        let spills = spills(&table, &header, &columns)?;
         if !spills.is_empty() {
             let (count, source, unit) = (spills.len(), &summary.source, table.unit());
             self.warnings.push(format!(
@@ -207,6 +238,25 @@ impl Builder<'_> {
             ));
         }
         Ok(summary)
+    }
+
+    /// A test set uses the columns that were chosen for training, if it has them.
+    fn choose(&mut self, table: &Table, header: &Header) -> Result<Columns, Cause> {
+        let chooser = Chooser { table, header };
+        let columns = self
+            .chosen
+            .as_ref()
+            .and_then(|same| chooser.choose(same).ok())
+            .map_or_else(|| chooser.choose(self.options), Ok)?;
+        let name = |&column: &usize| {
+            Some(header.names[column].clone()).filter(|name| !name.is_empty()).unwrap_or((column + 1).to_string())
+        };
+        self.chosen = header.names.iter().any(|name| !name.is_empty()).then(|| Options {
+            text: columns.text.iter().map(name).collect(),
+            label: Some(name(&columns.label)),
+            ..self.options.clone()
+        });
+        Ok(columns)
     }
 
     fn row(&mut self, table: &Table, header: &Header, columns: &Columns, row: usize) -> Result<Row, Skipped> {

@@ -23,6 +23,9 @@ pub struct Table {
     pub cells_can_slide: bool,
 }
 
+/// Joins the items of a list in a cell. In a text it reads as a space.
+pub const BETWEEN_ITEMS: &str = "\u{1f}";
+
 /// How far down a header may lie, below titles and notes.
 pub const TOP_ROWS: usize = 20;
 

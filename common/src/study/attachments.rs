@@ -93,5 +93,19 @@ pub fn attach_files(model: &mut Model, folder: &Path, blobs: &mut Blobs) -> Resu
         }
         model.files.insert(written, files);
     }
+    let words = model.values_of("command").into_iter().filter_map(Value::as_array).flatten().filter_map(Value::as_str);
+    let travels = |word: &str| model.files.values().any(|files| files.contains_key(word));
+    for word in words
+        .map(|word| word.trim_start_matches("./"))
+        .filter(|word| is_relative_path(word) && !travels(word) && folder.join(word).is_file())
+    {
+        tracing::warn!(
+            "{}",
+            printable(&format!(
+                "the command of \"{}\" names {word}, which it will not find unless `files` lists it",
+                model.name
+            ))
+        );
+    }
     Ok(())
 }

@@ -119,3 +119,30 @@ fn input_past_a_limit_is_refused() {
     // Members of a gzip file follow each other, so this small file unpacks to over 2 GiB.
     assert_says(&error_of(gzip(&vec![b'a'; 1 << 24]).repeat(129)), &["limit of 2 GiB"]);
 }
+
+#[test]
+fn files_that_are_no_classes_are_not_read_as_classes() {
+    let layouts: [&[(&str, &[u8])]; 4] = [
+        &[("data.csv", CSV), ("description.txt", b"about it"), ("citation.txt", b"cite it")],
+        &[("data/neg/1.txt", b"dull"), ("data/pos/1.txt", b"fine"), ("docs/about.txt", b"about it")],
+        &[("train_pos.txt", b"fine"), ("train_neg.txt", b"dull"), ("test_pos.txt", b"good")],
+        &[("texts.txt", b"dull\nfine"), ("labels.txt", b"neg\npos")],
+    ];
+    layouts.into_iter().for_each(|files| assert_says(&error_of(zip(files)), &["--inside"]));
+}
+
+#[test]
+fn the_shards_of_a_split_are_joined_and_lists_of_labels_refused() {
+    let shard: &[u8] = include_bytes!("../fixtures/reviews-snappy.parquet");
+    assert_eq!(
+        read_bytes(zip(&[("train-00000-of-00002.parquet", shard), ("train-00001-of-00002.parquet", shard)]))
+            .dataset
+            .rows
+            .len(),
+        8
+    );
+    assert_says(
+        &error_of(r#"{"text": "a b", "label": ["x"]} {"text": "c d", "label": ["x", "y"]}"#),
+        &["record 2", "several labels"],
+    );
+}

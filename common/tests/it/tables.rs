@@ -170,3 +170,52 @@ fn a_test_set_shares_the_classes_and_may_bring_no_new_one() {
     let error = read(&train, Some(&source("odd.csv", "text,label\ne f,meh\n")), &Options::default()).err().unwrap();
     assert_says(&error.to_string(), &["odd.csv", "meh"]);
 }
+
+fn table(header: &str, row: impl Fn(usize) -> String) -> String {
+    (0..40).map(|at| row(at) + "\n").fold(header.to_owned(), |table, row| table + &row)
+}
+
+#[test]
+fn a_column_that_merely_repeats_is_not_taken_for_the_label() {
+    assert_says(
+        &error_of(table("id,source,text,label\n", |at| format!("{at},s{},some words {at},", at % 2))),
+        &["no row", "\"label\""],
+    );
+    assert_says(&error_of(table("id,date,text\n", |at| format!("{at},day{},some words {at}", at % 2))), &["--label"]);
+    assert_says(
+        &error_of(table("Target,Tweet,Stance\n", |at| format!("t{},some words {at},s{}", at % 5, at % 2))),
+        &["\"Target\"", "\"Stance\""],
+    );
+}
+
+#[test]
+fn headers_are_found_when_they_look_like_data_or_follow_a_wide_title() {
+    for header in ["email,spam\n", "comment_text,spam\n", "Generated,2024-01-01\nFeedback,Mood\n"] {
+        assert_eq!(
+            read_bytes(table(header, |at| format!("some words {at},{}", ["ham", "spam"][at % 2])))
+                .dataset
+                .class_counts(),
+            [20, 20],
+            "{header}"
+        );
+    }
+}
+
+#[test]
+fn regular_commas_and_ragged_rows_do_not_hide_a_tab_separated_file() {
+    let quoted = |at: usize| if at % 20 == 5 { "\"" } else { "" };
+    let file = table("", |at| {
+        format!("{}\t{}well, some words {at}{}", at % 2, quoted(at), if at == 30 { "\ta note" } else { "" })
+    });
+    assert_eq!(read_bytes(format!("label\ttext\tnote\n{file}")).dataset.rows.len(), 40);
+    assert_eq!(
+        pairs(&read_bytes(table("", |at| format!("well, some words {at}\t{}", at % 2))))[1],
+        ("well, some words 1", "1")
+    );
+}
+
+#[test]
+fn a_label_that_slid_into_an_unnamed_column_is_an_error() {
+    let file = table("text,label,,\n", |at| format!("some words {at},{},,", at % 2)) + "good, honestly,1,\n";
+    assert_says(&error_of(file), &["line 42", "quotes"]);
+}

@@ -132,7 +132,8 @@ impl Core {
         if self.scheduler.open_tasks(id) > 0 {
             return Ok(());
         }
-        let state = if counts.failed > 0 { StudyState::Incomplete } else { StudyState::Done };
+        let unranked = plan.entries.iter().any(|entry| entry.searcher.leader().is_none());
+        let state = if counts.failed > 0 || unranked { StudyState::Incomplete } else { StudyState::Done };
         plan.kept().map_or(Ok(()), |kept| db.keep_only(id, &kept))?;
         self.end(db, id, state)
     }

@@ -11,6 +11,7 @@ use super::{Attempt, Effect, Lane, RunId, Scheduler, SessionId, Time, Worker};
 
 /// After this many failures in a row a worker rests, for longer each time, while others can do its work.
 const SUSPICIOUS_STREAK: u32 = 3;
+const SUSPICIOUS_LOSSES: u32 = 10;
 const LONGEST_REST: Duration = Duration::from_secs(300);
 
 impl Scheduler {
@@ -106,7 +107,8 @@ impl Scheduler {
             return;
         };
         let offer = self.workers[&session].offer.clone();
-        let crowded = failure.kind == FailureKind::OutOfMemory && attempt.had_neighbours;
+        let crowded = attempt.had_neighbours
+            && (failure.kind == FailureKind::OutOfMemory || failure.shared && failure.kind == FailureKind::Crashed);
         let spent = failure.kind != FailureKind::Preempted && !crowded;
         if failure.kind != FailureKind::Diverged && !crowded {
             self.suspect(session, id.task, failure.kind, now);
@@ -123,7 +125,7 @@ impl Scheduler {
                 open.avoid.push(offer.instance.clone());
             }
             let last = failure.kind == FailureKind::Diverged || open.history.spent > self.policy.retries;
-            let (task, worker, Failure { kind, message }) =
+            let (task, worker, Failure { kind, message, .. }) =
                 (open.order.label.clone(), offer.name.clone(), failure.clone());
             let attempt = FailedAttempt { task, attempt: id.number, worker, kind, message, last };
             self.effects.push(Effect::Failed { run: run_id, task: id.task, attempt, spent });
@@ -166,6 +168,24 @@ impl Scheduler {
         self.forget(session);
     }
 
+    /// A task that runs out of memory can take its whole worker along, which looks like pre-emption. So a task that
+    /// keeps losing workers without getting as far as a snapshot is given fewer neighbours, and in the end given up.
+    fn vanished(&mut self, session: SessionId, why: &str, now: Time) {
+        let attempts = self.workers.get(&session).into_iter().flat_map(|worker| &worker.attempts);
+        for id in attempts.map(|(&task, attempt)| AttemptId { task, number: attempt.number }).collect::<Vec<_>>() {
+            let mut losses = 0;
+            for open in self.runs.values_mut().filter_map(|run| run.open.get_mut(&id.task)) {
+                open.losses += 1;
+                losses = losses.max(open.losses);
+            }
+            if losses > SUSPICIOUS_LOSSES {
+                let message = format!("{losses} workers have died while they ran it, perhaps for want of memory");
+                self.failed(session, id, &Failure::new(FailureKind::OutOfMemory, message), now);
+            }
+        }
+        self.lost(session, why, now);
+    }
+
     fn forget(&mut self, session: SessionId) {
         self.workers.remove(&session);
         self.idle.remove(&session);
@@ -176,7 +196,11 @@ impl Scheduler {
     pub fn tick(&mut self, now: Time) {
         let expired = self.workers.iter().filter(|(_, worker)| worker.deadline <= now);
         for (session, connected) in expired.map(|(&session, worker)| (session, worker.connected)).collect::<Vec<_>>() {
-            self.lost(session, if connected { "the worker fell silent" } else { "the worker's connection ended" }, now);
+            self.vanished(
+                session,
+                if connected { "the worker fell silent" } else { "the worker's connection ended" },
+                now,
+            );
         }
         let attempts = self
             .workers

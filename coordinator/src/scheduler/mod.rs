@@ -117,6 +117,8 @@ struct Open {
     weight: u32,
     /// The instances that it failed on.
     avoid: Vec<String>,
+    /// The workers that have vanished with it since its last snapshot.
+    losses: u32,
 }
 
 /// A run's attempts at a task so far.
@@ -181,7 +183,7 @@ impl Scheduler {
         let run = self.runs.entry(run).or_default();
         run.close(task);
         run.open_cost += order.cost as f64;
-        run.open.insert(task, Open { order, place, history, weight: 1, avoid: Vec::new() });
+        run.open.insert(task, Open { order, place, history, weight: 1, avoid: Vec::new(), losses: 0 });
         self.reconcile(task);
     }
 
@@ -195,6 +197,7 @@ impl Scheduler {
     /// Later attempts at the task start from this blob.
     pub fn set_snapshot(&mut self, task: Hash, blob: Hash) {
         self.snapshots.insert(task, blob);
+        self.runs.values_mut().filter_map(|run| run.open.get_mut(&task)).for_each(|open| open.losses = 0);
     }
 
     pub fn order(&self, task: Hash) -> Option<&Order> {

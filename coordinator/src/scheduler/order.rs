@@ -49,7 +49,7 @@ impl Lane {
 
     pub fn fits(self, offer: &Offer) -> bool {
         let willing = match self {
-            Self::Network(_) => offer.networks,
+            Self::Network(required) => offer.networks || required.is_some(),
             Self::Nbsvm => true,
             Self::Command => offer.commands,
         };

@@ -17,6 +17,9 @@ use self::racing::Rung;
 use self::sampler::Sampler;
 use crate::stats::mean;
 
+/// After this many trials in a row that found nothing new, a space counts as exhausted.
+const MOST_REPEATS: usize = 20;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Cell {
     Unasked,
@@ -67,6 +70,8 @@ pub struct Searcher {
     rungs: Vec<Rung>,
     /// The variant that each trial came to. Trials with the same settings share one.
     trials: Vec<usize>,
+    /// The trial that brought each variant.
+    first_trials: Vec<usize>,
     by_settings: HashMap<Hash, usize>,
     budget: usize,
     /// How far proposals may run ahead of the settled trials.
@@ -84,9 +89,22 @@ impl Searcher {
         let rungs = half.filter(|_| search.racing).map_or_else(Vec::new, racing::rungs);
         let searched_folds = if method == Method::Tpe || !rungs.is_empty() { half.unwrap_or(folds) } else { 0 };
         let window = if method == Method::Tpe || search.seconds.is_some() { search.parallel } else { usize::MAX };
-        let (variants, trials, by_settings) = Default::default();
+        let (variants, trials, first_trials, by_settings) = Default::default();
         let sampler = Sampler::new(method, seed);
-        Self { model, variants, searched_folds, folds, sampler, rungs, trials, by_settings, budget, window, settled: 0 }
+        Self {
+            model,
+            variants,
+            searched_folds,
+            folds,
+            sampler,
+            rungs,
+            trials,
+            first_trials,
+            by_settings,
+            budget,
+            window,
+            settled: 0,
+        }
     }
 
     pub fn is_swept(&self) -> bool {
@@ -139,7 +157,7 @@ impl Searcher {
     fn propose(&mut self, asked: &mut Vec<(usize, usize)>) -> Result<(), serde_json::Error> {
         // What a trial may know is fixed by its number, not by what happens to have finished.
         let visible = (self.trials.len() + 1).saturating_sub(self.window);
-        let known = self.trials[..visible].iter().max().map_or(0, |last| last + 1);
+        let known = self.first_trials.partition_point(|&trial| trial < visible);
         let name = |settings: &Settings| serde_json::to_vec(settings).map(|json| Hash::of(&json));
         let is_new = |point: &Point| {
             self.model.settings(point).and_then(|s| name(&s)).is_ok_and(|name| !self.by_settings.contains_key(&name))
@@ -149,7 +167,12 @@ impl Searcher {
         let settings = self.model.settings(&point)?;
         let variant = *self.by_settings.entry(name(&settings)?).or_insert(self.variants.len());
         self.trials.push(variant);
+        let repeats = self.trials.len() - self.first_trials.last().map_or(0, |trial| trial + 1);
+        if variant < self.variants.len() && repeats >= MOST_REPEATS && self.sampler.method != Method::Grid {
+            self.cap(self.trials.len());
+        }
         if variant == self.variants.len() {
+            self.first_trials.push(self.trials.len() - 1);
             self.variants.push(Variant { point, settings, cells: vec![Cell::Unasked; self.folds], dropped: false });
             self.ask(variant, self.rungs.first().map_or(self.folds, |rung| rung.folds), asked);
         }

@@ -12,7 +12,7 @@ use crate::stats::mean;
 const DRAWS: usize = 24;
 
 pub struct Sampler {
-    method: Method,
+    pub method: Method,
     seed: u64,
     taken: HashSet<usize>,
 }

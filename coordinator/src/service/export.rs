@@ -53,7 +53,12 @@ impl Shared {
                 .await?
                 .settle();
             let followed = self.follow(run, events).await;
-            self.driver.call(move |core, _, _| { core.end_errand(run); Ok(()) }).await?;
+            self.driver
+                .call(move |core, _, _| {
+                    core.end_errand(run);
+                    Ok(())
+                })
+                .await?;
             followed?;
         }
         for order in &orders {

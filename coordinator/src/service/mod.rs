@@ -49,6 +49,8 @@ pub struct Shared {
     counter: AtomicI64,
     sessions: Arc<Semaphore>,
     heavy: Arc<Semaphore>,
+    /// Bounds the large predictions that are held to be checked.
+    checking: Semaphore,
     collecting: tokio::sync::Mutex<()>,
 }
 
@@ -70,6 +72,7 @@ impl Shared {
             counter: AtomicI64::new(1),
             sessions,
             heavy,
+            checking: Semaphore::new(2),
             collecting: Default::default(),
         }
     }
@@ -161,7 +164,7 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> Result<impl Fu
         .initial_connection_window_size(WINDOW_BYTES * STREAMS_PER_CONNECTION / 2)
         .http2_keepalive_interval(Some(patience))
         .http2_keepalive_timeout(Some(patience))
-        .add_service(health)
+        .add_service(health.max_decoding_message_size(1024))
         .add_service(InterceptedService::new(reflection().build_v1().expect(compiled_in), guard(&shared, BOTH)))
         .add_service(InterceptedService::new(reflection().build_v1alpha().expect(compiled_in), guard(&shared, BOTH)))
         .add_service(InterceptedService::new(

@@ -80,10 +80,15 @@ async fn listen(
         let count = |bytes: &[u8]| Predictions::decode(bytes).ok().map(|predictions| predictions.probabilities.len());
         let probabilities = match predictions {
             Some(Payload::Inline(bytes)) => count(bytes),
-            Some(Payload::Blob(hash)) => match shared.blobs.read(*hash, MAX_PREDICTIONS_BYTES).await {
-                Err(Error::Invalid(_)) => None,
-                bytes => count(&bytes?),
-            },
+            Some(Payload::Blob(hash)) => {
+                let _turn = shared.checking.acquire().await;
+                match shared.blobs.read(*hash, MAX_PREDICTIONS_BYTES).await {
+                    Err(Error::Invalid(_)) => None,
+                    bytes => tokio::task::spawn_blocking(move || bytes.map(|bytes| count(&bytes)))
+                        .await
+                        .unwrap_or(Ok(None))?,
+                }
+            }
             None => None,
         };
         shared.driver.hear(session, message, probabilities, hold).await?;

@@ -179,3 +179,35 @@ fn a_silent_worker_loses_its_tasks_for_free_and_a_stalled_attempt_is_aborted() {
         (vec![("silent", FailureKind::Preempted, false), ("stalled", FailureKind::Hung, true)], 1)
     );
 }
+
+#[test]
+fn attempts_that_die_together_spend_no_retry() {
+    let mut rig = Rig::new();
+    rig.want(1, 40, TWO_TASKS);
+    rig.join(1, offer("card", 2));
+    for (session, assignment) in rig.assigned() {
+        rig.scheduler.failed(
+            session,
+            assignment.attempt,
+            &Failure { shared: true, ..Failure::crashed("why") },
+            rig.now,
+        );
+    }
+    assert_eq!(
+        (rig.assigned().len(), rig.failures.iter().map(|(_, spent)| *spent).collect::<Vec<_>>()),
+        (1, vec![false; 2])
+    );
+}
+
+#[test]
+fn a_task_that_kills_every_worker_is_given_up_in_the_end() {
+    let mut rig = Rig::new();
+    rig.want(1, 40, TWO_TASKS);
+    for session in 1..=30 {
+        rig.join(session, offer(&session.to_string(), 2));
+        rig.assigned();
+        rig.now += Time::from_secs(31);
+        rig.scheduler.tick(rig.now);
+    }
+    assert!(rig.scheduler.open_tasks(1) == 0 && rig.failures[..20].iter().all(|(_, spent)| !spent));
+}

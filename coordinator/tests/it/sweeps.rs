@@ -212,3 +212,14 @@ fn tpe_finds_a_peak_that_random_search_misses_and_names_the_setting_that_matters
     let importance = run("random", 0).sweeps.remove(0).importance;
     assert!(importance[0].0 == "dropout" && importance[0].1 > 0.6 && importance[1].1 < 0.2, "{importance:?}");
 }
+
+#[test]
+fn a_search_ends_once_it_has_tried_all_of_a_small_space() {
+    let results = Bench::new(100, None).run(
+        "search.time = '1h'\nmodels.m = { kind = 'gru', sweep.hidden = [1, 2] }",
+        2,
+        |_| 0,
+        noise(0, 100),
+    );
+    assert_eq!((results.state, results.results.len()), (tenfold_common::status::StudyState::Done, 2));
+}

@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tenfold_common::dataset::Dataset;
 use tenfold_common::folds::{Role, Split};
+use tenfold_common::hash::Hash;
 use tenfold_common::task::{DeviceKind, Failure, FailureKind, Outcome, Predictions, Scores, Task};
 use tenfold_training::job::Observer;
 
-use super::job::open;
+use super::job::{Reporter, open};
 use super::{Request, Tail};
 use crate::pool::diagnose;
 
@@ -24,19 +25,22 @@ const CHECKPOINT: &str = "checkpoint";
 /// How far a row of probabilities may be from summing to 1, as it is when printed to two places.
 const SUM_TOLERANCE: f32 = 0.02;
 
-pub fn run(request: &Request, observer: &mut dyn Observer) -> Result<(Outcome, Predictions, Option<Vec<u8>>), Failure> {
+pub fn run(request: &Request, reporter: &mut Reporter) -> Result<(Outcome, Predictions, Option<Hash>), Failure> {
     let Request { task, folder: blobs, .. } = request;
     let (dataset, split): (Dataset, Split) = (open(blobs, task.dataset)?, open(blobs, task.split)?);
     if split.0.len() != dataset.rows.len() {
         return Err(Failure::crashed("its split does not fit its dataset"));
     }
     let folder = blobs.join("work");
-    lay_out(task, &dataset, &split, blobs, &folder)
+    reporter
+        .with_room(|| {
+            lay_out(task, &dataset, &split, blobs, &folder).inspect_err(|_| drop(fs::remove_dir_all(&folder)))
+        })
         .map_err(|error| Failure::crashed(format!("cannot lay out the command's files: {error}")))?;
     // The dataset holds the test labels.
     fs::remove_file(blobs.join(task.dataset.to_string())).map_err(Failure::crashed)?;
     let started = Instant::now();
-    let output = execute(&task.settings.command, &folder, observer)?;
+    let output = execute(&task.settings.command, &folder, reporter)?;
     let train_seconds = started.elapsed().as_secs_f64();
     let answer = |name: &str, role: Role| {
         let labels = dataset.labels(&split.rows(role));
@@ -66,7 +70,7 @@ pub fn run(request: &Request, observer: &mut dyn Observer) -> Result<(Outcome, P
         train_tokens: 0,
         train_seconds,
     };
-    let checkpoint = request.wants_checkpoint.then(|| pack(&folder)).transpose().map_err(Failure::crashed)?;
+    let checkpoint = request.wants_checkpoint.then(|| reporter.store(|file| pack(&folder, file))).transpose()?;
     Ok((outcome, Predictions { probabilities, attention: Vec::new() }, checkpoint))
 }
 
@@ -93,7 +97,8 @@ fn lay_out(task: &Task, dataset: &Dataset, split: &Split, blobs: &Path, folder: 
     for (name, hash) in &task.settings.files {
         let path = folder.join(name);
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
-        let mut copy = File::create_new(&path).map_err(|error| io::Error::other(format!("{name}: {error}")))?;
+        let mut copy =
+            File::create_new(&path).map_err(|error| io::Error::new(error.kind(), format!("{name}: {error}")))?;
         io::copy(&mut File::open(blobs.join(hash.to_string()))?, &mut copy)?;
         copy.set_permissions(fs::Permissions::from_mode(0o755))?;
     }
@@ -211,13 +216,13 @@ fn read_probabilities(path: &Path, rows: usize, classes: &[String]) -> Result<Ve
 }
 
 /// A tar archive of the file or folder `checkpoint`, which is empty if the program left none.
-fn pack(folder: &Path) -> io::Result<Vec<u8>> {
-    let (path, mut archive) = (folder.join(CHECKPOINT), tar::Builder::new(Vec::new()));
+fn pack(folder: &Path, into: &mut File) -> io::Result<()> {
+    let (path, mut archive) = (folder.join(CHECKPOINT), tar::Builder::new(into));
     archive.mode(tar::HeaderMode::Deterministic);
     if path.is_dir() {
         archive.append_dir_all(CHECKPOINT, path)?;
     } else if path.exists() {
         archive.append_path_with_name(path, CHECKPOINT)?;
     }
-    archive.into_inner()
+    archive.finish()
 }

@@ -1,7 +1,8 @@
 //! One task in a trainer: opens its blobs, trains, and writes what came of it.
 
 use std::collections::HashSet;
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,6 +17,7 @@ use tenfold_training::device::Device;
 use tenfold_training::job::{Job, Observer, TrainError};
 
 use super::{Done, Event, JobId, Request, command, tell};
+use crate::cache::hash_of;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -88,27 +90,34 @@ impl Observer for Reporter<'_> {
 }
 
 impl Reporter<'_> {
-    /// A finished result is worth waiting for room.
-    fn store(&mut self, bytes: &[u8]) -> Result<Hash, Failure> {
-        let hash = Hash::of(bytes);
-        let path = self.folder.join(hash.to_string());
-        for tries in 0_u64.. {
-            match std::fs::write(&path, bytes) {
+    /// A full disk is no fault of the task, so it waits for room.
+    pub fn with_room<T>(&mut self, mut write: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        let mut told: Option<Instant> = None;
+        loop {
+            match write() {
                 Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
-                    let _ = std::fs::remove_file(&path);
-                    if tries.is_multiple_of(60) {
-                        tell(
-                            self.id,
-                            &Event::Stuck(format!("cannot write its result to {}: {error}", self.folder.display())),
-                        );
+                    if told.is_none_or(|told| told.elapsed().as_secs() >= 60) {
+                        tell(self.id, &Event::Stuck(format!("cannot write to {}: {error}", self.folder.display())));
+                        told = Some(Instant::now());
                     }
                     std::thread::sleep(Duration::from_secs(1));
                     self.advanced();
                 }
-                written => return written.map(|()| hash).map_err(Failure::crashed),
+                written => return written,
             }
         }
-        Ok(hash)
+    }
+
+    /// Files what `write` writes under its hash.
+    pub fn store(&mut self, write: impl Fn(&mut File) -> io::Result<()>) -> Result<Hash, Failure> {
+        let folder = self.folder;
+        let stored = self.with_room(|| {
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            write(file.as_file_mut())?;
+            let hash = hash_of(file.path())?;
+            Ok(file.persist(folder.join(hash.to_string())).map(|_| hash)?)
+        });
+        stored.map_err(Failure::crashed)
     }
 }
 
@@ -117,9 +126,8 @@ impl Slot {
         let now = Instant::now();
         let mut reporter =
             Reporter { slot: self, id, folder: &request.folder, epoch: 0, reported: now, snapshot_taken: now };
-        if let Ok(result) = catch_unwind(AssertUnwindSafe(|| self.run(request, &mut reporter))) {
-            tell(id, &Event::Ended(result));
-        }
+        let result = catch_unwind(AssertUnwindSafe(|| self.run(request, &mut reporter)));
+        tell(id, &Event::Ended(result.unwrap_or_else(|_| Err(Failure::new(FailureKind::Preempted, "it was stopped")))));
     }
 
     fn run(&self, request: &Request, reporter: &mut Reporter) -> Result<Done, Failure> {
@@ -127,10 +135,11 @@ impl Slot {
             command::run(request, reporter)?
         } else {
             let trained = self.train(request, reporter)?;
-            (trained.outcome, trained.predictions, request.wants_checkpoint.then(|| trained.checkpoint.encode()))
+            let checkpoint =
+                request.wants_checkpoint.then(|| reporter.store(|file| file.write_all(&trained.checkpoint.encode())));
+            (trained.outcome, trained.predictions, checkpoint.transpose()?)
         };
-        let checkpoint = checkpoint.map(|bytes| reporter.store(&bytes)).transpose()?;
-        Ok(Done { outcome, predictions: reporter.store(&predictions.encode())?, checkpoint })
+        Ok(Done { outcome, predictions: reporter.store(|file| file.write_all(&predictions.encode()))?, checkpoint })
     }
 
     fn train(

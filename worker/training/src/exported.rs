@@ -62,7 +62,8 @@ impl Manifest {
     pub fn read(folder: &Path) -> Result<Self, ExportedError> {
         let path = folder.join(MANIFEST);
         let malformed = |cause: String| ExportedError::Manifest(path.clone(), cause);
-        let bytes = fs::read(&path).map_err(|error| ExportedError::File(path.clone(), error))?;
+        let bytes =
+            fs::read(&path).map_err(|error| malformed(format!("{error}; `tenfold export` writes such a folder")))?;
         let json: serde_json::Value = serde_json::from_slice(&bytes).map_err(|error| malformed(error.to_string()))?;
         if let Some(format) = json["format"].as_u64().filter(|&format| format > FORMAT.into()) {
             return Err(ExportedError::TooNew(path, format));

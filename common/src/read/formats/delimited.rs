@@ -49,6 +49,12 @@ impl LineCounter<'_> {
 fn sniff(text: &str) -> u8 {
     let head = &text.as_bytes()[..text.len().min(SAMPLE_BYTES)];
     let whole_lines = head.iter().rposition(|&byte| byte == b'\n').filter(|_| head.len() < text.len());
+    // Prose has no tabs, so one on every line settles it, however regular the commas happen to be.
+    if lines(&text[..whole_lines.unwrap_or(text.floor_char_boundary(head.len()))])
+        .all(|(_, line)| line.is_empty() || line.contains('\t'))
+    {
+        return b'\t';
+    }
     // The sniffer would also weigh spaces, slashes and apostrophes, which prose is full of: it does not get to see them.
     let is_structure = |byte: u8| b"\"\r\n".contains(&byte) || SEPARATORS.iter().any(|(usual, _)| *usual == byte);
     let mask = |&byte: &u8| if is_structure(byte) || byte.is_ascii_alphanumeric() { byte } else { b'x' };
@@ -60,11 +66,16 @@ fn sniff(text: &str) -> u8 {
 /// and reading one as quoted swallows every row between two stray quotes.
 fn is_quoted(text: &str, separator: u8) -> Result<bool, Cause> {
     let quotes = Quotes::scan(text.as_bytes(), separator);
-    let in_doubt = quotes.stray || quotes.unclosed.is_some() || quotes.span_lines && separator == b'\t';
-    if in_doubt
-        && is_rectangular_unquoted(text, separator)
-        && (separator == b'\t' || quotes.stray || quotes.closed == 0)
-    {
+    let is_literal = if separator == b'\t' {
+        // The rest of a real multi-line cell would be a line with a quote and no tab.
+        let is_row = |(_, line): (usize, &str)| line.contains('\t') || !line.contains('"');
+        quotes.stray && lines(text).all(is_row)
+            || (quotes.unclosed.is_some() || quotes.most_lines > 1) && is_rectangular_unquoted(text, separator)
+    } else {
+        (quotes.stray || quotes.unclosed.is_some() && quotes.closed == 0 || quotes.most_lines > 3)
+            && is_rectangular_unquoted(text, separator)
+    };
+    if is_literal {
         return Ok(false);
     }
     match quotes.unclosed {
@@ -87,7 +98,8 @@ struct Quotes {
     closed: usize,
     /// One closes in the middle of its cell.
     stray: bool,
-    span_lines: bool,
+    /// That one quoted cell spans.
+    most_lines: usize,
     unclosed: Option<usize>,
 }
 
@@ -111,7 +123,7 @@ impl Quotes {
             }
             quotes.closed += 1;
             quotes.stray |= !is_edge(text[from..].iter().find(|&&byte| byte != b' ' || separator == b' '));
-            quotes.span_lines |= memchr::memchr2(b'\n', b'\r', &text[open..from]).is_some();
+            quotes.most_lines = quotes.most_lines.max(1 + memchr::memchr_iter(b'\n', &text[open..from]).count());
         }
         quotes
     }

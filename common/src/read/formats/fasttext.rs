@@ -18,9 +18,9 @@ pub fn read(text: &str) -> Result<Table, Cause> {
             table.push(number, ["", line])?;
             continue;
         };
-        let (label, after) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
+        let (label, after) = rest.split_once(|sign: char| sign.is_whitespace() || sign == ',').unwrap_or((rest, ""));
         if after.contains(PREFIX) {
-            return Err(Cause::SeveralLabels(number));
+            return Err(Cause::SeveralLabels(format!("line {number}")));
         }
         table.push(number, [label, &format!("{before}{after}")])?;
     }

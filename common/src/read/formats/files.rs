@@ -17,6 +17,10 @@ fn is_among(name: &str, names: &[&str]) -> bool {
     names.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
+fn is_division(name: &str) -> bool {
+    name.split(['_', '-', '.', ' ']).any(|part| is_among(part, &DIVISIONS))
+}
+
 pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Table, Cause> {
     let several = || Cause::SeveralParts { found: list(entries.iter().map(|entry| &entry.path)) };
     let is_table = |entry: &&Entry| entry.name().rsplit_once('.').is_some_and(|(_, end)| is_among(end, &TABLES));
@@ -26,6 +30,20 @@ pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Ta
         return Err(several());
     }
     if let Some(documents) = by_folder(entries) {
+        // A folder of notes beside a folder of classes is no class.
+        let depth = |entry: &Entry| entry.path.matches('/').count();
+        let deepest = documents.iter().map(|(_, entry)| depth(entry)).max();
+        let classes = |all: bool| {
+            documents
+                .iter()
+                .filter(|(_, entry)| all || Some(depth(entry)) == deepest)
+                .map(|(class, _)| *class)
+                .collect::<BTreeSet<_>>()
+        };
+        let deep = documents.iter().filter(|(_, entry)| Some(depth(entry)) == deepest).count();
+        if classes(true) != classes(false) && 2 * deep > documents.len() {
+            return Err(several());
+        }
         if documents.len() < entries.len() {
             tracing::info!("{} files lie outside the class folders and are not read", entries.len() - documents.len());
         }
@@ -41,7 +59,12 @@ pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Ta
         let head = String::from_utf8_lossy(&entry.bytes[..entry.bytes.len().min(4096)]);
         fasttext::starts(&head) || json::starts(&head) || head.lines().all(|line| line.trim().contains('\t'))
     };
-    if files.iter().any(|(class, entry)| is_among(class, &DIVISIONS) || !entry.bytes.is_empty() && has_labels(entry)) {
+    if files.iter().any(|(class, entry)| {
+        is_division(class)
+            || is_among(class, &["label", "labels"])
+            || is_table(entry)
+            || !entry.bytes.is_empty() && has_labels(entry)
+    }) {
         return Err(several());
     }
     file_per_class(&files, encoding)
@@ -59,7 +82,7 @@ fn by_folder(entries: &[Entry]) -> Option<Vec<(&str, &Entry)>> {
         let classes: BTreeSet<&str> = classed.iter().map(|(class, _)| *class).collect();
         if classes.is_empty() {
             break;
-        } else if classes.len() > 1 && !classes.iter().all(|class| is_among(class, &DIVISIONS)) {
+        } else if classes.len() > 1 && !classes.iter().all(|class| is_division(class)) {
             return Some(classed);
         }
     }

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 
 use crate::read::Cause;
-use crate::read::table::Table;
+use crate::read::table::{BETWEEN_ITEMS, Table};
 
 /// A CSV's first text may start with a bracket too, so this looks a little further. It looks past comments and
 /// Markdown fences as well, so that the parser gets to name them.
@@ -13,7 +13,7 @@ pub fn starts(text: &str) -> bool {
     let is_aside =
         |line: &&str| line.trim().is_empty() || ["#", "//", "```"].iter().any(|start| line.starts_with(start));
     let mut signs = text.lines().skip_while(is_aside).flat_map(str::chars).filter(|sign| !sign.is_whitespace());
-    matches!((signs.next(), signs.next()), (Some('{'), Some('"' | '}')) | (Some('['), Some('{' | '[' | '"' | ']')))
+    matches!((signs.next(), signs.next()), (Some('{'), Some('"' | '}')) | (Some('['), Some('{' | '"' | ']')) | (Some('['), Some('[')) if text.trim_end().ends_with([']', '}', ',']) || !text.trim_start().starts_with("[["))
 }
 
 pub fn read(text: &str) -> Result<Table, Cause> {
@@ -33,7 +33,7 @@ pub fn read(text: &str) -> Result<Table, Cause> {
     match members.values().filter(holds_rows).collect::<Vec<_>>()[..] {
         [array] => elements(array),
         [] if members.values().all(|value| value.get().starts_with(['[', '{'])) => columns(&members),
-        [] => rows("JSON Lines", [Ok(first)]),
+        [] if members.len() < 20 => rows("JSON Lines", [Ok(first)]),
         _ => Err(Cause::JsonShape),
     }
 }
@@ -76,7 +76,7 @@ fn cell(value: Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text,
-        Value::Array(items) => items.into_iter().map(cell).collect::<Vec<_>>().join(" "),
+        Value::Array(items) => items.into_iter().map(cell).collect::<Vec<_>>().join(BETWEEN_ITEMS),
         other => other.to_string(),
     }
 }

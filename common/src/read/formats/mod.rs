@@ -67,7 +67,7 @@ impl Reader<'_> {
         } else if let Some(wanted) = self.inside {
             Err(Cause::NoSuchPart { wanted: wanted.into(), found: "a single table".into() })
         } else if bytes.starts_with(b"PAR1\x15") || bytes.starts_with(b"PAR1") && bytes.ends_with(b"PAR1") {
-            guarded("Parquet", || parquet::read(bytes))
+            guarded("Parquet", || parquet::read(vec![bytes]))
         } else if bytes.starts_with(b"\xd0\xcf\x11\xe0") {
             Err(Cause::OldExcel)
         } else {
@@ -77,6 +77,12 @@ impl Reader<'_> {
 
     fn text(self, bytes: &[u8]) -> Result<Table, Cause> {
         let (text, encoding) = decode(bytes, self.options.encoding)?;
+        if self.options.encoding.is_none() && encoding.output_encoding() != encoding_rs::UTF_8 {
+            tracing::warn!(
+                "the file is not UTF-8, and {} is a guess; if its letters look wrong, set `encoding`",
+                encoding.name()
+            );
+        }
         let mut table = match self.options.separator {
             None if json::starts(&text) => json::read(&text)?,
             None if fasttext::starts(&text) => fasttext::read(&text)?,
@@ -89,7 +95,9 @@ impl Reader<'_> {
     fn entries(self, mut entries: Vec<Entry>) -> Result<Table, Cause> {
         if let Some(wanted) = self.inside {
             let part = format!("/{}/", wanted.trim_matches('/'));
-            let matches = |entry: &Entry| format!("/{}/", entry.path).contains(&part);
+            let matches = |entry: &Entry| {
+                format!("/{}/", entry.path).contains(&part) || parquet::shard_of(entry.name()) == Some(wanted)
+            };
             if !entries.iter().any(matches) {
                 return Err(Cause::NoSuchPart {
                     wanted: wanted.into(),
@@ -97,6 +105,12 @@ impl Reader<'_> {
                 });
             }
             entries.retain(matches);
+        }
+        let split = entries.first().and_then(|entry| parquet::shard_of(entry.name()));
+        let is_shard =
+            |entry: &Entry| parquet::shard_of(entry.name()) == split && entry.path.len() == entries[0].path.len();
+        if split.is_some() && entries.iter().all(is_shard) {
+            return guarded("Parquet", || parquet::read(entries.into_iter().map(|entry| entry.bytes).collect()));
         }
         match <[Entry; 1]>::try_from(entries) {
             Ok([only]) => Self { inside: None, ..self }.bytes(only.bytes).map_err(Cause::inside(&only.path)),

@@ -9,9 +9,19 @@ use serde_json::Value;
 
 use crate::read::Cause;
 use crate::read::limits::{MAX_BYTES, MAX_ROWS};
-use crate::read::table::Table;
+use crate::read::table::{BETWEEN_ITEMS, Table};
 
-pub fn read(bytes: Vec<u8>) -> Result<Table, Cause> {
+/// The hub cuts a large split into shards such as `train-00000-of-00002.parquet`. Returns the split's name.
+pub fn shard_of(name: &str) -> Option<&str> {
+    Some(name.strip_suffix(".parquet")?.rsplit_once("-of-")?.0.rsplit_once('-')?.0)
+}
+
+pub fn read(shards: Vec<Vec<u8>>) -> Result<Table, Cause> {
+    let mut table = Table::new("Parquet", "record");
+    shards.into_iter().try_for_each(|shard| append(&mut table, shard)).map(|()| table)
+}
+
+fn append(table: &mut Table, bytes: Vec<u8>) -> Result<(), Cause> {
     let reader = SerializedFileReader::new(bytes::Bytes::from(bytes)).map_err(Cause::damaged("Parquet"))?;
     let (metadata, groups) = (reader.metadata().file_metadata(), reader.metadata().row_groups());
     if metadata.num_rows() > MAX_ROWS as i64 {
@@ -22,8 +32,10 @@ pub fn read(bytes: Vec<u8>) -> Result<Table, Cause> {
     let names: Vec<String> = metadata.schema().get_fields().iter().map(|field| field.name().to_owned()).collect();
     let features = features(metadata).unwrap_or_default();
     let class_names: Vec<_> = names.iter().map(|name| features[name]["names"].as_array()).collect();
-    let mut table = Table::new("Parquet", "record");
-    for (number, row) in (1..).zip(reader.get_row_iter(None).map_err(Cause::damaged("Parquet"))?) {
+    if *table.names.get_or_insert_with(|| names.clone()) != names {
+        return Err(Cause::damaged("Parquet")("its shards have different columns"));
+    }
+    for (number, row) in (table.len() + 1..).zip(reader.get_row_iter(None).map_err(Cause::damaged("Parquet"))?) {
         if number > MAX_ROWS {
             return Err(Cause::TooManyRows);
         }
@@ -37,8 +49,7 @@ pub fn read(bytes: Vec<u8>) -> Result<Table, Cause> {
         });
         table.push(number, cells)?;
     }
-    table.names = Some(names);
-    Ok(table)
+    Ok(())
 }
 
 fn features(metadata: &FileMetaData) -> Option<Value> {
@@ -53,7 +64,7 @@ fn cell(field: &Field) -> Cow<'_, str> {
         Field::Bytes(bytes) => bytes.as_utf8().unwrap_or("").into(),
         Field::Float(number) => number.to_string().into(),
         Field::Double(number) => number.to_string().into(),
-        Field::ListInternal(list) => list.elements().iter().map(cell).collect::<Vec<_>>().join(" ").into(),
+        Field::ListInternal(list) => list.elements().iter().map(cell).collect::<Vec<_>>().join(BETWEEN_ITEMS).into(),
         other => other.to_string().into(),
     }
 }

@@ -25,6 +25,8 @@ const EXPLAINED_ROWS: usize = 24;
 /// All that a snapshot holds besides arrays.
 #[derive(Default, Serialize, Deserialize)]
 struct History {
+    /// A result is filed under one kind of device, so all its epochs must have run there.
+    device: Option<DeviceKind>,
     curve: Vec<Epoch>,
     steps: u64,
     tokens: u64,
@@ -76,10 +78,13 @@ pub fn train<L: Learner>(
                 network: &network,
                 optimiser: Optimiser::new(&network, best.clone()),
                 best,
-                history: History::default(),
+                history: History { device: Some(kind), ..History::default() },
             }
         }
     };
+    if learning.history.device != Some(kind) {
+        return Err(TrainError::Snapshot(BadArrays::Misfit("device".into())));
+    }
     while !learning.is_finished() {
         if !learning.history.curve.is_empty() && observer.wants_snapshot() {
             observer.snapshot(learning.snapshot());
