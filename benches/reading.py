@@ -1,7 +1,7 @@
 """Time and memory for reading a CSV of made-up reviews, beside pandas.
 
-Tenfold's figure is that of `tenfold init`, which reads, normalises and checks every row. That of pandas is `read_csv`
-alone, without starting Python or importing it.
+Tenfold's figure is that of `tenfold init`, which reads, normalises and checks every row. pandas has two: a whole
+Python process that calls `read_csv`, and that call alone.
 """
 
 import csv
@@ -35,7 +35,7 @@ def write_reviews(path: Path, rows: int) -> None:
 
 def main() -> None:
     tenfold = arguments(__doc__).parse_args().tenfold
-    print("| Rows | File | Tenfold | pandas |\n|---|---|---|---|")
+    print("| Rows | File | Tenfold | pandas | Its `read_csv` alone |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         for rows in (100_000, 1_000_000):
             path, ours, theirs = Path(name) / f"{rows}.csv", [], []
@@ -44,7 +44,8 @@ def main() -> None:
                 ours.append(run([tenfold, "init", str(path), "--out", f"{path}.{turn}.toml"]))
                 theirs.append(run([sys.executable, "-c", PANDAS, str(path)]))
             mine = f"{min(found.seconds for found in ours):.2f} s, {ours[0].peak_megabytes:.0f} MB"
-            other = f"{min(float(found.output) for found in theirs):.2f} s, {theirs[0].peak_megabytes:.0f} MB"
+            other = f"{min(found.seconds for found in theirs):.2f} s, {theirs[0].peak_megabytes:.0f} MB"
+            other += f" | {min(float(found.output) for found in theirs):.2f} s"
             print(f"| {rows:,} | {path.stat().st_size / 1e6:.0f} MB | {mine} | {other} |", flush=True)
 
 

@@ -10,17 +10,24 @@ use unicode_segmentation::UnicodeSegmentation;
 
 /// Decodes HTML entities and line breaks, applies NFKC, and leaves one space or line feed between words.
 pub fn normalise(raw: &str) -> String {
+    if is_tidy(raw.trim_ascii()) {
+        return raw.trim_ascii().to_owned();
+    }
     let mut text = html_escape::decode_html_entities(raw);
     if !text.is_ascii() && is_nfkc_quick(text.chars()) != IsNormalized::Yes {
         text = Cow::Owned(text.nfkc().collect());
-    }
-    if is_tidy(text.trim_ascii()) {
-        return text.trim_ascii().to_owned();
     }
     let mut clean = String::with_capacity(text.len());
     let mut gap = None;
     let mut rest = &*text;
     while let Some(next) = rest.chars().next() {
+        let plain = rest.bytes().take_while(|&byte| byte.is_ascii_graphic() && byte != b'<').count();
+        if plain > 0 {
+            clean.extend(gap.take().filter(|_| !clean.is_empty()));
+            clean.push_str(&rest[..plain]);
+            rest = &rest[plain..];
+            continue;
+        }
         let (next, length) = line_break_tag(rest).map_or((next, next.len_utf8()), |length| ('\n', length));
         rest = &rest[length..];
         match next {
@@ -40,10 +47,10 @@ pub fn normalise(raw: &str) -> String {
     clean
 }
 
-/// Printable ASCII with single spaces and no tag, as most texts are. Folding without an early exit vectorises.
+/// Printable ASCII with single spaces and no markup, as most texts are. Folding without an early exit vectorises.
 fn is_tidy(text: &str) -> bool {
     let bytes = text.as_bytes();
-    bytes.iter().fold(true, |tidy, &byte| tidy & (b' '..=b'~').contains(&byte) & (byte != b'<'))
+    bytes.iter().fold(true, |tidy, &byte| tidy & (b' '..=b'~').contains(&byte) & (byte != b'<') & (byte != b'&'))
         && bytes.iter().zip(bytes.iter().skip(1)).fold(true, |tidy, (&a, &b)| tidy & ((a != b' ') | (b != b' ')))
 }
 

@@ -3,7 +3,7 @@
 //! It keeps nothing that cannot be had again by feeding it the stored results, which is how a study resumes, how it
 //! reuses other studies' work, and how a report finds its variants.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -70,6 +70,8 @@ pub struct Plan {
     tasks: HashMap<Hash, Planned>,
     /// The entries that have had news since they last advanced.
     stirred: BTreeSet<usize>,
+    /// What searches have asked for, and has yet to become a task.
+    asked: VecDeque<Place>,
     /// Tasks whose checkpoints have become unwanted.
     released: Vec<Hash>,
 }
@@ -109,6 +111,7 @@ impl Plan {
             layouts,
             entries,
             tasks: HashMap::default(),
+            asked: VecDeque::new(),
             released: Vec::new(),
         })
     }
@@ -117,26 +120,51 @@ impl Plan {
     /// else the caller brings it to [`Self::record`] later.
     pub fn advance<E: From<PlanError>>(
         &mut self,
+        find: impl FnMut(Order) -> Result<Option<Ending>, E>,
+    ) -> Result<(), E> {
+        self.advance_by(usize::MAX, find)
+    }
+
+    /// Like [`Self::advance`], but stops after `most` tasks, so that a large study holds nothing else up for long.
+    pub fn advance_by<E: From<PlanError>>(
+        &mut self,
+        most: usize,
         mut find: impl FnMut(Order) -> Result<Option<Ending>, E>,
     ) -> Result<(), E> {
-        while let Some(entry) = self.stirred.pop_first() {
-            for (variant, fold) in
-                self.entries[entry].searcher.advance().map_err(|error| PlanError::Malformed(error.to_string()))?
-            {
-                let (place, order) = (Place { entry, variant, fold }, self.order(entry, variant, fold));
-                let Entry { searcher, tasks, .. } = &mut self.entries[entry];
-                tasks.resize_with(searcher.variants.len(), || vec![None; searcher.variants[variant].cells.len()]);
-                tasks[variant][fold] = Some(order.id);
-                let (id, planned) = (order.id, self.tasks.entry(order.id).or_default());
-                planned.places.push(place);
-                if let Some(ending) = planned.ending {
-                    self.score(place, ending);
-                } else if let Some(ending) = if planned.places.len() == 1 { find(order)? } else { None } {
-                    self.record(id, ending);
-                }
+        for _ in 0..most {
+            let Some(place @ Place { entry, variant, fold }) = self.next_place()? else { break };
+            let order = self.order(entry, variant, fold);
+            self.entries[entry].tasks[variant][fold] = Some(order.id);
+            let (id, planned) = (order.id, self.tasks.entry(order.id).or_default());
+            planned.places.push(place);
+            if let Some(ending) = planned.ending {
+                self.score(place, ending);
+            } else if let Some(ending) = if planned.places.len() == 1 { find(order)? } else { None } {
+                self.record(id, ending);
             }
         }
         Ok(())
+    }
+
+    fn next_place(&mut self) -> Result<Option<Place>, PlanError> {
+        while self.asked.is_empty()
+            && let Some(entry) = self.stirred.pop_first()
+        {
+            let Entry { searcher, tasks, .. } = &mut self.entries[entry];
+            let asked = searcher.advance().map_err(|error| PlanError::Malformed(error.to_string()))?;
+            tasks.extend(searcher.variants[tasks.len()..].iter().map(|variant| vec![None; variant.cells.len()]));
+            self.asked.extend(asked.into_iter().map(|(variant, fold)| Place { entry, variant, fold }));
+        }
+        Ok(self.asked.pop_front())
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.asked.is_empty() && self.entries.iter().all(|entry| entry.searcher.trials() > 0)
+    }
+
+    /// Whether advancing would do nothing.
+    pub fn is_current(&self) -> bool {
+        self.asked.is_empty() && self.stirred.is_empty()
     }
 
     pub fn record(&mut self, task: Hash, ending: Ending) {

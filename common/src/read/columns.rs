@@ -192,7 +192,7 @@ fn words(cell: &str) -> usize {
     let cell = &cell[..cell.floor_char_boundary(2000)];
     let is_word = |word: &str| word.starts_with(char::is_alphabetic);
     if cell.is_ascii() {
-        cell.split_whitespace().filter(|part| part.contains(char::is_alphabetic)).count()
+        cell.split(|sign: char| sign <= ' ').filter(|part| part.contains(char::is_alphabetic)).count()
     } else {
         tokens(cell).filter(|token| is_word(&token.word)).count()
     }

@@ -14,6 +14,7 @@ use super::limits::MAX_CLASSES;
 use super::table::{BETWEEN_ITEMS, Table};
 use super::{Cause, Options, ReadError, Source, formats};
 use crate::dataset::{Dataset, Row};
+use crate::parallel::side_by_side;
 use crate::text::normalise;
 
 pub struct Reading {
@@ -131,9 +132,15 @@ pub fn read_texts(source: &Source, options: &Options) -> Result<Vec<String>, Rea
             (header.first_data_row()..table.len(), list(columns.iter().map(|&column| header.describe(column))));
         let how = if header.row.is_none() && table.names.is_none() { ", with no header" } else { "" };
         tracing::info!("{}", crate::text::printable(&format!("the texts are column {names} ({}{how})", table.format)));
-        rows.map(|row| check_width(&table, &header, row).map(|()| text(&table, row, &columns))).collect()
+        rows.into_iter().try_for_each(|row| check_width(&table, &header, row))?;
+        Ok(texts(&table, &header, &columns))
     };
     read().map_err(|cause| ReadError { origin: source.location.to_string(), cause })
+}
+
+/// Of every data row. Normalising is the slowest part of reading, and rows do not depend on each other.
+fn texts(table: &Table, header: &Header, columns: &[usize]) -> Vec<String> {
+    side_by_side(&Vec::from_iter(header.first_data_row()..table.len()), |&row| text(table, row, columns))
 }
 
 fn text(table: &Table, row: usize, columns: &[usize]) -> String {
@@ -202,12 +209,12 @@ impl Builder<'_> {
         };
         let before = self.rows.len();
         self.rows.reserve(table.len());
-        for (record, row) in (0..).zip(header.first_data_row()..table.len()) {
+        for ((record, row), text) in (0..).zip(header.first_data_row()..).zip(texts(&table, &header, &columns.text)) {
             check_width(&table, &header, row)?;
             if table.cell(row, columns.label).contains(BETWEEN_ITEMS) {
                 return Err(Cause::SeveralLabels(format!("{} {}", table.unit(), table.place(row))));
             }
-            match self.row(&table, &header, &columns, row) {
+            match self.row(&table, &header, &columns, row, text) {
                 Ok(row) => self.rows.push(Row { record, ..row }),
                 Err(reason) => summary.skipped.entry(reason).or_default().push(table.place(row)),
             }
@@ -259,11 +266,18 @@ impl Builder<'_> {
         Ok(columns)
     }
 
-    fn row(&mut self, table: &Table, header: &Header, columns: &Columns, row: usize) -> Result<Row, Skipped> {
+    fn row(
+        &mut self,
+        table: &Table,
+        header: &Header,
+        columns: &Columns,
+        row: usize,
+        text: String,
+    ) -> Result<Row, Skipped> {
         if header.is_repeated_at(table, row) {
             return Err(Skipped::RepeatedHeader);
         }
-        let text = Some(text(table, row, &columns.text)).filter(|text| !text.is_empty()).ok_or(Skipped::NoText)?;
+        let text = Some(text).filter(|text| !text.is_empty()).ok_or(Skipped::NoText)?;
         let label = match self.classes.judge(table.cell(row, columns.label)) {
             Verdict::Class(class) => class,
             Verdict::Missing => return Err(Skipped::NoLabel),

@@ -50,6 +50,11 @@ impl Table {
         Self { names: Some(vec!["label".into(), "text".into()]), ..Self::new(format, unit) }
     }
 
+    /// Growing by doubling would touch twice the memory.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.text.reserve(bytes);
+    }
+
     /// Adds a row, with its cells trimmed. A blank row is no record, and is not added.
     pub fn push(&mut self, place: usize, cells: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(), Cause> {
         let first = self.cells.len();

@@ -9,7 +9,7 @@ mod status;
 use std::collections::BTreeMap;
 
 use tenfold_common::hash::Hash;
-use tenfold_common::status::{StudyId, StudyState};
+use tenfold_common::status::StudyId;
 use tenfold_common::task::Failure;
 use tenfold_common::text::printable;
 use tenfold_common::work::{AttemptId, Delivery, FromWorker, ToWorker};
@@ -21,6 +21,9 @@ use crate::error::Error;
 use crate::plan::Ending;
 use crate::scheduler::{Effect, Policy, RunId, Scheduler, SessionId, Time};
 use crate::store::Db;
+
+/// About a tenth of a second's work. Every batch plans on.
+const PLANNED_AT_ONCE: usize = 10_000;
 
 pub struct Core {
     pub scheduler: Scheduler,
@@ -117,7 +120,6 @@ impl Core {
         let counts = match (self.studies.get_mut(&run), self.errands.get_mut(&run)) {
             (Some(study), _) => {
                 study.plan.record(task, ending);
-                study.stirred = true;
                 &mut study.counts
             }
             (_, Some(errand)) => &mut errand.progress.tasks,
@@ -162,15 +164,10 @@ impl Core {
 
     /// Plans on from the batch's results, ends the studies that want nothing more, and fills the free slots.
     pub fn settle(&mut self, db: &Db, now: Time) -> Result<News, Error> {
-        for id in self.studies.iter().filter(|(_, study)| study.stirred).map(|(&id, _)| id).collect::<Vec<_>>() {
-            match self.advance(db, id) {
-                // A point that a peer's sweep comes to may be no valid settings. That ends only its own study.
-                Err(Error::Invalid(cause)) => {
-                    tracing::error!("study #{id} cannot go on: {}", printable(&cause));
-                    self.end(db, id, StudyState::Incomplete)?;
-                }
-                advanced => advanced?,
-            }
+        for id in
+            self.studies.iter().filter(|(_, study)| !study.plan.is_current()).map(|(&id, _)| id).collect::<Vec<_>>()
+        {
+            self.plan_on(db, id, PLANNED_AT_ONCE)?;
         }
         self.scheduler.dispatch(now);
         self.apply_effects(db)?;

@@ -14,8 +14,6 @@ use crate::store::Db;
 pub struct Running {
     pub plan: Plan,
     pub counts: TaskCounts,
-    /// Whether it has had news since it last planned.
-    pub stirred: bool,
     /// When its searches stop proposing.
     pub deadline: Option<Time>,
     /// Its failures from before a restart.
@@ -71,6 +69,8 @@ impl Core {
             let stored = db.study(id)?.ok_or_else(|| gone(id))?;
             let submitted = stored.caps.is_none().then_some(stored.submitted);
             self.start(db, id, stored.plan()?, submitted)?;
+            // All at once, so that what workers say later in this batch finds its tasks.
+            self.plan_on(db, id, usize::MAX)?;
         }
         Ok(())
     }
@@ -82,28 +82,39 @@ impl Core {
         }
         let id = db.start_study(&plan.study, &plan.layouts, self.attached, now)?;
         tracing::info!("study #{id} ({}) was submitted", printable(&plan.study.protocol.name));
-        self.start(db, id, plan, Some(now)).map(|()| id)
+        self.start(db, id, plan, Some(now))?;
+        self.plan_on(db, id, super::PLANNED_AT_ONCE).map(|()| id)
     }
 
     /// The time budget runs from `submitted`, unless it has been spent already.
     fn start(&mut self, db: &Db, id: StudyId, plan: Plan, submitted: Option<Time>) -> Result<(), Error> {
         let budget = plan.study.protocol.search.seconds.and_then(|seconds| Time::try_from_secs_f64(seconds).ok());
         let deadline = submitted.zip(budget).and_then(|(submitted, budget)| submitted.checked_add(budget));
-        self.studies.insert(
-            id,
-            Running { plan, counts: TaskCounts::default(), stirred: true, deadline, histories: db.histories(id)? },
-        );
-        // Planned at once, so that what workers say later in this batch finds its tasks.
-        match self.advance(db, id) {
-            Err(Error::Invalid(_)) => self.end(db, id, StudyState::Incomplete),
+        self.studies
+            .insert(id, Running { plan, counts: TaskCounts::default(), deadline, histories: db.histories(id)? });
+        Ok(())
+    }
+
+    /// A point that a peer's sweep comes to may be no valid settings. That ends only its own study.
+    pub(super) fn plan_on(&mut self, db: &Db, id: StudyId, most: usize) -> Result<(), Error> {
+        match self.advance(db, id, most) {
+            Err(Error::Invalid(cause)) => {
+                tracing::error!("study #{id} cannot go on: {}", printable(&cause));
+                self.end(db, id, StudyState::Incomplete)
+            }
             advanced => advanced,
         }
     }
 
-    pub(super) fn advance(&mut self, db: &Db, id: StudyId) -> Result<(), Error> {
-        let Some(Running { plan, counts, histories, stirred, .. }) = self.studies.get_mut(&id) else { return Ok(()) };
+    /// Whether all that the study first asked for has become tasks.
+    pub fn is_planned(&self, id: StudyId) -> bool {
+        self.studies.get(&id).is_none_or(|study| study.plan.is_current() || study.plan.is_under_way())
+    }
+
+    fn advance(&mut self, db: &Db, id: StudyId, most: usize) -> Result<(), Error> {
+        let Some(Running { plan, counts, histories, .. }) = self.studies.get_mut(&id) else { return Ok(()) };
         let (scheduler, mut snapshots) = (&mut self.scheduler, None);
-        plan.advance(|order| {
+        plan.advance_by(most, |order| {
             let ending = known_ending(db, histories, &order)?;
             let reused = db.add_task(id, order.id, ending.is_some(), order.wants_checkpoint)?;
             match ending {
@@ -127,9 +138,8 @@ impl Core {
         for task in plan.take_released() {
             self.news.garbage |= db.release_checkpoint(id, task)?;
         }
-        *stirred = false;
         db.set_counts(id, *counts)?;
-        if self.scheduler.open_tasks(id) > 0 {
+        if self.scheduler.open_tasks(id) > 0 || !plan.is_current() {
             return Ok(());
         }
         let unranked = plan.entries.iter().any(|entry| entry.searcher.leader().is_none());
@@ -138,7 +148,7 @@ impl Core {
         self.end(db, id, state)
     }
 
-    pub(super) fn end(&mut self, db: &Db, id: StudyId, state: StudyState) -> Result<(), Error> {
+    fn end(&mut self, db: &Db, id: StudyId, state: StudyState) -> Result<(), Error> {
         if let Some(study) = self.studies.remove(&id) {
             db.set_counts(id, study.counts)?;
             tracing::info!("study #{id} ({}) is {state}", printable(&study.plan.study.protocol.name));

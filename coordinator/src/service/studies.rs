@@ -19,11 +19,12 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use super::{Replies, Service, Shared};
-use crate::core::forecast;
+use crate::core::{Core, forecast};
 use crate::error::Error;
 use crate::layout::Layout;
 use crate::plan::Plan;
 use crate::report::{self, Report};
+use crate::store::Db;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -78,13 +79,18 @@ impl Studies for Service {
             .await?;
         blobs.extend(plan.study.inputs());
         let hold = shared.blobs.hold(blobs).await?;
-        let submitted = shared.driver.call(move |core, db, now| {
-            let id = core.submit(db, plan, now)?;
-            Ok((core.progress(db, id, now)?, core.at_most_more(id) as u64, hold))
-        });
-        let (progress, at_most_more, hold) = submitted.await?;
+        let (id, hold) = shared.driver.call(move |core, db, now| Ok((core.submit(db, plan, now)?, hold))).await?;
         hold.settle();
-        let (reused, to_train) = (progress.tasks.reused as u64, (progress.queued + progress.running) as u64);
+        let planned = move |core: &mut Core, db: &Db, now| {
+            core.is_planned(id).then(|| Ok((core.progress(db, id, now)?, core.at_most_more(id) as u64))).transpose()
+        };
+        let (progress, at_most_more) = loop {
+            if let Some(planned) = shared.driver.call(planned).await? {
+                break planned;
+            }
+        };
+        let (tasks, open) = (progress.tasks, progress.queued + progress.running);
+        let (reused, to_train) = (tasks.reused as u64, (tasks.trained + tasks.failed + open) as u64);
         Ok(Response::new(SubmitResponse { id: progress.id, reused, to_train, at_most_more }))
     }
 

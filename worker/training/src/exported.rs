@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use tenfold_common::parallel::side_by_side;
 use tenfold_common::settings::{Kind, Settings};
 use tenfold_common::task::Attention;
 
@@ -78,19 +79,6 @@ impl Manifest {
 pub struct Ensemble {
     pub manifest: Manifest,
     members: Vec<Predictor>,
-}
-
-/// `work` on each item, spread over the cores, with the results in order.
-fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let share = items.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from)).max(1);
-    std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            items.chunks(share).map(|items| scope.spawn(|| items.iter().map(&work).collect::<Vec<R>>())).collect();
-        threads
-            .into_iter()
-            .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
 }
 
 impl Ensemble {

@@ -17,6 +17,7 @@ pub fn read(text: &str, separator: Option<u8>) -> Result<Table, Cause> {
     let name = name.map_or_else(|| format!("{:?}", char::from(separator)), |(_, name)| (*name).into());
     let mut table = Table::new(format!("{name}-separated{}", if quoted { "" } else { " without quoting" }), "line");
     table.cells_can_slide = true;
+    table.reserve(text.len());
     let mut builder = csv::ReaderBuilder::new();
     builder.delimiter(separator).quoting(quoted).has_headers(false).flexible(true).buffer_capacity(1 << 16);
     let (mut reader, mut record) = (builder.from_reader(text.as_bytes()), csv::StringRecord::new());
