@@ -16,8 +16,9 @@ use tracing_subscriber::registry::LookupSpan;
 
 use crate::args::LogFormat;
 
-/// Without a terminal, progress is logged no more often than the first and no less often than the second.
-const LOG_INTERVALS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(60)];
+/// Without a terminal: how soon a change is logged, and how often progress is logged with none.
+const NEWS_INTERVAL: Duration = Duration::from_secs(2);
+const QUIET_INTERVAL: Duration = Duration::from_secs(60);
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -67,7 +68,8 @@ pub fn start_logging(format: LogFormat, service: bool) {
 /// Shows a study's progress: as a bar on a terminal, and as log lines elsewhere.
 pub struct Meter {
     bar: Option<ProgressBar>,
-    logged: (Instant, usize),
+    /// When it last logged, how many tasks had ended, and whether nothing could run.
+    logged: (Instant, (usize, bool)),
     told: Vec<FailedAttempt>,
 }
 
@@ -76,7 +78,7 @@ impl Meter {
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} tasks  {elapsed}  {wide_msg}")
             .expect("the template is valid");
         let bar = || BARS.add(ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear));
-        Self { bar: io::stderr().is_terminal().then(bar), logged: (Instant::now(), 0), told: Vec::new() }
+        Self { bar: io::stderr().is_terminal().then(bar), logged: (Instant::now(), (0, false)), told: Vec::new() }
     }
 
     pub fn show(&mut self, progress: &Progress) {
@@ -93,12 +95,12 @@ impl Meter {
             bar.set_length(total as u64);
             bar.set_position(done as u64);
             bar.set_message(note);
-        } else if progress.state == StudyState::Running
-            && self.logged.0.elapsed()
-                > LOG_INTERVALS[usize::from(done == self.logged.1 && !(stuck && done == 0 && self.logged.1 == 0))]
-        {
-            self.logged = (Instant::now(), if stuck && done == 0 { usize::MAX } else { done });
-            tracing::info!("{done} of {total} tasks done; {note}");
+        } else if progress.state == StudyState::Running {
+            let has_news = self.logged.1 != (done, stuck);
+            if self.logged.0.elapsed() > if has_news { NEWS_INTERVAL } else { QUIET_INTERVAL } {
+                self.logged = (Instant::now(), (done, stuck));
+                tracing::info!("{done} of {total} tasks done; {note}");
+            }
         }
     }
 }

@@ -55,8 +55,8 @@ impl<'a> Density<'a> {
             if let Domain::List(values) = &dimension.domain { Some(values.len() as f64) } else { None }
         };
         let lists: Vec<Option<f64>> = space.iter().map(list).collect();
-        // Kernels narrow as evidence grows, more slowly in more dimensions.
-        let width = 0.3 * (trials as f64).powf(-2.0 / (space.len() as f64 + 4.0));
+        // Kernels narrow as evidence grows.
+        let width = 0.5 / (trials as f64).sqrt();
         let blur = (2.0 / (centres.len() as f64 + 2.0)).clamp(0.15, 0.5);
         let within = |(&centre, _): (&f64, _)| {
             Normal::standard().cdf((1.0 - centre) / width) - Normal::standard().cdf(-centre / width)
