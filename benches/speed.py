@@ -71,16 +71,19 @@ def one_fold(args: argparse.Namespace, model: str, folder: Path, baseline: list[
 
 
 def all_folds(args: argparse.Namespace, model: str, folder: Path, baseline: list[str]) -> str:
+    """Wall time includes starting up. Tokens a second are those of one fold among its neighbours."""
     shares = [[*baseline, "--run", *map(str, range(first, 10, args.jobs))] for first in range(args.jobs)]
     started = time.perf_counter()
     with ThreadPoolExecutor(args.jobs) as pool:
-        accuracies = [score for found in pool.map(run, shares) for score in json.loads(found.output)["folds"]]
-    seconds = time.perf_counter() - started
+        parts = [json.loads(found.output) for found in pool.map(run, shares)]
+    seconds, rate = time.perf_counter() - started, statistics.mean(part["tokens_per_second"] for part in parts)
+    accuracy = statistics.mean(score for part in parts for score in part["folds"])
+    theirs = f"{seconds:.1f} s, {rate:,.0f} tokens/s, {accuracy:.2%}"
     flags = ["--jobs", str(args.jobs), "--device", args.device] + ["--check-kernels"] * (args.device != "cpu")
     results, ours = run_study(args.tenfold, folder, study(args, model, 'path = "data.tsv"'), flags)
-    accuracy = results["results"][0]["metrics"]["accuracy"]["mean"]
-    theirs = f"{seconds:.1f} s, {statistics.mean(accuracies):.2%}"
-    return f"{ours.seconds:.1f} s, {accuracy:.2%} | {theirs} | {seconds / ours.seconds:.2f}"
+    folds, accuracy = results["results"][0]["folds"], results["results"][0]["metrics"]["accuracy"]["mean"]
+    rate = sum(fold["train_tokens"] for fold in folds) / sum(fold["train_seconds"] for fold in folds)
+    return f"{ours.seconds:.1f} s, {rate:,.0f} tokens/s, {accuracy:.2%} | {theirs} | {seconds / ours.seconds:.2f}"
 
 
 def main() -> None:
