@@ -1,41 +1,66 @@
-"""What the benchmarks share: running a program, and the data that both sides read."""
+"""What the benchmarks share: running programs, and printing tables."""
 
 import argparse
 import json
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
 BASELINE = [sys.executable, str(HERE / "torch_cv.py")]
+READING = 'separator = "tab"\nheader = false\nlabel = 1\ntext = 2'
 
 
 @dataclass
 class Run:
-    output: str
+    outputs: list[str]
     seconds: float
-    # Of the largest single process.
+    # Of all the processes together, with the pages that they share counted once.
     peak_megabytes: float
 
 
-def run(command: list[str], folder: Path | None = None) -> Run:
-    started = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        process = subprocess.Popen(command, cwd=folder, stdout=out, stderr=err)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
+def sizes(process: int) -> Iterator[float]:
+    """The proportional set size of a process and of each of its descendants, in MB."""
+    with suppress(OSError, IndexError):
+        yield int(Path(f"/proc/{process}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1000
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            if int(path.read_text().rsplit(")", 1)[1].split()[1]) == process:
+                yield from sizes(int(path.parent.name))
+
+
+def run(*commands: list[str], folder: Path | None = None, watch_seconds: float = 0.25) -> Run:
+    """Runs the commands side by side, and looks at their memory this often."""
+    with ExitStack() as stack:
+        files = [[stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(2)] for _ in commands]
+        started, done, peaks = time.perf_counter(), threading.Event(), [0.0]
+        processes = [
+            subprocess.Popen(command, cwd=folder, stdout=out, stderr=err)
+            for command, (out, err) in zip(commands, files, strict=True)
+        ]
+
+        def watch() -> None:
+            while not done.wait(watch_seconds):
+                peaks.append(sum(size for process in processes for size in sizes(process.pid)))
+
+        threading.Thread(target=watch, daemon=True).start()
+        statuses = [process.wait() for process in processes]
         seconds = time.perf_counter() - started
-        out.seek(0)
-        err.seek(0)
-        if process.returncode:
-            raise RuntimeError(f"{' '.join(command)} failed:\n{err.read()[-2000:]}")
-        return Run(out.read(), seconds, usage.ru_maxrss / 1024)
+        done.set()
+        for command, status, (out, err) in zip(commands, statuses, files, strict=True):
+            out.seek(0)
+            err.seek(0)
+            if status:
+                raise RuntimeError(f"{' '.join(command)} failed:\n{err.read()[-2000:]}")
+        return Run([out.read() for out, _ in files], seconds, max(peaks))
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -48,30 +73,19 @@ def run_study(tenfold: str, folder: Path, study: str, flags: list[str]) -> tuple
     """Each call has a new state folder, so nothing is reused."""
     (folder / "study.toml").write_text(study)
     with tempfile.TemporaryDirectory(dir=folder) as state:
-        found = run([tenfold, "run", "study.toml", "--state", state, "--out", "out", *flags], folder)
+        found = run([tenfold, "run", "study.toml", "--state", state, "--out", "out", *flags], folder=folder)
     return json.loads((folder / "out/results.json").read_text()), found
 
 
-def labelled_lines(name: str) -> list[str]:
-    """`label<TAB>text` lines of mr or imdb, from where Tenfold keeps them, or else of the file with this name."""
-    if name not in ("mr", "imdb"):
-        return Path(name).read_text("utf-8").rstrip("\n").split("\n")
-    folder = Path(os.environ.get("TENFOLD_DATA", Path.home() / ".cache/tenfold")) / name
-    files = {str(path): path.read_bytes() for path in folder.glob("rt-polarity.*")}
-    for path in folder.glob("*.tar.gz"):
-        with tarfile.open(path) as archive:
-            files |= {entry.name: file.read() for entry in archive if (file := archive.extractfile(entry))}
-    if not files:
-        raise SystemExit(f"{folder} is empty; `tenfold inspect builtin:{name}` downloads it")
-    rows = []
-    for member, content in sorted(files.items()):
-        for label in ("neg", "pos"):
-            if member.endswith(f"rt-polarity.{label}"):
-                rows += [(label, line) for line in content.decode("cp1252").split("\n") if line.strip()]
-            elif f"train/{label}/" in member:
-                rows.append((label, content.decode().replace("<br />", " ")))
-    return [f"{label}\t{' '.join(text.split())}" for label, text in rows]
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
 
 
-def write_lines(path: Path, lines: list[str]) -> None:
-    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*titles: str) -> None:
+    print()
+    row(*titles)
+    print("|---" * len(titles) + "|")

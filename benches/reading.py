@@ -41,11 +41,11 @@ def main() -> None:
             path, ours, theirs = Path(name) / f"{rows}.csv", [], []
             write_reviews(path, rows)
             for turn in range(ROUNDS):
-                ours.append(run([tenfold, "init", str(path), "--out", f"{path}.{turn}.toml"]))
-                theirs.append(run([sys.executable, "-c", PANDAS, str(path)]))
+                ours.append(run([tenfold, "init", str(path), "--out", f"{path}.{turn}.toml"], watch_seconds=0.01))
+                theirs.append(run([sys.executable, "-c", PANDAS, str(path)], watch_seconds=0.01))
             mine = f"{min(found.seconds for found in ours):.2f} s, {ours[0].peak_megabytes:.0f} MB"
             other = f"{min(found.seconds for found in theirs):.2f} s, {theirs[0].peak_megabytes:.0f} MB"
-            other += f" | {min(float(found.output) for found in theirs):.2f} s"
+            other += f" | {min(float(found.outputs[0]) for found in theirs):.2f} s"
             print(f"| {rows:,} | {path.stat().st_size / 1e6:.0f} MB | {mine} | {other} |", flush=True)
 
 

@@ -30,12 +30,19 @@ def ackley(u: Point) -> float:
     return float(20 + np.e - 20 * np.exp(-0.2 * np.sqrt((x**2).mean())) - np.exp(np.cos(2 * np.pi * x).mean()))
 
 
+def griewank(u: Point) -> float:
+    x = 300 * u - 100
+    return float(1 + (x**2).sum() / 4000 - np.cos(x / np.sqrt(np.arange(1, len(x) + 1))).prod())
+
+
 FUNCTIONS: dict[str, Callable[[Point], float]] = {
     "branin": branin,
     "rosenbrock": lambda u: float(rosen(4 * u - 2)),
     "styblinski-tang": lambda u: float(np.polyval([0.5, 0, -8, 2.5, 0], 10 * u - 5).sum()),
     "ackley": ackley,
     "sphere": lambda u: float(((10 * u - 3) ** 2).sum()),
+    "rastrigin": lambda u: float((10 + (8 * u - 3) ** 2 - 10 * np.cos(2 * np.pi * (8 * u - 3))).sum()),
+    "griewank": griewank,
 }
 
 

@@ -13,7 +13,7 @@ const TRIALS: usize = 100;
 /// A name, a number of dimensions, and a function on the unit cube that is to be minimised.
 type Function = (&'static str, usize, fn(&[f64]) -> f64);
 
-const FUNCTIONS: [Function; 5] = [
+const FUNCTIONS: [Function; 7] = [
     ("branin", 2, |u| {
         let (x, y) = (15.0 * u[0] - 5.0, 15.0 * u[1]);
         (y - 5.1 / (4.0 * PI * PI) * x * x + 5.0 / PI * x - 6.0).powi(2)
@@ -34,6 +34,12 @@ const FUNCTIONS: [Function; 5] = [
         20.0 + E - 20.0 * (-0.2 * mean(|x| x * x).sqrt()).exp() - mean(|x| (TAU * x).cos()).exp()
     }),
     ("sphere", 8, |u| u.iter().map(|u| (10.0 * u - 3.0).powi(2)).sum()),
+    ("rastrigin", 3, |u| u.iter().map(|u| 8.0 * u - 3.0).map(|x| 10.0 + x * x - 10.0 * (TAU * x).cos()).sum()),
+    ("griewank", 6, |u| {
+        let x = || u.iter().map(|u| 300.0 * u - 100.0);
+        let waves: f64 = (1..).zip(x()).map(|(axis, x)| (x / f64::from(axis).sqrt()).cos()).product();
+        1.0 + x().map(|x| x * x).sum::<f64>() / 4000.0 - waves
+    }),
 ];
 
 fn best((_, dimensions, function): Function, method: Method, parallel: usize, seed: u64) -> f64 {

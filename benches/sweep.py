@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 import optuna
-import torch
 import torch_cv
+from corpora import labelled_lines, write_lines
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from common import arguments, labelled_lines, run_study, write_lines
+from common import arguments, run_study
 
 HIDDEN = [16, 32, 48]
 RATES = (5e-4, 3e-2)
@@ -47,9 +47,8 @@ def open_study(folder: Path, seed: int) -> optuna.Study:
 
 
 def drive(folder: Path, trials: int, seed: int, flags: list[str]) -> None:
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    base = torch_cv.parser().parse_args([str(folder / "mr.tsv"), "--attention", "16", *flags])
+    torch_cv.use_one_core()
+    base = torch_cv.parser().parse_args([str(folder / "mr.tsv"), "--pooling=self-attention", "--attention=16", *flags])
     texts, labels = torch_cv.read_rows(base.data, base.max_length)
 
     def objective(trial: optuna.Trial) -> float:
@@ -81,6 +80,7 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--trials", type=int, default=30)
     parser.add_argument("--baseline", default="", help="the baseline's fastest flags here, as speed.py finds them")
+    parser.add_argument("--seed", type=int, default=0)
     args, cores = parser.parse_args(), len(os.sched_getaffinity(0))
     space = f"""
         [models.m.sweep]
@@ -93,13 +93,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_lines(folder / "mr.tsv", labelled_lines("mr"))
-        results, ours = run_study(args.tenfold, folder, STUDY + space, ["--jobs", str(cores), "--device", "cpu"])
+        results, ours = run_study(
+            args.tenfold, folder, f"seed = {args.seed}{STUDY}{space}", ["--jobs", str(cores), "--device", "cpu"]
+        )
         winner = next(found for found in results["results"] if found["variant"] == results["sweeps"][0]["best"])
         print(f"Tenfold: {ours.seconds:.1f} s, {results['tasks']['trained']} folds, {winner['variant']}", flush=True)
         study, started = open_study(folder, 0), time.perf_counter()
         with ProcessPoolExecutor(cores) as pool:
             for driver in [
-                pool.submit(drive, folder, args.trials, seed, args.baseline.split()) for seed in range(cores)
+                pool.submit(drive, folder, args.trials, cores * args.seed + core, args.baseline.split())
+                for core in range(cores)
             ]:
                 driver.result()
         seconds, folds = time.perf_counter() - started, sum(len(trial.intermediate_values) for trial in study.trials)
@@ -107,7 +110,11 @@ def main() -> None:
             f"Optuna: {seconds:.1f} s, {folds} folds, {study.best_params}; {seconds / ours.seconds:.1f} times as long"
         )
         winners = block("tenfold", winner["settings"]) + block("optuna", study.best_params)
-        print(run_study(args.tenfold, folder, f"seed = 1\n{STUDY}{winners}", ["--device", "cpu"])[1].output)
+        print(
+            run_study(args.tenfold, folder, f"seed = {1000 + args.seed}\n{STUDY}{winners}", ["--device", "cpu"])[
+                1
+            ].outputs[0]
+        )
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ impl Sampler {
             return model.grid_point(fresh.expect("the budget is within the grid"));
         }
         let mut candidates = Vec::new();
-        if self.method == Method::Tpe && evidence.known >= tpe::STARTUP_TRIALS {
+        if self.method == Method::Tpe && trial >= tpe::STARTUP_TRIALS && evidence.known >= tpe::STARTUP_RESULTS {
             let places = |variant: &Variant| {
                 model.sweep.iter().zip(&variant.point).map(|(dimension, value)| dimension.domain.place(value)).collect()
             };

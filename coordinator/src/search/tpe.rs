@@ -8,8 +8,9 @@ use statrs::distribution::{ContinuousCDF, Normal};
 use tenfold_common::seed::Generator;
 use tenfold_common::study::{Dimension, Domain};
 
-/// Until this many trials have results, points are drawn at random.
+/// Points are drawn at random until there are this many trials, and this many of them have results.
 pub const STARTUP_TRIALS: usize = 8;
+pub const STARTUP_RESULTS: usize = 3;
 const CANDIDATES: usize = 24;
 /// The share of trials that count as good, and the most that do.
 const GOOD_SHARE: f64 = 0.1;
@@ -27,21 +28,26 @@ pub fn candidates(
     let mut ranked: Vec<(usize, f64)> =
         trials.iter().enumerate().filter_map(|(at, (_, value))| Some((at, (*value)?))).collect();
     ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+    // Kernels narrow as evidence grows. Running trials are none, but each should keep others off its own spot only.
+    let (reach, berth) = (0.6 / (ranked.len().max(STARTUP_TRIALS) as f64).sqrt(), 0.4 / (trials.len() as f64).sqrt());
     ranked.truncate(((ranked.len() as f64 * GOOD_SHARE).ceil() as usize).min(MOST_GOOD));
     let others = (0..trials.len()).rev().filter(|at| ranked.iter().all(|(good, _)| good != at)).take(MOST_BAD);
-    let bad = Density::new(space, others.map(|at| &trials[at].0[..]).collect(), trials.len());
-    let good = Density::new(space, ranked.iter().map(|&(at, _)| &trials[at].0[..]).collect(), trials.len());
+    let bad = Density::new(space, others.map(|at| (&trials[at].0[..], 1.0)).collect(), berth);
+    // The better a trial, the more it counts.
+    let by_rank = (1..).zip(&ranked).map(|(rank, &(at, _))| (&trials[at].0[..], f64::from(rank).powi(-2)));
+    let good = Density::new(space, by_rank.collect(), reach);
     let drawn = (0..CANDIDATES).map(|_| good.draw(generator));
     let mut scored: Vec<(f64, Vec<f64>)> = drawn.map(|point| (good.at(&point) / bad.at(&point), point)).collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     scored.into_iter().map(|(_, point)| point).collect()
 }
 
-/// An even mixture of the uniform density and one kernel on each centre.
+/// A mixture of the uniform density and one kernel on each centre.
 struct Density<'a> {
     /// For each dimension, the number of its values if it is a list.
     lists: Vec<Option<f64>>,
-    centres: Vec<&'a [f64]>,
+    /// Each with its weight. These average 1, which is the uniform density's.
+    centres: Vec<(&'a [f64], f64)>,
     /// For each centre, the share of its normal kernel that lies inside the cube.
     inside: Vec<f64>,
     width: f64,
@@ -50,27 +56,31 @@ struct Density<'a> {
 }
 
 impl<'a> Density<'a> {
-    fn new(space: &[Dimension], centres: Vec<&'a [f64]>, trials: usize) -> Self {
+    fn new(space: &[Dimension], mut centres: Vec<(&'a [f64], f64)>, width: f64) -> Self {
         let list = |dimension: &Dimension| {
             if let Domain::List(values) = &dimension.domain { Some(values.len() as f64) } else { None }
         };
         let lists: Vec<Option<f64>> = space.iter().map(list).collect();
-        // Kernels narrow as evidence grows.
-        let width = 0.5 / (trials as f64).sqrt();
+        let usual = centres.iter().map(|(_, weight)| weight).sum::<f64>() / centres.len() as f64;
+        centres.iter_mut().for_each(|(_, weight)| *weight /= usual);
         let blur = (2.0 / (centres.len() as f64 + 2.0)).clamp(0.15, 0.5);
         let within = |(&centre, _): (&f64, _)| {
             Normal::standard().cdf((1.0 - centre) / width) - Normal::standard().cdf(-centre / width)
         };
         let inside = centres
             .iter()
-            .map(|centre| centre.iter().zip(&lists).filter(|(_, list)| list.is_none()).map(within).product());
+            .map(|(centre, _)| centre.iter().zip(&lists).filter(|(_, list)| list.is_none()).map(within).product());
         Self { inside: inside.collect(), lists, centres, width, blur }
     }
 
     fn draw(&self, generator: &mut Generator) -> Vec<f64> {
-        let centre = self.centres.get(generator.random_range(0..=self.centres.len()));
+        let mut lot = generator.random::<f64>() * (1 + self.centres.len()) as f64;
+        let centre = self.centres.iter().find(|(_, weight)| {
+            lot -= weight;
+            lot < 0.0
+        });
         let normal = Normal::standard();
-        let place = |(axis, list): (usize, &Option<f64>)| match (centre.map(|centre| centre[axis]), list) {
+        let place = |(axis, list): (usize, &Option<f64>)| match (centre.map(|(centre, _)| centre[axis]), list) {
             (Some(centre), Some(_)) if !generator.random_bool(self.blur) => centre,
             (Some(centre), None) => {
                 let (low, high) = (normal.cdf(-centre / self.width), normal.cdf((1.0 - centre) / self.width));
@@ -92,8 +102,8 @@ impl<'a> Density<'a> {
                 (-0.5 * ((place - centre) / self.width).powi(2)).exp() / (self.width * std::f64::consts::TAU.sqrt())
             }
         };
-        let kernel = |(centre, inside): (&&[f64], &f64)| {
-            point.iter().zip(*centre).zip(&self.lists).map(along).product::<f64>() / inside
+        let kernel = |((centre, weight), inside): (&(&[f64], f64), &f64)| {
+            point.iter().zip(*centre).zip(&self.lists).map(along).product::<f64>() * weight / inside
         };
         (1.0 + self.centres.iter().zip(&self.inside).map(kernel).sum::<f64>()) / (1 + self.centres.len()) as f64
     }
