@@ -362,6 +362,9 @@ pub struct Worker {
     /// Exit after this long without a task [default when given bare: 30s]
     #[arg(long, env = "TENFOLD_EXIT_WHEN_IDLE", value_name = "DURATION", value_parser = at_least_a_second, num_args = 0..=1, default_missing_value = "30s")]
     pub exit_when_idle: Option<Duration>,
+    /// Answer GET /healthz here once the devices work, whether or not the coordinator can be reached
+    #[arg(long, env = "TENFOLD_HEALTH", value_name = "ADDR")]
+    pub health: Option<String>,
 }
 
 #[derive(Debug, Args)]

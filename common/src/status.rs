@@ -120,7 +120,8 @@ pub struct RunningAttempt {
 pub struct Status {
     pub studies: Vec<Progress>,
     pub workers: Vec<WorkerStatus>,
-    /// Queued and running tasks by the kind of device that they need: "cpu", "cuda", "wgpu" or "any".
+    /// Queued and running tasks. Networks go by the device that they need: "cpu", "cuda", "wgpu" or "any". The others
+    /// are "nbsvm" and "command".
     pub demand: std::collections::BTreeMap<String, usize>,
     /// Set while the coordinator cannot write its state or its blobs.
     pub storage_error: Option<String>,

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tenfold_proto::access::{Access, AccessError, SERVER_NAME, Token, write_secret};
 
@@ -131,7 +132,8 @@ impl Credentials {
             Role::User => self.user.clone(),
             Role::Worker => self.worker.clone(),
             Role::Viewer => {
-                let derived = blake3::derive_key("tenfold viewer token", self.user.reveal().as_bytes());
+                // SHA-256, because Helm and a shell must be able to work it out too.
+                let derived = Sha256::digest(format!("tenfold viewer {}", self.user.reveal()));
                 hex::encode(&derived[..16]).try_into().expect("hex digits make a token")
             }
         }

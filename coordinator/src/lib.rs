@@ -103,13 +103,18 @@ fn on_this_machine(address: SocketAddr) -> String {
         .to_string()
 }
 
-fn from_elsewhere(address: SocketAddr) -> String {
-    let host = gethostname::gethostname();
+/// An address that stands for all of this machine's goes by the advertised `host`, or else by the machine's name.
+fn from_elsewhere(address: SocketAddr, host: Option<&str>) -> String {
+    let own = gethostname::gethostname();
     if address.ip().is_unspecified() {
-        format!("{}:{}", host.to_string_lossy(), address.port())
+        format!("{}:{}", host.unwrap_or(&own.to_string_lossy()), address.port())
     } else {
         address.to_string()
     }
+}
+
+fn without_port(address: &str) -> &str {
+    address.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(address, |(host, _)| host)
 }
 
 fn cluster_credentials(
@@ -119,11 +124,10 @@ fn cluster_credentials(
 ) -> Result<Credentials, CredentialsError> {
     let home = cluster.credentials.as_ref().unwrap_or(&folder.path);
     cluster.rotate.iter().try_for_each(|&secret| credentials::rotate(home, secret))?;
-    let has_port = |host: &str| host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
     let advertised = match &cluster.advertise {
-        Some(host) if has_port(host) => host.clone(),
+        Some(host) if without_port(host) != host => host.clone(),
         Some(host) => format!("{host}:{}", address.port()),
-        None => from_elsewhere(address),
+        None => from_elsewhere(address, None),
     };
     Credentials::load(home, &advertised, cluster.credentials.is_none())
 }
@@ -140,7 +144,9 @@ impl Coordinator {
         let web = futures::future::OptionFuture::from(config.web.as_deref().map(listen)).await.transpose()?;
         let credentials =
             cluster.map_or_else(Credentials::generate, |cluster| cluster_credentials(cluster, &folder, address))?;
-        let dashboard = web.as_ref().map(|(_, address)| web::link(*address, &from_elsewhere(*address), &credentials));
+        let host = cluster.and_then(|cluster| cluster.advertise.as_deref()).map(without_port);
+        let dashboard =
+            web.as_ref().map(|(_, address)| web::link(*address, &from_elsewhere(*address, host), &credentials));
         let (driver, driver_ended) = Handle::spawn(db, config.policy, cluster.is_none()).map_err(in_folder)?;
         let shared = Arc::new(Shared::new(driver, blobs, credentials, folder.database(), dashboard));
         let mut servers = JoinSet::new();

@@ -2,6 +2,8 @@
 
 use std::io::IsTerminal;
 
+use axum::Router;
+use axum::routing::get;
 use tenfold_coordinator::credentials::{Secret, USER_ACCESS, WORKER_ACCESS};
 use tenfold_coordinator::scheduler::Policy;
 use tenfold_coordinator::{Cluster, Config, Coordinator};
@@ -72,5 +74,11 @@ pub async fn worker(args: args::Worker) -> Result<(), Fault> {
         ..args.training.config(dial, state)
     };
     let Some(worker) = stop.run_until_cancelled(Worker::new(config)).await else { return Ok(()) };
-    Ok(worker?.run(stop).await?)
+    let worker = worker?;
+    if let Some(address) = args.health {
+        let listener = tokio::net::TcpListener::bind(&address).await;
+        let listener = listener.map_err(|error| Fault::input(format!("cannot listen on {address}: {error}")))?;
+        tokio::spawn(axum::serve(listener, Router::new().route("/healthz", get("ok\n"))).into_future());
+    }
+    Ok(worker.run(stop).await?)
 }

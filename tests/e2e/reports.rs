@@ -122,3 +122,29 @@ fn the_dashboard_and_the_metrics_need_a_token_that_can_only_look() {
         .unwrap();
     folder.run("cancel s --access viewer").with(2, &["needs user.access"]);
 }
+
+#[test]
+fn autoscalers_see_what_each_kind_of_worker_could_take_and_a_worker_is_healthy_alone() {
+    let folder = Folder::new();
+    let models =
+        "[models.a]\nkind = 'nbsvm'\n[models.b]\nkind = 'gru'\n[models.c]\nkind = 'command'\ncommand = ['true']";
+    folder.write("any.toml", format!("{DATA}{models}"));
+    folder.write("card.toml", format!("device = 'cuda'\ncv.folds = 3\n{DATA}[models.m]\nkind = 'cnn'"));
+    let coordinator = folder.coordinator("");
+    for study in ["any", "card"] {
+        folder.succeed(&format!("submit {study}.toml --access hub/user.access"));
+    }
+    let link = folder.status().unwrap()["dashboard"].as_str().unwrap().replace("/?", "/demand?");
+    let demand = ureq::get(&link).call().unwrap().body_mut().read_to_string().unwrap();
+    assert_eq!(demand, r#"{"command":10,"cpu":20,"cuda":13,"nbsvm":10,"wgpu":10}"#);
+
+    // The chart works the viewer's token out by itself.
+    let user = tenfold_proto::access::Access::read(&folder.path("hub/user.access")).unwrap();
+    folder.write("seed", format!("tenfold viewer {}", user.token.reveal()));
+    assert!(link.ends_with(&folder.spawn("sha256sum", "seed").wait().out[..32]));
+
+    drop(coordinator);
+    let address = crate::harness::free_address();
+    let _worker = folder.worker(&format!("--health {address}"));
+    crate::harness::wait_for("health", || ureq::get(format!("http://{address}/healthz")).call().ok());
+}

@@ -79,12 +79,17 @@ impl Scheduler {
         self.workers.values().map(describe).collect()
     }
 
-    /// Queued and running tasks by the kind of device that they need.
+    /// Queued and running tasks by what they need, as in `Status::demand`.
     pub fn demand(&self) -> BTreeMap<String, usize> {
         let mut demand: BTreeMap<String, usize> =
-            ["any", "cpu", "cuda", "wgpu"].map(|kind| (kind.to_owned(), 0)).into();
+            ["any", "cpu", "cuda", "wgpu", "nbsvm", "command"].map(|kind| (kind.to_owned(), 0)).into();
         let mut add = |lane: Lane, tasks| {
-            *demand.entry(lane.device().map_or("any".into(), |kind| kind.to_string())).or_default() += tasks
+            let need = match lane {
+                Lane::Network(device) => device.map_or("any".into(), |kind| kind.to_string()),
+                Lane::Nbsvm => "nbsvm".into(),
+                Lane::Command => "command".into(),
+            };
+            *demand.entry(need).or_default() += tasks;
         };
         self.runs.values().flat_map(|run| &run.queues).for_each(|(&lane, queue)| add(lane, queue.len()));
         self.runners.keys().filter_map(|&task| self.order(task)).for_each(|order| add(order.lane, 1));

@@ -50,8 +50,8 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespo
     );
     gauge(
         "demand",
-        "Queued and running tasks by the device that they need",
-        "device",
+        "Queued and running tasks: networks by the device that they need, nbsvm and commands",
+        "need",
         status.demand.clone().into_iter().collect(),
     );
     gauge("workers", "Workers", "device", of_workers(|_| 1));
@@ -65,10 +65,13 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespo
     Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 
-/// For each kind of device, the queued and running tasks that a worker with one could take.
+/// For each kind of device, the queued and running tasks that any worker with one could take. Those of nbsvm
+/// and of commands also have keys of their own, for pools with cards and pools that allow commands.
 pub async fn demand(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Error> {
     let mut demand = shared.driver.call(|core, _, _| Ok(core.scheduler.demand())).await?;
     let any = demand.remove("any").unwrap_or(0);
-    demand.values_mut().for_each(|tasks| *tasks += any);
+    for (device, more) in [("cpu", any + demand["nbsvm"]), ("cuda", any), ("wgpu", any)] {
+        *demand.entry(device.into()).or_default() += more;
+    }
     Ok(([(header::CONTENT_TYPE, "application/json")], tenfold_proto::convert::to_json(&demand)))
 }
