@@ -45,7 +45,7 @@ def export(tenfold: str, folder: Path, lines: list[str], shape: Shape) -> None:
 
 def predict(args: argparse.Namespace, folder: Path) -> None:
     """Tenfold's time is its whole process. PyTorch's leaves out starting up, but for the single text."""
-    header("Texts", "Model", "Tenfold", "PyTorch", "Times", "One text: Tenfold", "its ensemble of ten", "PyTorch")
+    header("Texts", "Model", "PyTorch", "Tenfold", "with `--fast`", "One text: PyTorch", "Tenfold", "its ensemble of ten")
     for data in args.data:
         lines = labelled_lines(data)
         words = statistics.mean(line.count(" ") + 1 for line in lines)
@@ -62,14 +62,17 @@ def predict(args: argparse.Namespace, folder: Path) -> None:
                 shares = ([*command, str(file), *flags, f"--folds={parts}", f"--run={k}"] for k in range(running))
                 return max(float(output.split()[-1]) for output in run(*shares).outputs)
 
-            def own(model: str, file: Path) -> float:
-                return run([args.tenfold, "predict", model, str(file)], folder=folder).seconds
+            def own(model: str, file: Path, *flags: str) -> float:
+                return run([args.tenfold, "predict", model, str(file), *flags], folder=folder).seconds
 
             choices = [(f"--precision={precision}", f"--batch={b}") for precision in ("bf16", "f32") for b in (64, 256)]
             best = min(choices, key=lambda flags: baseline(10, 1, *flags))
-            turns = [(baseline(cores(), cores(), *best), own("single", many)) for _ in range(args.rounds)]
-            other, mine = map(min, zip(*turns, strict=True))
-            cold = [statistics.median(own(model, one) for _ in range(5)) for model in ("single", "ensemble")]
-            cold.append(run([*command, str(one), "--folds=1", "--run=0"]).seconds)
-            figures = f"{mine:.2f} s", f"{other:.2f} s", f"{other / mine:.1f}"
+            turns = [
+                (baseline(cores(), cores(), *best), own("single", many), own("single", many, "--fast"))
+                for _ in range(args.rounds)
+            ]
+            other, *mine = map(min, zip(*turns, strict=True))
+            cold = [run([*command, str(one), "--folds=1", "--run=0"]).seconds]
+            cold += [statistics.median(own(model, one) for _ in range(5)) for model in ("single", "ensemble")]
+            figures = f"{other:.2f} s", *(f"{seconds:.2f} s ({other / seconds:.1f}x)" for seconds in mine)
             row(f"{len(texts):,} like {short_name(data)}", shape, *figures, *(f"{1000 * s:,.0f} ms" for s in cold))

@@ -80,7 +80,10 @@ def grid(args: argparse.Namespace) -> Iterator[tuple[str, Shape]]:
 
 
 def tokens_a_second(args: argparse.Namespace, folder: Path) -> None:
-    """The baseline buckets the whole dataset, as it needs to. Tenfold's rate is that of a first epoch on a sample."""
+    """The baseline buckets the whole dataset, as it needs to. Tenfold's rate is that of an epoch on a sample.
+
+    Both sides are warm: Tenfold's rounds are tasks in one trainer, as a study's folds are, between the baseline's.
+    """
     torch_cv.use_one_core()
     most = peak()
     header("Data", "Model", "Tenfold", "PyTorch", "Times", f"Share of {most / 1e9:.0f} GFLOP/s", "PyTorch's settings")
@@ -91,14 +94,14 @@ def tokens_a_second(args: argparse.Namespace, folder: Path) -> None:
         write_lines(folder / "test.tsv", lines[:16])
         sample = write_lines(folder / "train.tsv", lines[16 : 16 + steps * shape.batch]).read_text().count("\n")
         study = (
-            f'cv = {{ repeats = 1, validation = 0 }}\n[datasets.d]\npath = "train.tsv"\ntest = "test.tsv"\n{READING}\n'
+            f'cv = {{ repeats = {args.rounds}, validation = 0 }}\n[datasets.d]\npath = "train.tsv"\ntest = "test.tsv"\n{READING}\n'
         )
         study += shape.toml(epochs=-(-steps * shape.batch // sample))
-        (flags, learner), ours, theirs = fastest(shape, fold, args.device), list[float](), []
-        for _ in range(args.rounds):
-            theirs.append(rate(learner, max(LEAST_STEPS, steps // 3)))
-            results = run_study(args.tenfold, folder, study, ["--jobs", "1", "--device", args.device])[0]
-            ours.extend(found["train_tokens"] / found["train_seconds"] for found in results["results"][0]["folds"])
+        flags, learner = fastest(shape, fold, args.device)
+        theirs = [rate(learner, max(LEAST_STEPS, steps // 3))]
+        results = run_study(args.tenfold, folder, study, ["--jobs", "1", "--device", args.device])[0]
+        theirs += [rate(learner, max(LEAST_STEPS, steps // 3)) for _ in range(args.rounds - 1)]
+        ours = [found["train_tokens"] / found["train_seconds"] for found in results["results"][0]["folds"]]
         mine, other, operations = max(ours), max(theirs), shape.operations(distinct_share(fold, shape.batch))
         share = f"{mine * operations / most:.0%}" if operations and args.device == "cpu" else ""
         settings = ", ".join(flag[2:] if "compile" in flag else flag.split("=")[1] for flag in flags)

@@ -438,6 +438,9 @@ pub struct Predict {
     /// Print a line of JSON for each text in place of CSV
     #[arg(long)]
     pub json: bool,
+    /// Run networks in bfloat16 where the CPU has it. Probabilities then differ slightly between machines
+    #[arg(long)]
+    pub fast: bool,
     /// A table's column of texts, by name or by position from 1. Give it several times to join columns
     #[arg(long, value_name = "COLUMN")]
     pub text: Vec<String>,

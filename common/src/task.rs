@@ -11,7 +11,7 @@ use crate::metrics::{Metric, Objective, Scored};
 use crate::settings::Settings;
 
 /// Raised whenever the same task would train to other numbers, so that older results are not reused for it.
-pub const TRAINER_VERSION: u32 = 1;
+pub const TRAINER_VERSION: u32 = 2;
 
 /// All that decides a result, and nothing else: no names and no paths.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

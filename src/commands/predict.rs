@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use serde_json::{Map, Value, json};
 use tenfold_common::metrics::predicted;
 use tenfold_common::read::{Cause, read_texts, stream_lines};
-use tenfold_common::settings::Scope;
+use tenfold_common::settings::{Precision, Scope};
 use tenfold_common::task::Attention;
 use tenfold_common::text::{Token, csv_cell, normalise, printable, tokens};
 use tenfold_training::exported::Ensemble;
@@ -31,7 +31,10 @@ struct Printer<'a> {
 }
 
 pub fn predict(args: &Predict) -> Result<(), Fault> {
-    let ensemble = Ensemble::open(&args.model)?;
+    let mut ensemble = Ensemble::open(&args.model)?;
+    if args.fast {
+        ensemble.set_precision(Precision::Mixed);
+    }
     if args.explain && !ensemble.manifest.settings.has(Scope::Attention) {
         return Err(Fault::input(format!(
             "{} has no attention to show; --explain needs a model with attention pooling",

@@ -1,7 +1,7 @@
 //! A trained model at rest, and the same model ready to label texts.
 
 use serde::{Deserialize, Serialize};
-use tenfold_common::settings::{Kind, Settings};
+use tenfold_common::settings::{Kind, Precision, Settings};
 use tenfold_common::task::Attention;
 
 use crate::arrays::{self, Arrays, BadArrays};
@@ -63,6 +63,12 @@ impl Predictor {
             Model::Network(Box::new(network), weights)
         };
         Ok(Self { vocabulary, model })
+    }
+
+    pub fn set_precision(&mut self, precision: Precision) {
+        if let Model::Network(network, _) = &mut self.model {
+            network.prediction_precision = precision;
+        }
     }
 
     /// The texts must be normalised.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tenfold_common::parallel::side_by_side;
-use tenfold_common::settings::{Kind, Settings};
+use tenfold_common::settings::{Kind, Precision, Settings};
 use tenfold_common::task::Attention;
 
 use crate::arrays::{self, BadArrays};
@@ -102,6 +102,10 @@ impl Ensemble {
             (0..manifest.members.min(most as usize + 1)).map(|member| member_files(folder, member)).collect();
         let members = side_by_side(&files, load).into_iter().collect::<Result<_, _>>()?;
         Ok(Self { manifest, members })
+    }
+
+    pub fn set_precision(&mut self, precision: Precision) {
+        self.members.iter_mut().for_each(|member| member.set_precision(precision));
     }
 
     /// The texts must be normalised.

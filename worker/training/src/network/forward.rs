@@ -33,7 +33,7 @@ pub struct Forward<'a, E: Engine> {
 
 impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
     pub fn predicting(network: &'a Network, weights: &'a Weights<B>) -> Self {
-        Self { network, weights, precision: Precision::F32, noise: None, attention: Vec::new() }
+        Self { network, weights, precision: network.prediction_precision, noise: None, attention: Vec::new() }
     }
 
     pub fn training(network: &'a Network, weights: &'a Weights<B>, noise: Generator) -> Self {

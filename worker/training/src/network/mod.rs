@@ -8,7 +8,7 @@ mod optimiser;
 mod weights;
 
 use burn::tensor::activation::softmax;
-use tenfold_common::settings::{Kind, Pooling, Settings};
+use tenfold_common::settings::{Kind, Pooling, Precision, Settings};
 use tenfold_common::task::Attention;
 
 pub use self::batch::Batch;
@@ -29,13 +29,15 @@ const PREDICTION_TOKENS: usize = 16_384;
 #[derive(Debug, Clone)]
 pub struct Network {
     pub settings: Settings,
+    /// Single precision unless a user asks for speed, so that a checkpoint gives the same answers on any machine.
+    pub prediction_precision: Precision,
     vocabulary: usize,
     classes: usize,
 }
 
 impl Network {
     pub fn new(settings: Settings, vocabulary: usize, classes: usize) -> Self {
-        Self { settings, vocabulary, classes }
+        Self { settings, prediction_precision: Precision::F32, vocabulary, classes }
     }
 
     /// `None` for the CNN.
@@ -61,7 +63,6 @@ impl Network {
         Batch::new(documents, self.is_hierarchical())
     }
 
-    /// Always in single precision, so that a checkpoint gives the same answers on any machine.
     pub fn predict<E: Engine>(&self, weights: &Weights<E::Backend>, documents: &[Document], explain: bool) -> Labelled {
         // Documents of like length go together: the last steps of a mixed batch would have few rows.
         let mut order: Vec<usize> = (0..documents.len()).collect();

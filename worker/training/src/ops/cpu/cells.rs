@@ -1,15 +1,11 @@
 //! One step of one sequence through a recurrent cell, and back, each in a single pass over its gates.
 //!
-//! Gates lie side by side, `hidden` values each.
+//! Gates lie side by side, `hidden` values each. The forward step works out the slopes that the backward step
+//! multiplies by, and leaves them on a [`Tape`].
 
 use fearless_simd::prelude::*;
 
-use crate::ops::Cell;
-
-/// How many vectors of `hidden` a step saves: i, f, g, o and the old c; or r, z, n and n's recurrent sum.
-pub fn saved_vectors(cell: Cell) -> usize {
-    if cell == Cell::Gru { 4 } else { 5 }
-}
+use super::tape::{Replay, Tape};
 
 pub struct Forward<'a> {
     pub input: &'a [f32],
@@ -19,56 +15,54 @@ pub struct Forward<'a> {
     pub bias: &'a [f32],
     /// What the cell carries from step to step: c, or the GRU's h.
     pub memory: &'a mut [f32],
-    pub saved: &'a mut [f32],
     pub h: &'a mut [f32],
+    /// Only when training.
+    pub tape: Option<&'a mut Tape>,
 }
 
 impl Forward<'_> {
     #[inline(always)]
-    pub fn lstm<S: Simd>(self, simd: S) {
+    pub fn lstm<S: Simd>(mut self, simd: S) {
         let hidden = self.h.len();
         for_lanes!(simd, hidden, lanes => {
-            let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden), lanes.at(3 * hidden), lanes.at(4 * hidden)];
+            let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden), lanes.at(3 * hidden)];
             let i = lanes.sigmoid(gate[0].load(self.input) + gate[0].load(self.product));
             let f = lanes.sigmoid(gate[1].load(self.input) + gate[1].load(self.product));
             let g = lanes.tanh(gate[2].load(self.input) + gate[2].load(self.product));
             let o = lanes.sigmoid(gate[3].load(self.input) + gate[3].load(self.product));
-            let old = lanes.load(self.memory);
-            let c = f.mul_add(old, i * g);
-            lanes.store(self.memory, c);
-            lanes.store(self.h, o * lanes.tanh(c));
-            gate[0].store(self.saved, i);
-            gate[1].store(self.saved, f);
-            gate[2].store(self.saved, g);
-            gate[3].store(self.saved, o);
-            gate[4].store(self.saved, old);
+            let (kept, added) = (f * lanes.load(self.memory), i * g);
+            let squashed = lanes.tanh(kept + added);
+            let (h, one) = (o * squashed, lanes.splat(1.0));
+            lanes.store(self.memory, kept + added);
+            lanes.store(self.h, h);
+            if let Some(tape) = &mut self.tape {
+                tape.push::<S>([added * (one - i), kept * (one - f), i - added * g, h * (one - o), o - h * squashed, one - f]);
+            }
         });
     }
 
     #[inline(always)]
-    pub fn gru<S: Simd>(self, simd: S) {
+    pub fn gru<S: Simd>(mut self, simd: S) {
         let hidden = self.h.len();
         for_lanes!(simd, hidden, lanes => {
-            let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden), lanes.at(3 * hidden)];
+            let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden)];
             let r = lanes.sigmoid(gate[0].load(self.input) + gate[0].load(self.product));
             let z = lanes.sigmoid(gate[1].load(self.input) + gate[1].load(self.product));
-            let inner = gate[2].load(self.product) + lanes.load(self.bias);
-            let n = lanes.tanh(r.mul_add(inner, gate[2].load(self.input)));
-            let h = z.mul_add(lanes.load(self.memory) - n, n);
-            lanes.store(self.memory, h);
-            lanes.store(self.h, h);
-            gate[0].store(self.saved, r);
-            gate[1].store(self.saved, z);
-            gate[2].store(self.saved, n);
-            gate[3].store(self.saved, inner);
+            let inner = r * (gate[2].load(self.product) + lanes.load(self.bias));
+            let n = lanes.tanh(inner + gate[2].load(self.input));
+            let (kept, one) = (z * (lanes.load(self.memory) - n), lanes.splat(1.0));
+            lanes.store(self.memory, n + kept);
+            lanes.store(self.h, n + kept);
+            if let Some(tape) = &mut self.tape {
+                tape.push::<S>([inner * (one - r), kept, one - n * n, r, one - z, one]);
+            }
         });
     }
 }
 
 /// Fields named `d_…` are gradients.
-pub struct Backward<'a> {
-    pub saved: &'a [f32],
-    pub old_h: &'a [f32],
+pub struct Backward<'a, 'b> {
+    pub replay: &'a mut Replay<'b>,
     /// From the layer above.
     pub d_output: &'a [f32],
     /// In: from the following step. Out: the part for the step before that does not pass the recurrent product.
@@ -80,23 +74,22 @@ pub struct Backward<'a> {
     pub d_bias: &'a mut [f32],
 }
 
-impl Backward<'_> {
+// The tape holds 1 - f and 1 - z: a long memory has them near 0, where bfloat16 is fine, and f and z near 1, where it
+// is coarse.
+impl Backward<'_, '_> {
     #[inline(always)]
     pub fn lstm<S: Simd>(self, simd: S) {
         let hidden = self.d_h.len();
         for_lanes!(simd, hidden, lanes => {
-            let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden), lanes.at(3 * hidden), lanes.at(4 * hidden)];
-            let (i, f, g) = (gate[0].load(self.saved), gate[1].load(self.saved), gate[2].load(self.saved));
-            let (o, old, one) = (gate[3].load(self.saved), gate[4].load(self.saved), lanes.splat(1.0));
-            let squashed = lanes.tanh(f.mul_add(old, i * g));
+            let [c_by_i, c_by_f, c_by_g, h_by_o, h_by_c, forgotten] = self.replay.next(simd);
             let d_h = lanes.load(self.d_output) + lanes.load(self.d_h);
-            let d_c = (d_h * o).mul_add(one - squashed * squashed, lanes.load(self.d_c));
-            lanes.store(self.d_c, d_c * f);
+            let d_c = d_h.mul_add(h_by_c, lanes.load(self.d_c));
+            lanes.store(self.d_c, d_c - d_c * forgotten);
             lanes.store(self.d_h, lanes.splat(0.0));
-            let sums = [d_c * g * i * (one - i), d_c * old * f * (one - f), d_c * i * (one - g * g), d_h * squashed * o * (one - o)];
-            for index in 0..sums.len() {
-                gate[index].store(self.d_product, sums[index]);
-                gate[index].add(self.d_input, sums[index]);
+            let sums = [d_c * c_by_i, d_c * c_by_f, d_c * c_by_g, d_h * h_by_o];
+            for gate in 0..sums.len() {
+                lanes.at(gate * hidden).store(self.d_product, sums[gate]);
+                lanes.at(gate * hidden).add(self.d_input, sums[gate]);
             }
         });
     }
@@ -105,14 +98,13 @@ impl Backward<'_> {
     pub fn gru<S: Simd>(self, simd: S) {
         let hidden = self.d_h.len();
         for_lanes!(simd, hidden, lanes => {
-            let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden), lanes.at(3 * hidden)];
-            let (r, z, n) = (gate[0].load(self.saved), gate[1].load(self.saved), gate[2].load(self.saved));
-            let one = lanes.splat(1.0);
+            let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden)];
+            let [sum_by_r, kept, n_by_sum, r, forgotten, _] = self.replay.next(simd);
             let d_h = lanes.load(self.d_output) + lanes.load(self.d_h);
-            let d_n = d_h * (one - z) * (one - n * n);
-            let d_r = d_n * gate[3].load(self.saved) * r * (one - r);
-            let d_z = d_h * (lanes.load(self.old_h) - n) * z * (one - z);
-            lanes.store(self.d_h, d_h * z);
+            let d_new = d_h * forgotten;
+            let (d_n, d_z) = (d_new * n_by_sum, d_new * kept);
+            let d_r = d_n * sum_by_r;
+            lanes.store(self.d_h, d_h - d_new);
             gate[0].store(self.d_product, d_r);
             gate[1].store(self.d_product, d_z);
             gate[2].store(self.d_product, d_n * r);

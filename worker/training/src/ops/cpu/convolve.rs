@@ -4,7 +4,7 @@
 use burn::backend::Flex;
 
 use super::pooling::raise;
-use super::product::Factor;
+use super::product::{Entry, Factor, sparse_product};
 use super::simd::add_scaled;
 use super::{Rows, output, row, row_mut};
 use crate::ops::{Convolve, Kernel, Matrix, Pass};
@@ -46,20 +46,23 @@ impl Kernel<Flex, 2> for Convolve {
 
     fn backward(&self, pass: &Pass<Flex, Vec<u32>, 2>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 2] {
         let ([words, weights], gradient) = (pass.inputs.each_ref().map(Rows::of), Rows::of(&gradient));
-        let (filters, width, words, weights) = (gradient.width, words.width, words.values(), weights.values());
-        let (mut d_words, mut d_weights) = (vec![0.0; words.len()], vec![0.0; weights.len()]);
-        // Dropout and the rectifier leave most of these zero.
-        let live = gradient.values().iter().enumerate().filter(|(_, d_peak)| **d_peak != 0.0);
-        vectorised!(simd => for (at, &d_peak) in live.clone() {
-            for offset in 0..self.window {
-                let Some(word) = self.word(at / filters, pass.saved[at] as usize, offset) else { continue };
-                let filter = offset * filters + at % filters;
-                add_scaled(simd, row_mut(&mut d_weights, width, filter), d_peak, row(words, width, word));
-                if pass.wanted[0] {
-                    add_scaled(simd, row_mut(&mut d_words, width, word), d_peak, row(weights, width, filter));
+        let filters = gradient.width;
+        // Each word of a winning window meets one row of the weights. Dropout and the rectifier leave most out.
+        let mut meetings = Vec::with_capacity(gradient.values().len() * self.window);
+        for (sequence, (d_peaks, ends)) in gradient.values().chunks(filters).zip(pass.saved.chunks(filters)).enumerate()
+        {
+            for (filter, (&value, &end)) in
+                d_peaks.iter().zip(ends).enumerate().filter(|(_, (value, _))| **value != 0.0)
+            {
+                for offset in 0..self.window {
+                    let Some(word) = self.word(sequence, end as usize, offset) else { continue };
+                    meetings.push(Entry { row: (offset * filters + filter) as u32, column: word as u32, value });
                 }
             }
-        });
-        [Some(output(d_words, width)), Some(output(d_weights, width))]
+        }
+        let transposed = meetings.iter().map(|entry| Entry { row: entry.column, column: entry.row, ..*entry });
+        let d_words = pass.wanted[0].then(|| sparse_product(transposed, words.count, weights.values(), words.width));
+        let d_weights = sparse_product(meetings.iter().copied(), weights.count, words.values(), words.width);
+        [d_words.map(|d_words| output(d_words, words.width)), Some(output(d_weights, words.width))]
     }
 }

@@ -8,7 +8,12 @@ use super::{Rows, output, row, row_mut};
 use crate::ops::{Gather, Kernel, Linear, Matrix, Pass, Tanh};
 
 /// Rows that go through all of an operation's passes while they are in the cache.
-const BLOCK_ROWS: usize = 96;
+const BLOCK_ROWS: usize = 48;
+
+/// Empty past the last one.
+fn nth_block<T>(values: &[T], width: usize, block: usize) -> &[T] {
+    values.chunks(BLOCK_ROWS * width).nth(block).unwrap_or_default()
+}
 
 impl Kernel<Flex, 3> for Linear {
     type Saved = ();
@@ -17,9 +22,11 @@ impl Kernel<Flex, 3> for Linear {
         let [x, weights, bias] = inputs.each_ref().map(Rows::of);
         let mut factor = Factor::new(weights.values(), weights.width, true, self.0);
         let mut out = Vec::with_capacity(x.count * bias.width);
-        for rows in x.values().chunks(BLOCK_ROWS * x.width) {
+        for (block, rows) in x.values().chunks(BLOCK_ROWS * x.width).enumerate() {
             let (start, bias) = (out.len(), bias.values());
             (0..rows.len() / x.width).for_each(|_| out.extend_from_slice(bias));
+            factor.prefetch(nth_block(x.values(), x.width, block + 1));
+            factor.prefetch(nth_block(out.spare_capacity_mut(), bias.len(), 0));
             factor.multiply_add(rows, &mut out[start..]);
         }
         (output(out, bias.width), ())
@@ -32,7 +39,7 @@ impl Kernel<Flex, 3> for Linear {
         let mut d_weights = OuterSum::new(gradient.width, x.width, self.0);
         let mut d_bias = vec![0.0; gradient.width];
         let blocks = gradient.values().chunks(BLOCK_ROWS * gradient.width);
-        for (d_out, rows) in blocks.zip(x.values().chunks(BLOCK_ROWS * x.width)) {
+        for (block, (d_out, rows)) in blocks.zip(x.values().chunks(BLOCK_ROWS * x.width)).enumerate() {
             vectorised!(simd => for d_out in d_out.chunks_exact(gradient.width) {
                 add_scaled(simd, &mut d_bias, 1.0, d_out);
             });
@@ -40,6 +47,9 @@ impl Kernel<Flex, 3> for Linear {
             if let Some(factor) = &mut factor {
                 let start = d_x.len();
                 d_x.resize(start + rows.len(), 0.0);
+                factor.prefetch(nth_block(x.values(), x.width, block + 1));
+                factor.prefetch(nth_block(gradient.values(), gradient.width, block + 1));
+                factor.prefetch(nth_block(d_x.spare_capacity_mut(), x.width, 0));
                 factor.multiply(d_out, &mut d_x[start..]);
             }
         }

@@ -9,6 +9,7 @@ mod dense;
 mod pooling;
 mod product;
 mod recur;
+mod tape;
 
 use burn::backend::Flex;
 use burn::backend::flex::FlexTensor;

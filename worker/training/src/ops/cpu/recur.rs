@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use burn::backend::Flex;
 
-use super::cells::{Backward, Forward, saved_vectors};
+use super::cells::{Backward, Forward};
 use super::product::{Factor, OuterSum};
+use super::tape::Tape;
 use super::{Rows, output, row, row_mut};
 use crate::ops::{Cell, Kernel, Matrix, Pass, Recur};
 
 /// Few enough rows that their gates stay in the second-level cache beside the weights.
-const TILE_ROWS: usize = 48;
+const TILE_ROWS: usize = 36;
 
 /// Some sequences at one step.
 struct Tile {
@@ -58,91 +59,80 @@ fn scaled(rows: &Range<usize>, width: usize) -> Range<usize> {
     rows.start * width..rows.end * width
 }
 
-/// Both grow tile by tile, in the order of the forward pass.
-#[derive(Debug, Default)]
+/// One tile's share of the forward pass.
+#[derive(Debug)]
 pub struct Saved {
-    gates: Vec<f32>,
+    tape: Tape,
     /// The mLSTM's W h.
     factors: Vec<f32>,
 }
 
-/// Room at the end of `stack`, which is emptied first unless earlier tiles are to be kept.
-fn push(stack: &mut Vec<f32>, length: usize, keep: bool) -> &mut [f32] {
-    let start = if keep { stack.len() } else { 0 };
-    stack.resize(start + length, 0.0);
-    &mut stack[start..]
-}
-
-fn pop<'a>(stack: &mut &'a [f32], length: usize) -> &'a [f32] {
-    stack.split_off(stack.len() - length..).expect("the forward pass saved this tile")
-}
-
 impl Kernel<Flex, 2> for Recur {
-    type Saved = Saved;
+    type Saved = Vec<Saved>;
 
-    fn forward(&self, inputs: &[Matrix<Flex>; 2], training: bool) -> (Matrix<Flex>, Saved) {
+    fn forward(&self, inputs: &[Matrix<Flex>; 2], training: bool) -> (Matrix<Flex>, Vec<Saved>) {
         let [projected, weights] = inputs.each_ref().map(Rows::of);
         let (inputs, hidden) = (projected.values(), weights.width);
-        let (gated, kept) = (self.cell.gates() * hidden, saved_vectors(self.cell) * hidden);
+        let gated = self.cell.gates() * hidden;
         let (gate_weights, rest) = weights.values().split_at(gated * hidden);
         let mut to_gates = Factor::new(gate_weights, hidden, true, self.precision);
         let mut to_factors = (self.cell == Cell::Mlstm).then(|| Factor::new(rest, hidden, true, self.precision));
         let mut states = vec![0.0; self.packing.positions() * hidden];
         let mut memory = vec![0.0; self.packing.sequences() * hidden];
-        let (mut product, mut m) = (vec![0.0; TILE_ROWS * gated], Vec::new());
-        let mut saved = Saved::default();
-        saved.gates.reserve(if training { self.packing.positions() * kept } else { 0 });
+        let (mut product, mut m, mut saved) = (vec![0.0; TILE_ROWS * gated], Vec::new(), Vec::new());
         for tile in self.tiles() {
             let rows = tile.sequences.len();
-            let product = &mut product[..rows * gated];
+            let (product, mut factors) = (&mut product[..rows * gated], Vec::new());
+            let mut tape = training.then(|| Tape::new(rows, hidden, self.precision));
+            if tile.before.is_some() {
+                (0..rows).for_each(|at| to_gates.prefetch(row(inputs, projected.width, self.source(&tile, at))));
+                tape.iter().for_each(|tape| to_gates.prefetch(tape.span()));
+                to_gates.prefetch(&states[scaled(&tile.positions, hidden)]);
+            }
             match (tile.before.as_ref().map(|before| &states[scaled(before, hidden)]), &mut to_factors) {
                 (None, _) => product.fill(0.0),
                 (Some(old), None) => to_gates.multiply(old, product),
                 (Some(old), Some(to_factors)) => {
-                    let factors = push(&mut saved.factors, rows * hidden, training);
-                    to_factors.multiply(old, factors);
-                    self.modulate(&tile, &projected, factors, &mut m);
+                    factors.resize(rows * hidden, 0.0);
+                    to_factors.multiply(old, &mut factors);
+                    self.modulate(&tile, &projected, &factors, &mut m);
                     to_gates.multiply(&m, product);
                 }
             }
-            let gates = push(&mut saved.gates, rows * kept, training);
             vectorised!(simd => for at in 0..rows {
                 let step = Forward {
                     input: row(inputs, projected.width, self.source(&tile, at)),
                     product: row(product, gated, at),
                     bias: rest,
                     memory: row_mut(&mut memory, hidden, tile.sequences.start + at),
-                    saved: row_mut(gates, kept, at),
                     h: row_mut(&mut states, hidden, tile.positions.start + at),
+                    tape: tape.as_mut(),
                 };
                 if self.cell == Cell::Gru { step.gru(simd) } else { step.lstm(simd) }
             });
+            saved.extend(tape.map(|tape| Saved { tape, factors }));
         }
         (output(states, hidden), saved)
     }
 
-    fn backward(&self, pass: &Pass<Flex, Saved, 2>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 2] {
+    fn backward(&self, pass: &Pass<Flex, Vec<Saved>, 2>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 2] {
         let [projected, weights] = pass.inputs.each_ref().map(Rows::of);
         let (states, gradient, hidden) = (Rows::of(&pass.output), Rows::of(&gradient), weights.width);
-        let (states, d_output) = (states.values(), gradient.values());
-        let (gated, kept) = (self.cell.gates() * hidden, saved_vectors(self.cell) * hidden);
+        let (states, d_output, gated) = (states.values(), gradient.values(), self.cell.gates() * hidden);
         let (gate_weights, rest) = weights.values().split_at(gated * hidden);
         let mut gate_link = Link::new(self, gate_weights, hidden);
         let mut factor_link = (self.cell == Cell::Mlstm).then(|| Link::new(self, rest, hidden));
         let mut d_projected = vec![0.0; projected.count * projected.width];
         let [mut d_h, mut d_c] = [(); 2].map(|()| vec![0.0; self.packing.sequences() * hidden]);
         let (mut d_product, mut d_bias) = (vec![0.0; TILE_ROWS * gated], vec![0.0; hidden]);
-        let (zeros, mut m, mut d_m) = (vec![0.0; TILE_ROWS * hidden], Vec::new(), Vec::new());
-        let (mut all_gates, mut all_factors) = (&pass.saved.gates[..], &pass.saved.factors[..]);
-        for tile in self.tiles().iter().rev() {
-            let rows = tile.sequences.len();
-            let (gates, d_product) = (pop(&mut all_gates, rows * kept), &mut d_product[..rows * gated]);
-            let old = tile.before.as_ref().map_or(&zeros[..], |before| &states[scaled(before, hidden)]);
-            let d_h = &mut d_h[scaled(&tile.sequences, hidden)];
+        let (mut m, mut d_m, all) = (Vec::new(), Vec::new(), self.tiles());
+        let mut tiles = all.iter().zip(&pass.saved).rev().peekable();
+        while let Some((tile, Saved { tape, factors })) = tiles.next() {
+            let (rows, mut replay) = (tile.sequences.len(), tape.replay());
+            let (d_product, d_h) = (&mut d_product[..rows * gated], &mut d_h[scaled(&tile.sequences, hidden)]);
             vectorised!(simd => for at in 0..rows {
                 let step = Backward {
-                    saved: row(gates, kept, at),
-                    old_h: row(old, hidden, at),
+                    replay: &mut replay,
                     d_output: row(d_output, hidden, tile.positions.start + at),
                     d_h: row_mut(d_h, hidden, at),
                     d_c: row_mut(&mut d_c, hidden, tile.sequences.start + at),
@@ -152,22 +142,29 @@ impl Kernel<Flex, 2> for Recur {
                 };
                 if self.cell == Cell::Gru { step.gru(simd) } else { step.lstm(simd) }
             });
-            match (&tile.before, &mut factor_link) {
-                (None, _) => {}
-                (Some(_), None) => gate_link.back(old, d_product, d_h),
-                (Some(_), Some(factor_link)) => {
-                    let factors = pop(&mut all_factors, rows * hidden);
-                    self.modulate(tile, &projected, factors, &mut m);
-                    d_m.clear();
-                    gate_link.back(&m, d_product, push(&mut d_m, rows * hidden, false));
-                    for (at, (d_m, factors)) in d_m.chunks_exact(hidden).zip(factors.chunks_exact(hidden)).enumerate() {
-                        let d_input = &mut row_mut(&mut d_projected, projected.width, self.source(tile, at))[gated..];
-                        d_input.iter_mut().zip(d_m).zip(factors).for_each(|((sum, d_m), factor)| *sum += d_m * factor);
-                    }
-                    self.modulate(tile, &projected, &d_m, &mut m);
-                    factor_link.back(old, &m, d_h);
+            let Some(old) = tile.before.as_ref().map(|before| &states[scaled(before, hidden)]) else { continue };
+            gate_link.weights.prefetch(old);
+            if let Some((next, saved)) = tiles.peek() {
+                gate_link.weights.prefetch(saved.tape.span());
+                for at in 0..next.sequences.len() {
+                    gate_link.weights.prefetch(row(&d_projected, projected.width, self.source(next, at)));
                 }
+                gate_link.weights.prefetch(&d_output[scaled(&next.positions, hidden)]);
             }
+            let Some(factor_link) = &mut factor_link else {
+                gate_link.back(old, d_product, d_h);
+                continue;
+            };
+            self.modulate(tile, &projected, factors, &mut m);
+            d_m.clear();
+            d_m.resize(rows * hidden, 0.0);
+            gate_link.back(&m, d_product, &mut d_m);
+            for (at, (d_m, factors)) in d_m.chunks_exact(hidden).zip(factors.chunks_exact(hidden)).enumerate() {
+                let d_input = &mut row_mut(&mut d_projected, projected.width, self.source(tile, at))[gated..];
+                d_input.iter_mut().zip(d_m).zip(factors).for_each(|((sum, d_m), factor)| *sum += d_m * factor);
+            }
+            self.modulate(tile, &projected, &d_m, &mut m);
+            factor_link.back(old, &m, d_h);
         }
         let mut d_weights = gate_link.d_weights.finish();
         match factor_link {

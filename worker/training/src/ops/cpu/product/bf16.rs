@@ -78,16 +78,19 @@ impl Panels {
         let order = unsafe { transmute::<[u16; 32], __m512i>(ORDER) };
         for pair in rows.chunks(2 * self.width) {
             let (even, odd) = pair.split_at(self.width);
-            for column in (0..self.width).step_by(LANES) {
-                let at = self.line(self.pairs, column);
-                self.lines[at] = to_line(_mm512_permutexvar_epi16(order, round(load(even, column), load(odd, column))));
+            for first in (0..self.width).step_by(PANEL) {
+                let (even, odd) = (load::<PANEL_VECTORS>(even, first), load::<PANEL_VECTORS>(odd, first));
+                let start = self.line(self.pairs, first);
+                for (at, line) in self.lines[start..][..PANEL_VECTORS].iter_mut().enumerate() {
+                    *line = to_line(_mm512_permutexvar_epi16(order, round(even[at], odd[at])));
+                }
             }
             self.pairs += 1;
         }
     }
 
     /// `out[rows, columns of one panel] (+)= left × panel`, where `out`'s rows are as wide as this matrix.
-    fn multiply(&self, left: Left, rows: usize, column: usize, out: &mut [f32], add: bool) {
+    fn multiply(&self, left: Left, rows: usize, column: usize, out: &mut [f32], add: bool, wanted: &mut &[*const i8]) {
         let columns = (self.width - column).min(PANEL);
         let panel = &self.lines[self.line(0, column)..][..self.pairs * PANEL_VECTORS];
         assert!((rows - 1) * left.row_step + (self.pairs - 1) * left.pair_step < left.pairs.len());
@@ -102,6 +105,7 @@ impl Panels {
                 out_width: self.width,
                 last_mask: mask(columns - (columns - 1) / LANES * LANES),
                 add,
+                wanted: wanted.split_off(..wanted.len().min(self.pairs / 2)).unwrap_or_default(),
             };
             // SAFETY: making `self` took a `Cpu`, and the assertions above cover every row of the tile.
             unsafe { TILES[(rows - first).min(TILE_ROWS) - 1][columns.div_ceil(LANES) - 1](&tile) }
@@ -126,12 +130,15 @@ pub struct Factor {
     panels: Panels,
     depth: usize,
     block: Vec<Line>,
+    /// Cache lines for the next product to prefetch. They are never read.
+    wanted: Vec<*const i8>,
 }
 
 impl Factor {
     pub fn new(cpu: Cpu, values: &[f32], width: usize, transposed: bool) -> Self {
         let (depth, columns) = if transposed { (width, values.len() / width) } else { (values.len() / width, width) };
-        let mut factor = Self { panels: Panels::new(cpu, depth, columns), depth, block: Vec::new() };
+        let mut factor =
+            Self { panels: Panels::new(cpu, depth, columns), depth, block: Vec::new(), wanted: Vec::new() };
         if !transposed {
             factor.panels.push(values);
             return factor;
@@ -149,15 +156,21 @@ impl Factor {
         factor
     }
 
+    pub fn prefetch(&mut self, start: *const i8, bytes: usize) {
+        self.wanted.extend((0..bytes.div_ceil(size_of::<Line>())).map(|at| start.wrapping_add(at * size_of::<Line>())));
+    }
+
     pub fn product(&mut self, rows: &[f32], out: &mut [f32], add: bool) {
+        let mut wanted = &self.wanted[..];
         for (rows, out) in rows.chunks(BLOCK_ROWS * self.depth).zip(out.chunks_mut(BLOCK_ROWS * self.panels.width)) {
             // SAFETY: making `self` took a `Cpu`.
             let row_step = unsafe { round_rows(rows, self.depth, &mut self.block) };
             let left = Left { pairs: pairs_of(&self.block), row_step, pair_step: 1 };
             for column in (0..self.panels.width).step_by(PANEL) {
-                self.panels.multiply(left, rows.len() / self.depth, column, out, add);
+                self.panels.multiply(left, rows.len() / self.depth, column, out, add, &mut wanted);
             }
         }
+        self.wanted.clear();
     }
 }
 
@@ -166,7 +179,7 @@ pub fn drain_outer_product(left: &mut Panels, right: &mut Panels, sum: &mut [f32
     for (first, out) in (0..).step_by(PANEL).zip(sum.chunks_mut(PANEL * right.width)) {
         let pairs = Left { pairs: pairs_of(&left.lines[left.line(0, first)..]), row_step: 1, pair_step: PANEL };
         for column in (0..right.width).step_by(PANEL) {
-            right.multiply(pairs, (left.width - first).min(PANEL), column, out, true);
+            right.multiply(pairs, (left.width - first).min(PANEL), column, out, true, &mut &[][..]);
         }
     }
     (left.pairs, right.pairs) = (0, 0);
@@ -179,7 +192,8 @@ fn round_rows(rows: &[f32], width: usize, lines: &mut Vec<Line>) -> usize {
     lines.resize(rows.len() / width * row_lines, Line([0; LANES]));
     for (row, lines) in rows.chunks_exact(width).zip(lines.chunks_exact_mut(row_lines)) {
         for (column, line) in (0..).step_by(2 * LANES).zip(lines) {
-            *line = to_line(round(load(row, column), load(row, column + LANES)));
+            let [low, high] = load(row, column);
+            *line = to_line(round(low, high));
         }
     }
     row_lines * LANES
@@ -189,13 +203,22 @@ fn mask(lanes: usize) -> u16 {
     ((1_u32 << lanes.min(LANES)) - 1) as u16
 }
 
-/// One vector from `start` on, with zeros past the end.
+/// Vectors from `start` on, with zeros past the end.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn load(values: &[f32], start: usize) -> __m512 {
-    let rest = &values[start.min(values.len())..];
-    // SAFETY: the mask keeps the read inside `rest`.
-    unsafe { _mm512_maskz_loadu_ps(mask(rest.len()), rest.as_ptr()) }
+fn load<const N: usize>(values: &[f32], start: usize) -> [__m512; N] {
+    let (mut vectors, whole) = ([_mm512_setzero_ps(); N], start + N * LANES <= values.len());
+    for (at, vector) in vectors.iter_mut().enumerate() {
+        let (start, from) = (start + at * LANES, values.as_ptr());
+        // SAFETY: the length was checked, or else the mask keeps the read inside `values`.
+        *vector = unsafe {
+            match whole {
+                true => _mm512_loadu_ps(from.add(start)),
+                false => _mm512_maskz_loadu_ps(mask(values.len().saturating_sub(start)), from.wrapping_add(start)),
+            }
+        };
+    }
+    vectors
 }
 
 #[inline]
@@ -222,6 +245,8 @@ struct Tile<'a> {
     /// The lanes of the last vector that are real columns.
     last_mask: u16,
     add: bool,
+    /// Lines to prefetch: one for every second pair, which main memory keeps up with.
+    wanted: &'a [*const i8],
 }
 
 type TileFn = unsafe fn(&Tile);
@@ -247,6 +272,9 @@ unsafe fn tile<const ROWS: usize, const VECTORS: usize>(tile: &Tile) {
             }
         }
         for (pair, lines) in tile.panel.as_chunks::<PANEL_VECTORS>().0.iter().enumerate() {
+            if let Some(&line) = tile.wanted.get(pair / 2) {
+                _mm_prefetch::<_MM_HINT_T1>(line);
+            }
             for (row, sums) in sums.iter_mut().enumerate() {
                 let left = _mm512_set1_epi32(*tile.left.add(row * tile.row_step + pair * tile.pair_step) as i32);
                 for (sum, line) in sums.iter_mut().zip(lines) {

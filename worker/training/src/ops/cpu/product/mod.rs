@@ -3,10 +3,13 @@
 
 #[cfg(target_arch = "x86_64")]
 mod bf16;
+mod sparse;
 
 use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions, PackedBMatrix};
 use rten_tensor::Matrix;
 use tenfold_common::settings::Precision;
+
+pub use self::sparse::{Entry, sparse_product};
 
 thread_local! {
     static GEMM: GemmExecutor = {
@@ -47,6 +50,16 @@ impl Factor {
         }
         let depth = if transposed { width } else { values.len() / width };
         Self::F32 { packed: GEMM.with(|gemm| gemm.prepack_b(view(values, width, transposed))), depth }
+    }
+
+    /// Has the next product bring this memory into the cache as it goes. A product leaves the memory bus idle, and
+    /// the passes between products would otherwise wait for it.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+    pub fn prefetch<T>(&mut self, span: *const [T]) {
+        #[cfg(target_arch = "x86_64")]
+        if let Self::Bf16(factor) = self {
+            factor.prefetch(span.cast(), span.len() * size_of::<T>());
+        }
     }
 
     /// `out = rows × self`
