@@ -68,12 +68,14 @@ impl Dataset {
     pub fn first_copies(&self) -> Vec<u32> {
         let words = |row: u32| tokens(&self.rows[row as usize].text).map(|token| token.word);
         let state = foldhash::quality::RandomState::default();
-        let mut seen: HashMap<u64, u32> = HashMap::with_capacity(self.rows.len());
-        let first_copy = |row: u32| {
+        let hashes = crate::parallel::side_by_side(&self.rows, |row| {
             let mut hasher = state.build_hasher();
-            words(row).for_each(|word| std::hash::Hash::hash(&*word, &mut hasher));
+            tokens(&row.text).for_each(|token| std::hash::Hash::hash(&*token.word, &mut hasher));
+            hasher.finish()
+        });
+        let mut seen: HashMap<u64, u32> = HashMap::with_capacity(self.rows.len());
+        let first_copy = |(row, mut key): (u32, u64)| {
             // Texts whose hashes collide take the next free key.
-            let mut key = hasher.finish();
             loop {
                 let first = *seen.entry(key).or_insert(row);
                 if self.rows[first as usize].text == self.rows[row as usize].text || words(first).eq(words(row)) {
@@ -82,7 +84,7 @@ impl Dataset {
                 key = key.wrapping_add(1);
             }
         };
-        (0..self.rows.len() as u32).map(first_copy).collect()
+        (0..).zip(hashes).map(first_copy).collect()
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::blob::Blob;
 use crate::dataset::Dataset;
+use crate::parallel::side_by_side;
 use crate::seed::{Generator, generator};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -88,12 +89,12 @@ pub fn folds(dataset: &Dataset, cv: CrossValidation, seed: u64) -> Result<Vec<Fo
     let mut folds = Vec::new();
     for repeat in 0..repeats {
         let tests = dealer.test_sets(cv.folds, &mut generator(seed, "folds", &[repeat.into()]))?;
-        for (fold, test) in (0..).zip(tests) {
+        folds.extend(side_by_side(&(0..).zip(tests).collect::<Vec<_>>(), |&(fold, ref test)| {
             let mut generator = generator(seed, "validation", &[repeat.into(), u64::from(fold)]);
-            folds.push(Fold { repeat, fold, split: dealer.split(&test, cv.validation, &mut generator)? });
-        }
+            Ok(Fold { repeat, fold, split: dealer.split(test, cv.validation, &mut generator)? })
+        }));
     }
-    Ok(folds)
+    folds.into_iter().collect()
 }
 
 /// Every row for training, a fixed test set's too, but for a `validation` share.
@@ -104,6 +105,8 @@ pub fn whole(mut dataset: Dataset, validation: f64, seed: u64) -> Result<Split, 
 
 struct Dealer<'a> {
     dataset: &'a Dataset,
+    /// Apart from the texts, so that reading them in shuffled order stays in the cache.
+    labels: Vec<u32>,
     first_copies: Vec<u32>,
     /// Rows outside a fixed test set, bundled so that a bundle is dealt as one.
     bundles: Vec<Vec<u32>>,
@@ -124,7 +127,7 @@ impl<'a> Dealer<'a> {
             });
             bundles[bundle].push(index);
         }
-        let mut dealer = Self { dataset, first_copies, bundles };
+        let mut dealer = Self { dataset, labels: rows.iter().map(|row| row.label).collect(), first_copies, bundles };
         if rows.iter().any(|row| row.group.is_some()) {
             dealer.join_groups_that_share_a_text(rows.len() / folds as usize, folds as usize);
         }
@@ -189,26 +192,29 @@ impl<'a> Dealer<'a> {
     /// Gives each bundle, largest first, to the hand that is furthest below its share of the bundle's classes.
     /// No hand stays empty while there are bundles enough.
     fn deal(&self, mut bundles: Vec<&[u32]>, shares: &[f64], generator: &mut Generator) -> Vec<Vec<u32>> {
-        let label = |row: &u32| self.dataset.rows[*row as usize].label as usize;
+        let label = |row: &u32| self.labels[*row as usize] as usize;
         bundles.shuffle(generator);
         bundles.sort_by_cached_key(|rows| (Reverse(rows.len()), label(&rows[0])));
-        let mut totals = vec![0.0; self.dataset.classes.len()];
-        bundles.iter().copied().flatten().for_each(|row| totals[label(row)] += 1.0);
+        let labels: Vec<usize> = bundles.iter().copied().flatten().map(label).collect();
+        let (order, mut totals) = (bundles.concat(), vec![0.0; self.dataset.classes.len()]);
+        labels.iter().for_each(|&class| totals[class] += 1.0);
         let mut hands = vec![Vec::new(); shares.len()];
         let mut held = vec![vec![0.0; totals.len()]; shares.len()];
         let mut offered = vec![0.0; totals.len()];
+        let mut place = 0..0;
         for (dealt, rows) in bundles.iter().enumerate() {
-            rows.iter().for_each(|row| offered[label(row)] += 1.0);
+            place = place.end..place.end + rows.len();
+            let (rows, labels) = (&order[place.clone()], &labels[place.clone()]);
+            labels.iter().for_each(|&class| offered[class] += 1.0);
             let fullness = |hand: usize| {
-                let classes =
-                    rows.iter().map(label).map(|class| (held[hand][class] + offered[class] / 2.0) / totals[class]);
+                let classes = labels.iter().map(|&class| (held[hand][class] + offered[class] / 2.0) / totals[class]);
                 (classes.sum::<f64>() / shares[hand], hands[hand].len() as f64 / shares[hand])
             };
             let only_empty = bundles.len() - dealt <= hands.iter().filter(|hand| hand.is_empty()).count();
             let open = (0..shares.len()).filter(|&hand| !only_empty || hands[hand].is_empty());
             let ranked = open.map(|hand| (fullness(hand), hand));
             let (_, hand) = ranked.reduce(|best, next| if next < best { next } else { best }).expect("a hand is open");
-            for class in rows.iter().map(label) {
+            for &class in labels {
                 held[hand][class] += 1.0;
                 offered[class] = 0.0;
             }

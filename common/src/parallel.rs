@@ -1,4 +1,4 @@
-//! Work that the command line spreads over the cores. Trainers never do: each has one core.
+//! Work that the command line and the coordinator spread over the cores. Trainers never do: each has one core.
 
 /// `work` on each item, spread over the cores, with the results in order.
 pub fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {

@@ -33,7 +33,7 @@ pub enum Pooling {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Precision {
-    /// Training may round the factors of matrix products to bfloat16 on hardware where that is faster.
+    /// Training may round the factors of matrix products, and what it keeps for the backward pass, to bfloat16.
     Mixed,
     F32,
 }

@@ -114,3 +114,30 @@ fn mistakes_in_exporting_and_predicting_are_named() {
     folder.write("model/model.json", "{\"format\": 99}");
     folder.run("predict model data.csv").with(2, &["format 99", "newer"]);
 }
+
+#[test]
+fn fast_prediction_stays_close_to_the_exact_one() {
+    let folder = trained("");
+    folder.succeed("export s --model han --out model");
+    let [exact, fast] = ["predict model data.csv", "predict model data.csv --fast"]
+        .map(|command| last_numbers(&folder.succeed(command).out, |_| true));
+    assert!(exact.len() > 390 && exact.len() == fast.len());
+    assert!(exact.iter().zip(&fast).all(|(exact, fast)| (exact - fast).abs() < 0.02));
+    #[cfg(target_arch = "x86_64")]
+    assert_eq!(exact != fast, is_x86_feature_detected!("avx512bf16"));
+}
+
+#[test]
+fn a_swept_model_exports_its_winner() {
+    let folder = Folder::new();
+    let sweep = "search.racing = false\nmodels.net = { kind = 'gru', sweep.learning_rate = [1e-6, 0.02, 0.003] }\n";
+    folder.write("s.toml", format!("cv.folds = 3\n{sweep}{DATA}{SMALL}"));
+    folder.succeed("run s.toml --out out");
+    folder.succeed("export s --out model");
+    let manifest: Value = serde_json::from_str(&folder.read("model/model.json")).unwrap();
+    let results = folder.results("out");
+    let accuracy = |result: &&Value| (result["metrics"]["accuracy"]["mean"].as_f64().unwrap() * 1e9) as u64;
+    let best = results["results"].as_array().unwrap().iter().max_by_key(accuracy).unwrap();
+    assert_eq!(manifest["settings"]["learning_rate"].as_f64(), best["settings"]["learning_rate"].as_f64());
+    assert!(manifest["settings"]["learning_rate"].is_f64());
+}

@@ -1,10 +1,13 @@
 //! Texts as numbers: a dataset tokenised once, and the vocabulary that one fold draws from it.
 
 use std::cmp::Reverse;
+use std::sync::OnceLock;
 
 use foldhash::HashMap;
 use tenfold_common::dataset::Dataset;
 use tenfold_common::text;
+
+use crate::ngrams::Ngrams;
 
 /// A word's number, and whether it starts a sentence.
 #[derive(Debug, Clone, Copy)]
@@ -37,6 +40,7 @@ pub struct Corpus {
     labels: Vec<u32>,
     words: Vec<String>,
     documents: Vec<Document>,
+    ngrams: OnceLock<Ngrams>,
 }
 
 /// Some of a corpus's rows in one vocabulary's numbers.
@@ -61,11 +65,28 @@ impl Corpus {
         let labels = dataset.rows.iter().map(|row| row.label).collect();
         let documents =
             dataset.rows.into_iter().map(|row| text::tokens(&row.text).map(&mut number).collect()).collect();
-        Self { classes: dataset.classes, labels, words, documents }
+        Self { classes: dataset.classes, labels, words, documents, ngrams: OnceLock::new() }
     }
 
     pub fn rows(&self) -> usize {
         self.labels.len()
+    }
+
+    pub fn labels(&self, rows: &[u32]) -> Vec<u32> {
+        rows.iter().map(|&row| self.labels[row as usize]).collect()
+    }
+
+    pub fn tokens(&self, rows: &[u32]) -> u64 {
+        rows.iter().map(|&row| self.documents[row as usize].len() as u64).sum()
+    }
+
+    pub fn ngrams(&self) -> &Ngrams {
+        self.ngrams.get_or_init(|| Ngrams::new(&self.documents, self.words.len()))
+    }
+
+    /// For each of the corpus's words, its number in `vocabulary`.
+    pub fn numbers(&self, vocabulary: &Vocabulary) -> Vec<u32> {
+        self.words.iter().map(|word| vocabulary.number(word)).collect()
     }
 
     fn head(&self, row: u32, max_length: usize) -> &[Token] {
@@ -88,11 +109,11 @@ impl Corpus {
     }
 
     pub fn examples(&self, rows: &[u32], vocabulary: &Vocabulary, max_length: usize) -> Examples {
-        let numbers: Vec<u32> = self.words.iter().map(|word| vocabulary.number(word)).collect();
+        let numbers = self.numbers(vocabulary);
         let renumber = |token: &Token| Token::new(numbers[token.word() as usize], token.starts_sentence());
         Examples {
             documents: rows.iter().map(|&row| self.head(row, max_length).iter().map(renumber).collect()).collect(),
-            labels: rows.iter().map(|&row| self.labels[row as usize]).collect(),
+            labels: self.labels(rows),
         }
     }
 }

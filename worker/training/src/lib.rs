@@ -10,5 +10,6 @@ pub mod exported;
 pub mod job;
 mod nbsvm;
 pub mod network;
+mod ngrams;
 pub mod ops;
 pub mod parity;

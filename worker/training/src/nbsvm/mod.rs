@@ -12,9 +12,9 @@ use tenfold_common::seed::generator;
 use tenfold_common::task::{DeviceKind, Outcome, Predictions};
 
 use self::calibration::Calibration;
-use self::features::Features;
+use self::features::{Features, Learned};
 use crate::arrays::{self, Array, Arrays, BadArrays};
-use crate::corpus::{Document, Examples, Vocabulary};
+use crate::corpus::Document;
 use crate::job::{Job, Observer, TrainError, Trained};
 
 pub struct Nbsvm {
@@ -33,54 +33,53 @@ fn separators(classes: usize) -> usize {
 pub fn train(job: &Job, observer: &mut dyn Observer) -> Result<Trained, TrainError> {
     let started = Instant::now();
     let [training, validation, test] = [Role::Training, Role::Validation, Role::Test].map(|role| job.split.rows(role));
-    let examples = |rows: &[u32], vocabulary: &Vocabulary| job.corpus.examples(rows, vocabulary, usize::MAX);
     let both = [&training[..], &validation].concat();
-    let vocabulary = job.corpus.vocabulary(&both, usize::MAX, usize::MAX);
-    let Examples { documents, labels } = examples(&both, &vocabulary);
-    let (features, rows) = Features::learn(&documents, vocabulary.size());
-    let mut fit = |count: usize| fit(job, &rows[..count], &labels[..count], features.count(), observer);
-    let classes = job.corpus.classes.len();
-    let (mut calibration, mut validation_scores) = (Calibration::none(classes), None);
+    let (vocabulary, labels) = (job.corpus.vocabulary(&both, usize::MAX, usize::MAX), job.corpus.labels(&both));
+    let learned = Learned::new(job.corpus.ngrams(), &both, job.corpus.numbers(&vocabulary), vocabulary.size());
+    let margins =
+        |weights: &[f32], rows: &[u32]| margins(weights, learned.count, rows.iter().map(|&row| learned.of(row)));
+    let (mut calibration, mut validation_scores) = (Calibration::none(job.corpus.classes.len()), None);
     if !validation.is_empty() {
-        let held_out = &labels[training.len()..];
-        let margins = margins(&fit(training.len()), features.count(), &rows[training.len()..]);
+        let (training, held_out) = labels.split_at(training.len());
+        let margins = margins(&fit(job, &learned, training, observer), &validation);
         calibration = Calibration::fit(&margins, held_out, &job.class_weights(&labels));
         validation_scores = job.scores(held_out, &calibration.probabilities(margins))?;
     }
-    let model = Nbsvm { weights: fit(both.len()), features, calibration };
+    let weights = fit(job, &learned, &labels, observer);
     let train_seconds = started.elapsed().as_secs_f64();
-    let test = examples(&test, &vocabulary);
-    let probabilities = model.predict(&test.documents);
+    let probabilities = calibration.probabilities(margins(&weights, &test));
     let outcome = Outcome {
         device: DeviceKind::Cpu,
         hardware: String::new(),
-        test: job.scores(&test.labels, &probabilities)?,
+        test: job.scores(&job.corpus.labels(&test), &probabilities)?,
         validation: validation_scores,
         curve: Vec::new(),
         best_epoch: 1,
-        train_tokens: documents.iter().map(|document| document.len() as u64).sum(),
+        train_tokens: job.corpus.tokens(&both),
         train_seconds,
     };
-    let checkpoint = job.checkpoint(&vocabulary, model.save());
+    let checkpoint = job.checkpoint(&vocabulary, save(weights, learned, calibration));
     Ok(Trained { outcome, predictions: Predictions { probabilities, attention: Vec::new() }, checkpoint })
 }
 
-/// Each class against the rest; of two classes, only the second.
-fn fit(job: &Job, rows: &[Vec<u32>], labels: &[u32], features: usize, observer: &mut dyn Observer) -> Vec<f32> {
+/// Each class against the rest; of two classes, only the second. It learns from as many rows as there are `labels`.
+fn fit(job: &Job, learned: &Learned, labels: &[u32], observer: &mut dyn Observer) -> Vec<f32> {
     let (settings, classes) = (&job.task.settings, job.corpus.classes.len());
     let class_weights = job.class_weights(labels);
     let costs: Vec<f32> = labels.iter().map(|&label| settings.c as f32 * class_weights[label as usize]).collect();
-    let mut weights = Vec::with_capacity(separators(classes) * features);
+    let mut weights = Vec::with_capacity(separators(classes) * learned.count);
+    let (rows, shared) = (&learned.rows[..labels.len()], learned.shared);
     for class in classes - separators(classes)..classes {
         let positive: Vec<bool> = labels.iter().map(|&label| label as usize == class).collect();
-        let problem = svm::Problem { rows, positive: &positive, costs: &costs, features };
+        let problem = svm::Problem { rows, positive: &positive, costs: &costs, shared };
         weights.extend(problem.solve(settings.beta as f32, generator(job.task.seed, "svm", &[class as u64]), observer));
+        weights.resize(weights.len().next_multiple_of(learned.count), 0.0);
     }
     weights
 }
 
 /// `[rows, classes]`
-fn margins(weights: &[f32], features: usize, rows: &[Vec<u32>]) -> Vec<f32> {
+fn margins(weights: &[f32], features: usize, rows: impl Iterator<Item = Vec<u32>>) -> Vec<f32> {
     let mut margins = Vec::new();
     for row in rows {
         let margin = |weights: &[f32]| row.iter().map(|&feature| weights[feature as usize]).sum::<f32>();
@@ -92,21 +91,21 @@ fn margins(weights: &[f32], features: usize, rows: &[Vec<u32>]) -> Vec<f32> {
     margins
 }
 
+fn save(weights: Vec<f32>, learned: Learned, calibration: Calibration) -> Arrays {
+    let array = |values: Vec<f32>, width: usize| Array { shape: [values.len() / width, width], values };
+    let classes = calibration.biases.len();
+    Arrays::from([
+        ("weights".into(), array(weights, learned.count)),
+        ("bigrams".into(), array(learned.bigrams.into_flattened(), 2)),
+        ("calibration.scale".into(), array(vec![calibration.scale], 1)),
+        ("calibration.bias".into(), array(calibration.biases, classes)),
+    ])
+}
+
 impl Nbsvm {
     pub fn predict(&self, documents: &[Document]) -> Vec<f32> {
-        let rows: Vec<Vec<u32>> = documents.iter().map(|document| self.features.of(document)).collect();
-        self.calibration.probabilities(margins(&self.weights, self.features.count(), &rows))
-    }
-
-    fn save(self) -> Arrays {
-        let array = |values: Vec<f32>, width: usize| Array { shape: [values.len() / width, width], values };
-        let classes = self.calibration.biases.len();
-        Arrays::from([
-            ("weights".into(), array(self.weights, self.features.count())),
-            ("bigrams".into(), array(self.features.bigrams(), 2)),
-            ("calibration.scale".into(), array(vec![self.calibration.scale], 1)),
-            ("calibration.bias".into(), array(self.calibration.biases, classes)),
-        ])
+        let rows = documents.iter().map(|document| self.features.of(document));
+        self.calibration.probabilities(margins(&self.weights, self.features.count(), rows))
     }
 
     pub fn load(arrays: &mut Arrays, words: usize, classes: usize) -> Result<Self, BadArrays> {

@@ -21,7 +21,7 @@ use tenfold_common::settings::Precision;
 
 #[cfg(not(feature = "gpu"))]
 use self::Operation as CardKernel;
-pub use self::cpu::prepare_thread;
+pub use self::cpu::{prefetch, prepare_thread};
 #[cfg(feature = "gpu")]
 use self::gpu::CardKernel;
 pub use self::packing::Packing;

@@ -87,9 +87,9 @@ impl Backward<'_, '_> {
             lanes.store(self.d_c, d_c - d_c * forgotten);
             lanes.store(self.d_h, lanes.splat(0.0));
             let sums = [d_c * c_by_i, d_c * c_by_f, d_c * c_by_g, d_h * h_by_o];
-            for gate in 0..sums.len() {
-                lanes.at(gate * hidden).store(self.d_product, sums[gate]);
-                lanes.at(gate * hidden).add(self.d_input, sums[gate]);
+            for (gate, &sum) in sums.iter().enumerate() {
+                lanes.at(gate * hidden).store(self.d_product, sum);
+                lanes.at(gate * hidden).add(self.d_input, sum);
             }
         });
     }

@@ -34,6 +34,18 @@ pub fn prepare_thread() {
     }
 }
 
+/// Starts to bring `values` into the cache, and does not wait for them.
+#[allow(unsafe_code)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub fn prefetch(values: &[u32]) {
+    #[cfg(target_arch = "x86_64")]
+    for value in values.iter().step_by(16).chain(values.last()) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 CPU has the instruction, and it reads nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) }
+    }
+}
+
 /// A matrix's values, row after row.
 struct Rows {
     tensor: FlexTensor,
