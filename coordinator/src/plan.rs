@@ -64,6 +64,8 @@ struct Planned {
 
 pub struct Plan {
     pub study: Study,
+    /// The version that its tasks are named under. Only this release's can be trained.
+    pub trainer: u32,
     /// One for each dataset.
     pub layouts: Vec<Layout>,
     pub entries: Vec<Entry>,
@@ -108,6 +110,7 @@ impl Plan {
         Ok(Self {
             stirred: (0..entries.len()).collect(),
             study,
+            trainer: TRAINER_VERSION,
             layouts,
             entries,
             tasks: HashMap::default(),
@@ -218,7 +221,7 @@ impl Plan {
         let (protocol, contest, layout) = (&self.study.protocol, &self.study.datasets[dataset], &self.layouts[dataset]);
         let (lane, cost) = (Lane::of(&settings, protocol.device), layout.cost(&settings));
         let task = Task {
-            trainer: TRAINER_VERSION,
+            trainer: self.trainer,
             dataset: contest.data,
             split: fold.split,
             settings,

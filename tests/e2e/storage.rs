@@ -58,11 +58,25 @@ fn a_workers_cache_stays_within_its_bound() {
     );
 }
 
-/// `tests/stored/format-1.tar.gz` holds a state folder and an export as format 1 wrote them, with what they gave.
 #[test]
-fn what_format_1_stored_still_opens() {
+fn what_format_1_stored_still_opens_and_outlives_a_rerun_by_a_later_trainer() {
+    let folder = open_stored(include_bytes!("../stored/format-1.tar.gz"));
+    folder.write("s.toml", format!("cv.folds = 2\n{DATA}[models.base]\nkind = 'nbsvm'\n"));
+    folder.succeed("run s.toml --state state --out rerun");
+    folder.succeed("report #1 --state state --out later");
+    assert!(folder.read("later/predictions/d.csv") == folder.read("predictions.csv"));
+}
+
+/// It holds a TPE sweep, whose report needs the search to propose and drop just what it did.
+#[test]
+fn what_format_2_stored_still_opens() {
+    open_stored(include_bytes!("../stored/format-2.tar.gz"));
+}
+
+/// The archive holds a state folder and an export as an earlier build wrote them, with what they gave.
+fn open_stored(archive: &[u8]) -> Folder {
     let folder = Folder::new();
-    folder.write("stored.tar.gz", include_bytes!("../stored/format-1.tar.gz"));
+    folder.write("stored.tar.gz", archive);
     folder.spawn("tar", "xzf stored.tar.gz").wait().with(0, &[]);
     folder.succeed("report --state state --out now");
     assert!(folder.read("now/predictions/d.csv") == folder.read("predictions.csv"));
@@ -74,6 +88,7 @@ fn what_format_1_stored_still_opens() {
             labels(&folder.read("labels.csv"))
         );
     }
+    folder
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use tenfold_common::hash::Hash;
 use tenfold_common::status::{Progress, StudyId, StudyState, TaskCounts};
+use tenfold_common::task::TRAINER_VERSION;
 use tenfold_common::text::printable;
 
 use super::Core;
@@ -65,8 +66,13 @@ impl Core {
     /// Takes up the studies that were running.
     pub fn resume(&mut self, db: &Db, now: Time) -> Result<(), Error> {
         for id in db.running_studies(self.attached)? {
-            self.scheduler.await_workers(now);
             let stored = db.study(id)?.ok_or_else(|| gone(id))?;
+            if stored.trainer != TRAINER_VERSION {
+                tracing::warn!("study #{id} was begun by a release that trains to other numbers; submit it again");
+                db.set_state(id, StudyState::Interrupted)?;
+                continue;
+            }
+            self.scheduler.await_workers(now);
             let submitted = stored.caps.is_none().then_some(stored.submitted);
             self.start(db, id, stored.plan()?, submitted)?;
             // All at once, so that what workers say later in this batch finds its tasks.

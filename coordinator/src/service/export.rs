@@ -7,6 +7,7 @@ use tenfold_common::hash::Hash;
 use tenfold_common::read::list;
 use tenfold_common::settings::Scope;
 use tenfold_common::status::{StudyId, StudyState};
+use tenfold_common::task::TRAINER_VERSION;
 use tenfold_proto::convert::to_json;
 use tenfold_proto::v1::export_event::Event;
 use tenfold_proto::v1::{ExportEvent, ExportRequest, Exported};
@@ -41,6 +42,11 @@ impl Shared {
             if self.checkpoint(order).await?.is_none() {
                 missing.push(order.clone());
             }
+        }
+        if missing.iter().any(|order| order.task.trainer != TRAINER_VERSION) {
+            return Err(Error::Incomplete(format!(
+                "study #{study} kept no checkpoints of this model, and its release trained to other numbers; run the study again, or use --refit"
+            )));
         }
         if !missing.is_empty() {
             let (run, split) = (
@@ -110,7 +116,7 @@ fn pick<'a>(what: &'static str, wanted: &str, names: impl Iterator<Item = &'a St
 }
 
 fn choose(sources: &Sources, study: StudyId, request: &ExportRequest) -> Result<Choice, Error> {
-    let plan = replay(sources.db, study)?;
+    let mut plan = replay(sources.db, study)?;
     let dataset = pick("dataset", &request.dataset, plan.study.datasets.iter().map(|contest| &contest.name))?;
     let contest = &plan.study.datasets[dataset];
     let model = pick("model", &request.model, contest.models.iter().map(|model| &model.name))?;
@@ -125,19 +131,15 @@ fn choose(sources: &Sources, study: StudyId, request: &ExportRequest) -> Result<
     let (variant, _) = searcher.leader().ok_or_else(unfinished)?;
     let mut orders: Vec<Order> =
         (0..searcher.variants[variant].cells.len()).map(|fold| plan.order(entry, variant, fold)).collect();
-    let mut split = None;
+    let (mut split, name) = (None, searcher.name(variant));
     if request.refit {
-        let (order, blob) = refit(sources, &plan, dataset, &orders, &searcher.name(variant))?;
+        plan.trainer = TRAINER_VERSION;
+        let (order, blob) = refit(sources, &plan, dataset, &orders, &name)?;
         (orders, split) = (vec![order], Some(blob));
     }
     let (study, settings_json) = (plan.study.protocol.name.clone(), to_json(&orders[0].task.settings));
-    let exported = Exported {
-        study,
-        dataset: contest.name.clone(),
-        variant: searcher.name(variant),
-        settings_json,
-        checkpoints: Vec::new(),
-    };
+    let exported =
+        Exported { study, dataset: contest.name.clone(), variant: name, settings_json, checkpoints: Vec::new() };
     Ok(Choice { exported, orders, split })
 }
 

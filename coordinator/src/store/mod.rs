@@ -18,7 +18,7 @@ pub use self::studies::StoredStudy;
 pub type Result<T> = rusqlite::Result<T>;
 
 /// Released migrations never change. A new format adds one.
-const MIGRATIONS: &[M] = &[M::up(include_str!("schema-1.sql"))];
+const MIGRATIONS: &[M] = &[M::up(include_str!("schema-1.sql")), M::up(include_str!("schema-2.sql"))];
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {

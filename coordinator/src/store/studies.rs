@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use tenfold_common::hash::Hash;
 use tenfold_common::status::{FailedAttempt, Progress, StudyId, StudyState, TaskCounts};
 use tenfold_common::study::Study;
+use tenfold_common::task::TRAINER_VERSION;
 
 use super::{Db, Result, Text, text};
 use crate::layout::Layout;
@@ -13,6 +14,7 @@ use crate::scheduler::{History, Time};
 pub struct StoredStudy {
     pub state: StudyState,
     pub submitted: Time,
+    pub trainer: u32,
     study: Study,
     layouts: Vec<Layout>,
     pub caps: Option<Vec<usize>>,
@@ -22,13 +24,15 @@ impl StoredStudy {
     /// Its plan, before any result has been fed to it.
     pub fn plan(self) -> std::result::Result<Plan, PlanError> {
         let mut plan = Plan::new(self.study, self.layouts)?;
+        plan.trainer = self.trainer;
         plan.entries.iter_mut().zip(self.caps.unwrap_or_default()).for_each(|(entry, cap)| entry.searcher.cap(cap));
         Ok(plan)
     }
 }
 
+/// Under another trainer the same file is another study, which leaves the earlier one its results.
 fn content(study: &Study) -> Text<Hash> {
-    Text(Hash::of(&serde_json::to_vec(study).expect("a study is plain values")))
+    Text(Hash::of(&serde_json::to_vec(&(TRAINER_VERSION, study)).expect("a study is plain values")))
 }
 
 impl Db {
@@ -38,8 +42,8 @@ impl Db {
 
     /// A study that was submitted before keeps its number and loses its failures, so that they are tried again.
     pub fn start_study(&self, study: &Study, layouts: &[Layout], attached: bool, now: Time) -> Result<StudyId> {
-        let sql = "INSERT INTO studies (name, content, state, attached, submitted_ms, task_counts, study, layouts)
-                   VALUES (?1, ?2, 'running', ?3, max(?4, ifnull((SELECT max(submitted_ms) + 1 FROM studies), 0)), ?5, ?6, ?7)
+        let sql = "INSERT INTO studies (name, content, state, attached, submitted_ms, task_counts, study, layouts, trainer)
+                   VALUES (?1, ?2, 'running', ?3, max(?4, ifnull((SELECT max(submitted_ms) + 1 FROM studies), 0)), ?5, ?6, ?7, ?8)
                    ON CONFLICT (content) DO UPDATE SET state = 'running', attached = ?3, submitted_ms = excluded.submitted_ms,
                        caps = NULL, task_counts = ?5, layouts = ?7
                    RETURNING id";
@@ -51,6 +55,7 @@ impl Db {
             Text(TaskCounts::default()),
             Text(study),
             Text(layouts),
+            TRAINER_VERSION,
         );
         let id: StudyId = self.0.prepare_cached(sql)?.query_row(params, |row| row.get(0))?;
         self.execute("DELETE FROM failures WHERE study = ?", [id])?;
@@ -65,7 +70,7 @@ impl Db {
     }
 
     pub fn study(&self, id: StudyId) -> Result<Option<StoredStudy>> {
-        self.one("SELECT state, submitted_ms, study, layouts, caps FROM studies WHERE id = ?", [id], |row| {
+        self.one("SELECT state, submitted_ms, study, layouts, caps, trainer FROM studies WHERE id = ?", [id], |row| {
             let submitted = Time::from_millis(row.get::<_, i64>(1)? as u64);
             Ok(StoredStudy {
                 state: text(row, 0)?,
@@ -73,6 +78,7 @@ impl Db {
                 study: text(row, 2)?,
                 layouts: text(row, 3)?,
                 caps: text(row, 4)?,
+                trainer: row.get(5)?,
             })
         })
     }
