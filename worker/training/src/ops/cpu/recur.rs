@@ -47,11 +47,12 @@ impl Recur {
     /// The mLSTM's m for a tile: the last part of each projected input times `factors`.
     fn modulate(&self, tile: &Tile, projected: &Rows, factors: &[f32], m: &mut Vec<f32>) {
         let hidden = factors.len() / tile.sequences.len();
-        m.clear();
-        for (at, factors) in factors.chunks_exact(hidden).enumerate() {
-            let input = &row(projected.values(), projected.width, self.source(tile, at))[4 * hidden..];
-            m.extend(input.iter().zip(factors).map(|(a, b)| a * b));
-        }
+        let inputs = projected.values();
+        m.resize(factors.len(), 0.0);
+        vectorised!(simd => for (at, (m, factors)) in m.chunks_exact_mut(hidden).zip(factors.chunks_exact(hidden)).enumerate() {
+            let input = &row(inputs, projected.width, self.source(tile, at))[4 * hidden..];
+            for_lanes!(simd, hidden, lanes => lanes.store(m, lanes.load(input) * lanes.load(factors)));
+        });
     }
 }
 
@@ -85,7 +86,11 @@ impl Kernel<Flex, 2> for Recur {
             let (product, mut factors) = (&mut product[..rows * gated], Vec::new());
             let mut tape = training.then(|| Tape::new(rows, hidden, self.precision));
             if tile.before.is_some() {
-                (0..rows).for_each(|at| to_gates.prefetch(row(inputs, projected.width, self.source(&tile, at))));
+                for at in 0..rows {
+                    let (gates, for_m) = row(inputs, projected.width, self.source(&tile, at)).split_at(gated);
+                    to_gates.prefetch(gates);
+                    to_factors.iter_mut().for_each(|to_factors| to_factors.prefetch(for_m));
+                }
                 tape.iter().for_each(|tape| to_gates.prefetch(tape.span()));
                 to_gates.prefetch(&states[scaled(&tile.positions, hidden)]);
             }
@@ -150,6 +155,13 @@ impl Kernel<Flex, 2> for Recur {
                     gate_link.weights.prefetch(row(&d_projected, projected.width, self.source(next, at)));
                 }
                 gate_link.weights.prefetch(&d_output[scaled(&next.positions, hidden)]);
+                if let Some(link) = &mut factor_link {
+                    link.weights.prefetch(&saved.factors[..]);
+                    for at in 0..next.sequences.len() {
+                        link.weights
+                            .prefetch(&row(projected.values(), projected.width, self.source(next, at))[gated..]);
+                    }
+                }
             }
             let Some(factor_link) = &mut factor_link else {
                 gate_link.back(old, d_product, d_h);
@@ -159,10 +171,10 @@ impl Kernel<Flex, 2> for Recur {
             d_m.clear();
             d_m.resize(rows * hidden, 0.0);
             gate_link.back(&m, d_product, &mut d_m);
-            for (at, (d_m, factors)) in d_m.chunks_exact(hidden).zip(factors.chunks_exact(hidden)).enumerate() {
+            vectorised!(simd => for (at, (d_m, factors)) in d_m.chunks_exact(hidden).zip(factors.chunks_exact(hidden)).enumerate() {
                 let d_input = &mut row_mut(&mut d_projected, projected.width, self.source(tile, at))[gated..];
-                d_input.iter_mut().zip(d_m).zip(factors).for_each(|((sum, d_m), factor)| *sum += d_m * factor);
-            }
+                for_lanes!(simd, hidden, lanes => lanes.add(d_input, lanes.load(d_m) * lanes.load(factors)));
+            });
             self.modulate(tile, &projected, &d_m, &mut m);
             factor_link.back(old, &m, d_h);
         }
