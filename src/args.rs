@@ -380,7 +380,7 @@ pub struct Status {
 
 #[derive(Debug, Args)]
 pub struct Named {
-    /// A study's name or file, which means all its submissions, or the `#number` of one
+    /// A study's name or file, which means all its submissions, or the number of one, as in '#3'
     pub study: String,
     #[command(flatten)]
     pub place: Place,
@@ -388,7 +388,7 @@ pub struct Named {
 
 #[derive(Debug, Args)]
 pub struct Report {
-    /// A study's name, file or `#number` [default: the latest]
+    /// A study's name, file or number, as in '#3' [default: the latest]
     pub study: Option<String>,
     #[command(flatten)]
     pub place: Place,
@@ -405,7 +405,7 @@ pub struct Report {
 
 #[derive(Debug, Args)]
 pub struct Export {
-    /// A study's name, file or `#number`
+    /// A study's name, file or number, as in '#3'
     pub study: String,
     /// Needed if the study has several
     #[arg(long)]

@@ -17,7 +17,12 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 pub const VERSION_HEADER: &str = "tenfold-version";
 
 pub fn version() -> String {
-    format!("{} (trainer {})", env!("CARGO_PKG_VERSION"), tenfold_common::task::TRAINER_VERSION)
+    version_with(tenfold_common::task::TRAINER_VERSION)
+}
+
+/// For a stored study, whose trainer may be an earlier one.
+pub fn version_with(trainer: u32) -> String {
+    format!("{} (trainer {trainer})", env!("CARGO_PKG_VERSION"))
 }
 
 pub const CHUNK_BYTES: usize = 256 << 10;

@@ -64,6 +64,7 @@ fn what_format_1_stored_still_opens_and_outlives_a_rerun_by_a_later_trainer() {
     folder.write("s.toml", format!("cv.folds = 2\n{DATA}[models.base]\nkind = 'nbsvm'\n"));
     folder.succeed("run s.toml --state state --out rerun");
     folder.succeed("report #1 --state state --out later");
+    assert!(folder.results("later")["version"].as_str().unwrap().ends_with("(trainer 1)"));
     assert!(folder.read("later/predictions/d.csv") == folder.read("predictions.csv"));
 }
 

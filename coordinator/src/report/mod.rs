@@ -61,7 +61,7 @@ impl Report {
             study: progress.name,
             state: progress.state,
             tasks: progress.tasks,
-            version: tenfold_proto::version(),
+            version: tenfold_proto::version_with(plan.trainer),
             metric: options.metric.unwrap_or(protocol.metric),
             protocol,
             datasets,
