@@ -45,7 +45,9 @@ def export(tenfold: str, folder: Path, lines: list[str], shape: Shape) -> None:
 
 def predict(args: argparse.Namespace, folder: Path) -> None:
     """Tenfold's time is its whole process. PyTorch's leaves out starting up, but for the single text."""
-    header("Texts", "Model", "PyTorch", "Tenfold", "with `--fast`", "One text: PyTorch", "Tenfold", "its ensemble of ten")
+    header(
+        "Texts", "Model", "PyTorch", "Tenfold", "with `--fast`", "One text: PyTorch", "Tenfold", "its ensemble of ten"
+    )
     for data in args.data:
         lines = labelled_lines(data)
         words = statistics.mean(line.count(" ") + 1 for line in lines)

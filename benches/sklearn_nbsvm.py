@@ -14,6 +14,8 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import LinearSVC
 
 BETA = 0.25
+# A word, or one sign or Han character.
+TOKEN = r"[^\W\u3400-\u9fff]+(?:'\w+)*|\S"
 
 
 def main() -> None:
@@ -21,7 +23,7 @@ def main() -> None:
         *(line.split("\t", 1) for line in Path(sys.argv[1]).read_text().split("\n") if line), strict=True
     )
     labels = np.unique(names, return_inverse=True)[1]
-    x = CountVectorizer(binary=True, ngram_range=(1, 2), token_pattern=r"\w+(?:'\w+)*|[^\w\s]").fit_transform(texts)
+    x = CountVectorizer(binary=True, ngram_range=(1, 2), token_pattern=TOKEN).fit_transform(texts)
     splits, scores = list(StratifiedKFold(10, shuffle=True, random_state=0).split(labels, labels)), []
     for train, test in (splits[int(fold)] for fold in sys.argv[2:]):
         rows = x[train]

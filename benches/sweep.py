@@ -1,10 +1,11 @@
 """A real sweep on MR: Tenfold beside Optuna (TPE with WilcoxonPruner) driving the PyTorch baseline.
 
 Both get the same space, trials, epochs and cores. Afterwards Tenfold cross-validates the two winners' settings on new
-folds, so that they are compared on equal terms and by the corrected test.
+folds, so that they are compared by the corrected test. That favours Tenfold's, so the baseline also scores its own.
 """
 
 import argparse
+import json
 import os
 import random
 import tempfile
@@ -19,12 +20,13 @@ import torch_cv
 from corpora import labelled_lines, write_lines
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from common import arguments, run_study
+from common import BASELINE, arguments, run, run_study
 
 HIDDEN = [16, 32, 48]
 RATES = (5e-4, 3e-2)
 DROPOUTS = (0.0, 0.7)
 FIXED = {"embedding": 32, "batch": 256, "epochs": 2}
+NETWORK = ["--pooling=self-attention", "--attention=16"]
 STUDY = """
 datasets.mr = { path = "mr.tsv", separator = "tab", header = false, label = 1, text = 2 }
 [defaults]
@@ -48,7 +50,7 @@ def open_study(folder: Path, seed: int) -> optuna.Study:
 
 def drive(folder: Path, trials: int, seed: int, flags: list[str]) -> None:
     torch_cv.use_one_core()
-    base = torch_cv.parser().parse_args([str(folder / "mr.tsv"), "--pooling=self-attention", "--attention=16", *flags])
+    base = torch_cv.parser().parse_args([str(folder / "mr.tsv"), *NETWORK, *flags])
     texts, labels = torch_cv.read_rows(base.data, base.max_length)
 
     def objective(trial: optuna.Trial) -> float:
@@ -68,6 +70,17 @@ def drive(folder: Path, trials: int, seed: int, flags: list[str]) -> None:
     study = open_study(folder, seed)
     while len(study.get_trials(deepcopy=False)) < trials:
         study.optimize(objective, 1)
+
+
+def in_pytorch(folder: Path, point: dict[str, Any], seed: int, flags: list[str]) -> float:
+    settings = FIXED | {
+        "hidden": point["hidden"],
+        "lr": point["learning_rate"],
+        "dropout": point["dropout"],
+        "seed": seed,
+    }
+    command = [*BASELINE, str(folder / "mr.tsv"), *NETWORK, *flags, *(f"--{k}={v}" for k, v in settings.items())]
+    return float(np.mean([fold["accuracy"] for fold in json.loads(run(command).outputs[0])]))
 
 
 def block(name: str, settings: dict[str, Any]) -> str:
@@ -110,11 +123,10 @@ def main() -> None:
             f"Optuna: {seconds:.1f} s, {folds} folds, {study.best_params}; {seconds / ours.seconds:.1f} times as long"
         )
         winners = block("tenfold", winner["settings"]) + block("optuna", study.best_params)
-        print(
-            run_study(args.tenfold, folder, f"seed = {1000 + args.seed}\n{STUDY}{winners}", ["--device", "cpu"])[
-                1
-            ].outputs[0]
-        )
+        fresh = f"seed = {1000 + args.seed}\n{STUDY}{winners}"
+        print(run_study(args.tenfold, folder, fresh, ["--device", "cpu"])[1].outputs[0])
+        accuracy = in_pytorch(folder, study.best_params, 1000 + args.seed, args.baseline.split())
+        print(f"Optuna's winner on new folds in PyTorch, for which it was tuned: {accuracy:.2%}")
 
 
 if __name__ == "__main__":

@@ -93,9 +93,8 @@ def tokens_a_second(args: argparse.Namespace, folder: Path) -> None:
         steps = max(LEAST_STEPS, round(TOKENS / work / shape.batch / fold.lengths.mean()))
         write_lines(folder / "test.tsv", lines[:16])
         sample = write_lines(folder / "train.tsv", lines[16 : 16 + steps * shape.batch]).read_text().count("\n")
-        study = (
-            f'cv = {{ repeats = {args.rounds}, validation = 0 }}\n[datasets.d]\npath = "train.tsv"\ntest = "test.tsv"\n{READING}\n'
-        )
+        study = f"cv = {{ repeats = {args.rounds}, validation = 0 }}\n"
+        study += f'[datasets.d]\npath = "train.tsv"\ntest = "test.tsv"\n{READING}\n'
         study += shape.toml(epochs=-(-steps * shape.batch // sample))
         flags, learner = fastest(shape, fold, args.device)
         theirs = [rate(learner, max(LEAST_STEPS, steps // 3))]

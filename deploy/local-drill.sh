@@ -2,6 +2,7 @@
 # Builds the image from the Dockerfile with no network, and runs drill.sh with it on a throw-away local cluster.
 #
 # Usage, as root and after `deploy/local-cluster install`: deploy/local-drill.sh TENFOLD
+# It exits with 77 where this machine cannot run the cluster.
 set -euo pipefail
 
 program=$(realpath "${1:?name the tenfold program}")
@@ -23,7 +24,7 @@ builder bud --quiet --pull-never --isolation chroot --file "$here/Dockerfile" --
   --build-arg ORIGIN=prebuilt --build-arg CPU_BASE=localhost/base:local "$work/context"
 builder push --quiet localhost/tenfold:local "docker-archive:$work/image.tar:localhost/tenfold:local"
 
-"$here/local-cluster" up
+"$here/local-cluster" up || exit 77
 trap '"$here/local-cluster" down; rm -rf "$work"' EXIT
 "$here/local-cluster" load "$work/image.tar"
 TENFOLD=$program "$here/local-cluster" exec "$here/drill.sh" localhost/tenfold:local

@@ -41,8 +41,8 @@ workers:
   device: cpu
   # Cards for each pod, with cuda.
   gpus: 1
-  # Folds at once on each device. 0 means one for each core of the CPU limit, or else of the request, as far as the
-  # memory goes; and on a card as many as its memory allows.
+  # Folds at once on each device. 0 means one for each core of the CPU limit, as far as the memory goes; with no
+  # limit, one for each core requested; and on a card as many as its memory allows.
   jobs: 0
   # Whoever may submit can then run any program in these pods.
   allowCommands: false
