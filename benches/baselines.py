@@ -9,7 +9,7 @@ from pathlib import Path
 from corpora import labelled_lines, short_name, spliced, write_lines
 from shapes import SELF_ATTENTION, Shape
 
-from common import HERE, READING, cores, header, row, run, run_study
+from common import HERE, cores, dataset, header, row, run, run_study
 
 PREDICTED_WORDS = 2_200_000
 
@@ -18,7 +18,7 @@ def nbsvm(args: argparse.Namespace, folder: Path) -> None:
     header("Ten folds of nbsvm", "Tenfold", "scikit-learn", "Times sooner")
     for data in args.data + args.other:
         path = write_lines(folder / "data.tsv", labelled_lines(data))
-        study = f'[datasets.d]\npath = "data.tsv"\n{READING}\n[models.m]\nkind = "nbsvm"'
+        study = dataset("data.tsv") + '[models.m]\nkind = "nbsvm"'
         command, ours, theirs = [sys.executable, str(HERE / "sklearn_nbsvm.py"), str(path)], [], []
         for _ in range(args.rounds):
             theirs.append(run(*(command + list(map(str, range(first, 10, cores()))) for first in range(cores()))))
@@ -37,7 +37,7 @@ def nbsvm(args: argparse.Namespace, folder: Path) -> None:
 def export(tenfold: str, folder: Path, lines: list[str], shape: Shape) -> None:
     """Leaves one model in `single`, and that of each fold in `ensemble`. A short training is enough to time them."""
     write_lines(folder / "data.tsv", lines)
-    (folder / "s.toml").write_text(f'[datasets.d]\npath = "data.tsv"\n{READING}\n{shape.toml(epochs=1)}')
+    (folder / "s.toml").write_text(dataset("data.tsv") + shape.toml(epochs=1))
     run([tenfold, "run", "s.toml", "--device", "cpu"], folder=folder)
     run([tenfold, "export", "s", "--out", "ensemble", "--device", "cpu"], folder=folder)
     run([tenfold, "export", "s", "--out", "single", "--refit", "--device", "cpu"], folder=folder)

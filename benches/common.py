@@ -16,7 +16,6 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 BASELINE = [sys.executable, str(HERE / "torch_cv.py")]
-READING = 'separator = "tab"\nheader = false\nlabel = 1\ntext = 2'
 
 
 @dataclass
@@ -67,6 +66,11 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tenfold", type=os.path.abspath, default=str(HERE.parent / "target/release/tenfold"))
     return parser
+
+
+def dataset(file: str) -> str:
+    """A study's table for a file of `label<TAB>text` lines."""
+    return f'[datasets.d]\npath = "{file}"\nseparator = "tab"\nheader = false\nlabel = 1\ntext = 2\n'
 
 
 def run_study(tenfold: str, folder: Path, study: str, flags: list[str]) -> tuple[Any, Run]:

@@ -6,7 +6,6 @@ folds, so that they are compared by the corrected test. That favours Tenfold's, 
 
 import argparse
 import json
-import os
 import random
 import tempfile
 import time
@@ -20,15 +19,15 @@ import torch_cv
 from corpora import labelled_lines, write_lines
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from common import BASELINE, arguments, run, run_study
+from common import BASELINE, arguments, cores, dataset, run, run_study
 
 HIDDEN = [16, 32, 48]
 RATES = (5e-4, 3e-2)
 DROPOUTS = (0.0, 0.7)
 FIXED = {"embedding": 32, "batch": 256, "epochs": 2}
 NETWORK = ["--pooling=self-attention", "--attention=16"]
-STUDY = """
-datasets.mr = { path = "mr.tsv", separator = "tab", header = false, label = 1, text = 2 }
+STUDY = f"""
+{dataset("mr.tsv")}
 [defaults]
 kind = "lstm"
 pooling = "self-attention"
@@ -48,18 +47,20 @@ def open_study(folder: Path, seed: int) -> optuna.Study:
     )
 
 
+def baseline_settings(point: dict[str, Any]) -> dict[str, Any]:
+    return FIXED | {"hidden": point["hidden"], "lr": point["learning_rate"], "dropout": point["dropout"]}
+
+
 def drive(folder: Path, trials: int, seed: int, flags: list[str]) -> None:
     torch_cv.use_one_core()
     base = torch_cv.parser().parse_args([str(folder / "mr.tsv"), *NETWORK, *flags])
     texts, labels = torch_cv.read_rows(base.data, base.max_length)
 
     def objective(trial: optuna.Trial) -> float:
-        point = {
-            "hidden": trial.suggest_categorical("hidden", HIDDEN),
-            "lr": trial.suggest_float("learning_rate", *RATES, log=True),
-            "dropout": trial.suggest_float("dropout", *DROPOUTS),
-        }
-        args, scores = argparse.Namespace(**vars(base) | FIXED | point), []
+        trial.suggest_categorical("hidden", HIDDEN)
+        trial.suggest_float("learning_rate", *RATES, log=True)
+        trial.suggest_float("dropout", *DROPOUTS)
+        args, scores = argparse.Namespace(**vars(base) | baseline_settings(trial.params)), []
         for fold in random.Random(trial.number).sample(range(10), 10):
             scores.append(torch_cv.run_fold(args, texts, labels, fold)["accuracy"])
             trial.report(scores[-1], fold)
@@ -73,12 +74,7 @@ def drive(folder: Path, trials: int, seed: int, flags: list[str]) -> None:
 
 
 def in_pytorch(folder: Path, point: dict[str, Any], seed: int, flags: list[str]) -> float:
-    settings = FIXED | {
-        "hidden": point["hidden"],
-        "lr": point["learning_rate"],
-        "dropout": point["dropout"],
-        "seed": seed,
-    }
+    settings = baseline_settings(point) | {"seed": seed}
     command = [*BASELINE, str(folder / "mr.tsv"), *NETWORK, *flags, *(f"--{k}={v}" for k, v in settings.items())]
     return float(np.mean([fold["accuracy"] for fold in json.loads(run(command).outputs[0])]))
 
@@ -94,7 +90,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=30)
     parser.add_argument("--baseline", default="", help="the baseline's fastest flags here, as speed.py finds them")
     parser.add_argument("--seed", type=int, default=0)
-    args, cores = parser.parse_args(), len(os.sched_getaffinity(0))
+    args = parser.parse_args()
     space = f"""
         [models.m.sweep]
         hidden = {HIDDEN}
@@ -107,15 +103,15 @@ def main() -> None:
         folder = Path(name)
         write_lines(folder / "mr.tsv", labelled_lines("mr"))
         results, ours = run_study(
-            args.tenfold, folder, f"seed = {args.seed}{STUDY}{space}", ["--jobs", str(cores), "--device", "cpu"]
+            args.tenfold, folder, f"seed = {args.seed}{STUDY}{space}", ["--jobs", str(cores()), "--device", "cpu"]
         )
         winner = next(found for found in results["results"] if found["variant"] == results["sweeps"][0]["best"])
         print(f"Tenfold: {ours.seconds:.1f} s, {results['tasks']['trained']} folds, {winner['variant']}", flush=True)
         study, started = open_study(folder, 0), time.perf_counter()
-        with ProcessPoolExecutor(cores) as pool:
+        with ProcessPoolExecutor(cores()) as pool:
             for driver in [
-                pool.submit(drive, folder, args.trials, cores * args.seed + core, args.baseline.split())
-                for core in range(cores)
+                pool.submit(drive, folder, args.trials, cores() * args.seed + core, args.baseline.split())
+                for core in range(cores())
             ]:
                 driver.result()
         seconds, folds = time.perf_counter() - started, sum(len(trial.intermediate_values) for trial in study.trials)

@@ -13,20 +13,24 @@ import numpy as np
 import torch
 import torch_cv
 from corpora import labelled_lines, short_name, write_lines
-from shapes import FEW, PARTS, SELF_ATTENTION, SIZES, Shape
+from shapes import FEW, HIERARCHY, PARTS, SELF_ATTENTION, SIZES, Shape
 
-from common import BASELINE, READING, header, row, run, run_study
+from common import BASELINE, dataset, header, row, run, run_study
 
 # About this many tokens are timed on each side in a round at the paper's size.
 TOKENS = 300_000
 LEAST_STEPS = 4
 
 
+def first_fold(shape: Shape, path: Path) -> torch_cv.Fold:
+    args = shape.baseline(path)
+    return torch_cv.Fold(args, *torch_cv.read_rows(path, args.max_length), 0)
+
+
 @functools.cache
 def prepared(data: str, hierarchical: bool, folder: Path) -> torch_cv.Fold:
     path = write_lines(folder / "all.tsv", labelled_lines(data))
-    args = Shape(pooling="hierarchical-attention" if hierarchical else "last").baseline(path)
-    return torch_cv.Fold(args, *torch_cv.read_rows(path, args.max_length), 0)
+    return first_fold(HIERARCHY if hierarchical else Shape(), path)
 
 
 def rate(learner: torch_cv.Learner, steps: int) -> float:
@@ -94,7 +98,7 @@ def tokens_a_second(args: argparse.Namespace, folder: Path) -> None:
         write_lines(folder / "test.tsv", lines[:16])
         sample = write_lines(folder / "train.tsv", lines[16 : 16 + steps * shape.batch]).read_text().count("\n")
         study = f"cv = {{ repeats = {args.rounds}, validation = 0 }}\n"
-        study += f'[datasets.d]\npath = "train.tsv"\ntest = "test.tsv"\n{READING}\n'
+        study += dataset("train.tsv") + 'test = "test.tsv"\n'
         study += shape.toml(epochs=-(-steps * shape.batch // sample))
         flags, learner = fastest(shape, fold, args.device)
         theirs = [rate(learner, max(LEAST_STEPS, steps // 3))]
@@ -124,10 +128,9 @@ def whole_studies(args: argparse.Namespace, folder: Path) -> None:
         batch = min(256, 2 ** int(np.log2(len(lines) * 0.81 / 32)))
         shape, path = dataclasses.replace(SELF_ATTENTION, batch=batch), write_lines(folder / "data.tsv", lines)
         command = [*BASELINE, str(path), *shape.flags(), f"--epochs={args.epochs}", f"--device={args.device}"]
-        fold = torch_cv.Fold(shape.baseline(path), *torch_cv.read_rows(path, shape.baseline(path).max_length), 0)
-        command += fastest(shape, fold, args.device)[0]
+        command += fastest(shape, first_fold(shape, path), args.device)[0]
         theirs = run(*([*command, "--run", *map(str, range(first, 10, args.jobs))] for first in range(args.jobs)))
-        study = f'[datasets.d]\npath = "data.tsv"\n{READING}\n{shape.toml(args.epochs)}'
+        study = dataset("data.tsv") + shape.toml(args.epochs)
         results, ours = run_study(args.tenfold, folder, study, ["--jobs", str(args.jobs), "--device", args.device])
         own = [found | found["metrics"] | {"tokens": found["train_tokens"]} for found in results["results"][0]["folds"]]
         other = [found for output in theirs.outputs for found in json.loads(output)]

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from corpora import labelled_lines, spliced, write_lines
 
-from common import READING, Run, cores, header, row, run
+from common import Run, cores, dataset, header, row, run
 
 ROWS = 50_000
 VECTORS = 100_000
@@ -31,7 +31,7 @@ def steps(tenfold: str, folder: Path, lines: list[str], scale: int) -> Iterator[
         return run([tenfold, *command.split()], folder=folder, watch_seconds=0.03)
 
     def study(name: str, model: str, top: str = "") -> None:
-        (folder / f"{name}.toml").write_text(f'{top}\n[datasets.d]\npath = "d.tsv"\n{READING}\n[models.m]\n{model}')
+        (folder / f"{name}.toml").write_text(f"{top}\n{dataset('d.tsv')}[models.m]\n{model}")
 
     rows = spliced(lines, ROWS * scale)
     write_lines(folder / "d.tsv", rows)
