@@ -49,15 +49,11 @@ impl Kernel<Flex, 2> for Convolve {
         let filters = gradient.width;
         // Each word of a winning window meets one row of the weights. Dropout and the rectifier leave most out.
         let mut meetings = Vec::with_capacity(gradient.values().len() * self.window);
-        for (sequence, (d_peaks, ends)) in gradient.values().chunks(filters).zip(pass.saved.chunks(filters)).enumerate()
-        {
-            for (filter, (&value, &end)) in
-                d_peaks.iter().zip(ends).enumerate().filter(|(_, (value, _))| **value != 0.0)
-            {
-                for offset in 0..self.window {
-                    let Some(word) = self.word(sequence, end as usize, offset) else { continue };
-                    meetings.push(Entry { row: (offset * filters + filter) as u32, column: word as u32, value });
-                }
+        for (at, &value) in gradient.values().iter().enumerate().filter(|(_, value)| **value != 0.0) {
+            let (sequence, filter) = (at / filters, at % filters);
+            for offset in 0..self.window {
+                let Some(word) = self.word(sequence, pass.saved[at] as usize, offset) else { continue };
+                meetings.push(Entry { row: (offset * filters + filter) as u32, column: word as u32, value });
             }
         }
         let transposed = meetings.iter().map(|entry| Entry { row: entry.column, column: entry.row, ..*entry });
