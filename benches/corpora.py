@@ -12,10 +12,10 @@ DATA = Path(os.environ.get("TENFOLD_DATA", Path.home() / ".cache/tenfold"))
 
 
 def polar_rows(files: dict[str, bytes]) -> Iterator[tuple[str, str]]:
-    """MR's two files, or a file for each text in folders named neg and pos. Of IMDB, the training half."""
+    """The two files of MR or SUBJ, or a file for each text in folders named neg and pos. Of IMDB, the training half."""
     for name, content in sorted(files.items()):
-        for label in ("neg", "pos"):
-            if name.endswith(f"rt-polarity.{label}"):
+        for label, subj_file in (("neg", "plot.tok.gt9.5000"), ("pos", "quote.tok.gt9.5000")):
+            if name.endswith((f"rt-polarity.{label}", subj_file)):
                 yield from ((label, line) for line in content.decode("cp1252").split("\n"))
             elif f"{label}/" in name and "test/" not in name:
                 yield label, content.decode(errors="replace").replace("<br />", " ")
@@ -30,7 +30,7 @@ def unpacked(path: Path) -> dict[str, bytes]:
 
 @functools.cache
 def labelled_lines(name: str) -> list[str]:
-    """Of `mr`, `imdb`, such lines in a .tsv, a .tar.gz with neg and pos folders, or `FILE.csv:LABEL:TEXT`. Shuffled."""
+    """Of a built-in, such lines in a .tsv, a .tar.gz with neg and pos folders, or `FILE.csv:LABEL:TEXT`. Shuffled."""
     if name.endswith(".tsv"):
         rows = [line.partition("\t")[::2] for line in Path(name).read_text("utf-8").split("\n")]
     elif ".csv:" in name:

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use tenfold_common::folds::CrossValidation;
 use tenfold_common::metrics::Metric;
 use tenfold_common::read::{Encoding, Location, Options, Source};
 use tenfold_common::study::DatasetEntry;
@@ -93,6 +94,12 @@ pub struct Reading {
     /// A column whose rows must stay on one side of every split, such as an author or a product
     #[arg(long, value_name = "COLUMN")]
     pub group: Option<String>,
+    /// The class that precision, recall and f1 are of [default: of two, one named 1, true, yes or positive, else the rarer]
+    #[arg(long, value_name = "CLASS", allow_hyphen_values = true)]
+    pub positive: Option<String>,
+    /// Whether near copies of a text stay on one side of every split [default: true]
+    #[arg(long, value_name = "true|false", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub near_duplicates: Option<bool>,
     #[command(flatten)]
     pub format: Format,
 }
@@ -138,12 +145,31 @@ impl Format {
 
 impl Reading {
     pub fn dataset(&self, written: &str) -> DatasetEntry {
-        let (source, options) = (
-            self.format.source(written),
-            Options { label: self.label.clone(), group: self.group.clone(), ..self.format.options(&self.text) },
-        );
-        DatasetEntry { name: source.location.stem(), source, test: None, options, positive: None }
+        let source = self.format.source(written);
+        let options = Options {
+            label: self.label.clone(),
+            group: self.group.clone(),
+            near_duplicates: self.near_duplicates,
+            ..self.format.options(&self.text)
+        };
+        DatasetEntry { name: source.location.stem(), source, test: None, options, positive: self.positive.clone() }
     }
+}
+
+/// What a study file would set for a bare dataset.
+#[derive(Debug, Args, Default, PartialEq)]
+#[command(next_help_heading = "Comparing models on a bare dataset")]
+pub struct Comparing {
+    /// What ranks the models [default: accuracy, or macro_f1 where the classes are skewed]
+    #[arg(long, value_parser = metric())]
+    pub metric: Option<Metric>,
+    /// The number of folds [default: 10]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..=i64::from(CrossValidation::MAX_FOLDS)))]
+    pub folds: Option<u32>,
+}
+
+fn metric() -> impl TypedValueParser<Value = Metric> {
+    PossibleValuesParser::new(Metric::NAMES).try_map(|name| name.parse::<Metric>())
 }
 
 #[derive(Debug, Args)]
@@ -227,6 +253,8 @@ pub struct Run {
     pub failures: Failures,
     #[command(flatten)]
     pub reading: Reading,
+    #[command(flatten)]
+    pub comparing: Comparing,
 }
 
 #[derive(Debug, Args)]
@@ -250,6 +278,8 @@ pub struct Submit {
     pub wait: bool,
     #[command(flatten)]
     pub reading: Reading,
+    #[command(flatten)]
+    pub comparing: Comparing,
 }
 
 /// A cluster, or a state folder on this machine.
@@ -302,6 +332,8 @@ pub struct Init {
     pub out: Option<PathBuf>,
     #[command(flatten)]
     pub reading: Reading,
+    #[command(flatten)]
+    pub comparing: Comparing,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -396,7 +428,7 @@ pub struct Report {
     #[arg(long, short, value_name = "DIR")]
     pub out: Option<PathBuf>,
     /// Rank and test by this metric in place of the study's
-    #[arg(long, value_parser = PossibleValuesParser::new(Metric::NAMES).try_map(|name| name.parse::<Metric>()))]
+    #[arg(long, value_parser = metric())]
     pub metric: Option<Metric>,
     /// The class that precision, recall and f1 are of
     #[arg(long, value_name = "CLASS", allow_hyphen_values = true)]

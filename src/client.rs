@@ -22,10 +22,14 @@ pub fn is_study_file(written: &str) -> bool {
     Path::new(written).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
+pub fn study_file(written: &str) -> Result<Option<StudyFile>, Fault> {
+    let is_file = is_study_file(written) && Path::new(written).exists();
+    Ok(is_file.then(|| StudyFile::read(Path::new(written))).transpose()?)
+}
+
 /// A study's file stands for its name.
 pub fn study_name(written: &str) -> Result<String, Fault> {
-    let is_file = is_study_file(written) && Path::new(written).exists();
-    Ok(if is_file { StudyFile::read(Path::new(written))?.protocol.name } else { written.to_owned() })
+    Ok(study_file(written)?.map_or_else(|| written.to_owned(), |file| file.protocol.name))
 }
 
 pub fn results_folder(chosen: Option<&Path>, study: &str) -> PathBuf {

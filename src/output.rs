@@ -37,7 +37,7 @@ pub fn results(results: &Results) -> String {
                 sweep.importance.iter().map(|(key, share)| format!("{key} {:.0}%", 100.0 * share)).collect();
             blocks.push(printable(&format!(
                 "{} Variance by setting: {}.",
-                sweep.sentence(results.metric),
+                sweep.sentence(results.metric, dataset),
                 shares.join(", ")
             )));
             blocks

@@ -21,14 +21,21 @@ pub trait Blob: Serialize + DeserializeOwned {
         Ok(())
     }
 
+    /// Reads a blob that has the tag of an earlier release, or gives `None` if it has no such tag.
+    fn decode_earlier(_bytes: &[u8]) -> Option<postcard::Result<Self>> {
+        None
+    }
+
     fn encode(&self) -> Vec<u8> {
         postcard::to_extend(self, Self::TAG.as_bytes().to_vec()).expect("writing to memory cannot fail")
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, BadBlob> {
         let bad = |cause: &str| BadBlob { tag: Self::TAG, cause: cause.to_owned() };
-        let body = bytes.strip_prefix(Self::TAG.as_bytes()).ok_or_else(|| bad("it is of another kind or version"))?;
-        let value: Self = postcard::from_bytes(body).map_err(|error| bad(&error.to_string()))?;
+        let decoded = bytes.strip_prefix(Self::TAG.as_bytes()).map(postcard::from_bytes);
+        let decoded = decoded.or_else(|| Self::decode_earlier(bytes));
+        let value: Self =
+            decoded.ok_or_else(|| bad("it is of another kind or version"))?.map_err(|error| bad(&error.to_string()))?;
         value.check().map_err(bad)?;
         Ok(value)
     }

@@ -5,6 +5,7 @@ pub mod dataset;
 pub mod folds;
 pub mod hash;
 pub mod metrics;
+pub mod near_copies;
 pub mod parallel;
 pub mod read;
 pub mod results;

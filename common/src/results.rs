@@ -53,14 +53,20 @@ pub struct DatasetResult {
     pub fixed_test: bool,
     /// The most rows that a fold left out for repeating a held-out text or group.
     pub left_out: usize,
-    /// The scores of always naming the training rows' largest class.
+    /// The scores of always naming the largest class outside a fixed test set.
     pub majority: BTreeMap<Metric, f64>,
     /// The models that are complete, best first.
     pub leaderboard: Vec<Standing>,
     pub incomplete: Vec<String>,
-    /// The least gap to the leader that would have been significant.
+    /// The least gap that would have been significant between the leader and each of the others.
     pub smallest_gap: Option<f64>,
     pub conclusion: String,
+}
+
+impl DatasetResult {
+    pub fn title(&self, metric: Metric) -> String {
+        metric.title(self.positive.as_deref())
+    }
 }
 
 /// A model's place on a dataset. A swept model's score on each fold is that of its variant that is best on the others.
@@ -241,11 +247,17 @@ impl Results {
     /// A dataset's leaderboard as rows of words, the first of them its header.
     pub fn table(&self, dataset: &DatasetResult) -> Vec<Vec<String>> {
         let metrics = self.shown_metrics();
-        let heading = |metric: &Metric| format!("{metric}{}", if metric.is_share() { " %" } else { "" });
+        let heading = |metric: &Metric| {
+            let unit = if metric.is_share() { " %" } else { "" };
+            dataset.title(*metric).replacen(&metric.to_string(), &format!("{metric}{unit}"), 1)
+        };
         let row =
             |name: &str, scores: Vec<String>, rest: [String; 2]| [vec![name.to_owned()], scores, rest.into()].concat();
-        let mut rows =
-            vec![row("model", metrics.iter().map(heading).collect(), ["against the leader".into(), "s/fold".into()])];
+        let mut rows = vec![row(
+            "model",
+            metrics.iter().map(heading).collect(),
+            ["against the leader (adjusted p)".into(), "s/fold".into()],
+        )];
         for standing in &dataset.leaderboard {
             let against = self.comparison(&dataset.name, &standing.model, &dataset.leaderboard[0].model).map_or(
                 "leader".into(),
@@ -270,10 +282,11 @@ impl Results {
 }
 
 impl Sweep {
-    pub fn sentence(&self, metric: Metric) -> String {
+    pub fn sentence(&self, metric: Metric, dataset: &DatasetResult) -> String {
+        let title = dataset.title(metric);
         let Self { model, best, variants, dropped, .. } = self;
         format!(
-            "The best of {model}'s {variants} variants ({dropped} dropped early) is {best}. Its own {metric} is {}; \
+            "The best of {model}'s {variants} variants ({dropped} dropped early) is {best}. Its own {title} is {}; \
              corrected for having been picked, {}.",
             metric.show(self.naive),
             self.corrected.show(metric)

@@ -31,7 +31,7 @@ use self::scheduler::Policy;
 use self::service::Shared;
 pub use self::state::LOCAL_ACCESS;
 use self::state::StateFolder;
-use self::store::{Db, OpenError};
+use self::store::OpenError;
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -65,6 +65,11 @@ pub enum StartError {
     Folder(PathBuf, io::Error),
     #[error("cannot open {0}: {1}")]
     Database(PathBuf, OpenError),
+    #[error(
+        "{0} is empty or missing, so this state folder has lost its studies; nothing was deleted. Restore the file and any \
+         state.db-wal from a backup, or start a new state folder"
+    )]
+    LostDatabase(PathBuf),
     #[error("cannot listen on {0}: {1}")]
     Listen(String, io::Error),
     #[error(transparent)]
@@ -136,7 +141,7 @@ impl Coordinator {
     pub async fn start(config: Config) -> Result<Self, StartError> {
         let (folder, cluster) = (StateFolder::lock(&config.state)?, config.cluster.as_ref());
         let in_folder = |error| StartError::Folder(config.state.clone(), error);
-        let db = Db::open(&folder.database()).map_err(|error| StartError::Database(folder.database(), error))?;
+        let db = folder.open_database()?;
         db.interrupt_attached_studies().map_err(error::Error::from)?;
         let blobs = Arc::new(folder.blobs(&db, cluster.and_then(|cluster| cluster.blobs.as_deref()))?);
         blobs.check().await?;

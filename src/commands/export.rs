@@ -1,10 +1,13 @@
 //! `export`.
 
+use std::collections::HashMap;
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use tenfold_common::hash::Hash;
+use tenfold_common::read::{Cause, Options, ReadError, read};
 use tenfold_common::settings::{Kind, Settings};
 use tenfold_common::text::printable;
 use tenfold_proto::client::Connection;
@@ -15,7 +18,7 @@ use tenfold_training::checkpoint::Checkpoint;
 use tenfold_training::exported::{self, FORMAT, MANIFEST, Manifest};
 
 use crate::args::Export;
-use crate::client::{patiently, study_name};
+use crate::client::{patiently, study_file, study_name};
 use crate::fault::Fault;
 use crate::terminal::Meter;
 use crate::{local, output};
@@ -44,7 +47,8 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
         )));
     }
     let (dataset, model) = (args.dataset.clone().unwrap_or_default(), args.model.clone().unwrap_or_default());
-    let request = ExportRequest { study: study_name(&args.study)?, dataset, model, refit: args.refit };
+    let dataset_hashes = if args.refit { current_dataset_hashes(args)? } else { HashMap::new() };
+    let request = ExportRequest { study: study_name(&args.study)?, dataset, model, refit: args.refit, dataset_hashes };
     local::at(&args.place, Some(&args.training), async |connection| {
         connection.missing([]).await?;
         let exported = match ask(connection, request.clone()).await {
@@ -59,7 +63,11 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
         let staged = fs::create_dir_all(out).and_then(|()| tempfile::tempdir_in(out)).map_err(Fault::writing(out))?;
         let members = write(connection, &exported, staged.path()).await?;
         replace(out, staged.path(), names().filter(|name| is_ours(name))).map_err(Fault::writing(out))?;
-        let form = if args.refit { "trained on all rows".into() } else { format!("an ensemble of {members}") };
+        let form = if args.refit {
+            format!("trained on all rows that the study was run on ({})", exported.rows)
+        } else {
+            format!("an ensemble of {members}")
+        };
         Ok(output::print(printable(&format!(
             "exported {} on {}, {form}, to {}",
             exported.variant,
@@ -68,6 +76,26 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
         )))?)
     })
     .await
+}
+
+/// The coordinator holds the data as it was when the study ran. A study file stands for its data as it is now.
+fn current_dataset_hashes(args: &Export) -> Result<HashMap<String, String>, Fault> {
+    let mut hashes = HashMap::new();
+    let Some(file) = study_file(&args.study)? else { return Ok(hashes) };
+    for entry in file.datasets {
+        if args.dataset.as_ref().is_some_and(|wanted| *wanted != entry.name) {
+            continue;
+        }
+        match read(&entry.source, entry.test.as_ref(), &Options { near_duplicates: Some(false), ..entry.options }) {
+            Ok(reading) => drop(hashes.insert(entry.name, reading.dataset.content_hash().to_string())),
+            // The data may be on another machine, and then there is no newer version here to be mistaken about.
+            Err(ReadError { cause: Cause::Io(error), .. }) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => {
+                return Err(Fault::input(format!("{error}. To refit on the stored rows, give the study's name")));
+            }
+        }
+    }
+    Ok(hashes)
 }
 
 fn replace(out: &Path, staged: &Path, old: impl Iterator<Item = String>) -> std::io::Result<()> {
@@ -125,7 +153,8 @@ async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> R
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).map_err(Fault::writing(&path))?;
     }
     let Exported { study, dataset, variant, .. } = exported.clone();
-    Manifest { format: FORMAT, study, dataset, variant, classes, settings, members: checkpoints.len() }
+    let text = from_json(&exported.text_columns_json)?;
+    Manifest { format: FORMAT, study, dataset, variant, classes, text, settings, members: checkpoints.len() }
         .write(folder)
         .map_err(Fault::writing(folder))?;
     Ok(checkpoints.len())

@@ -1,7 +1,7 @@
 //! `inspect`.
 
 use serde_json::{Map, Value, json};
-use tenfold_common::dataset::Dataset;
+use tenfold_common::dataset::{Dataset, Row};
 use tenfold_common::read::{self, Reading, list};
 use tenfold_common::settings::Settings;
 use tenfold_common::text::{printable, tokens};
@@ -12,6 +12,7 @@ use crate::output::{print, table};
 
 const PERCENTILES: [(&str, usize); 5] = [("min", 0), ("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)];
 const SHOWN_ROWS: usize = 5;
+const SHOWN_NEAR_COPIES: usize = 3;
 const SHOWN_CLASSES: usize = 30;
 const SHOWN_CHARACTERS: usize = 90;
 
@@ -54,7 +55,11 @@ pub fn inspect(args: &Inspect) -> Result<(), Fault> {
     let entry = args.reading.dataset(&args.data);
     let reading = read::read(&entry.source, None, &entry.options)?;
     let census = Census::of(&reading.dataset, args.max_length.unwrap_or(Settings::default().max_length));
-    print(if args.json { format!("{:#}", as_json(&reading, &census)) } else { as_text(&reading, &census) })?;
+    print(if args.json {
+        format!("{:#}", as_json(&reading, &census))
+    } else {
+        as_text(&reading, &census, entry.options.near_duplicates != Some(false))
+    })?;
     // Freeing a million texts one by one takes longer than ending the process.
     std::mem::forget(reading);
     Ok(())
@@ -63,6 +68,12 @@ pub fn inspect(args: &Inspect) -> Result<(), Fault> {
 fn sample(dataset: &Dataset) -> impl Iterator<Item = (u32, &str, &str)> {
     let rows = dataset.rows.iter().step_by(dataset.rows.len().div_ceil(SHOWN_ROWS));
     rows.map(|row| (row.record, dataset.classes[row.label as usize].as_str(), row.text.as_str()))
+}
+
+/// A few near copies, each after the first text of its family.
+fn near_copy_examples(dataset: &Dataset) -> impl Iterator<Item = [&Row; 2]> {
+    let copies = dataset.near_copies.iter().step_by(dataset.near_copies.len().div_ceil(SHOWN_NEAR_COPIES).max(1));
+    copies.map(|copy| [copy.original, copy.row].map(|row| &dataset.rows[row as usize]))
 }
 
 fn as_json(reading: &Reading, census: &Census) -> Value {
@@ -84,6 +95,10 @@ fn as_json(reading: &Reading, census: &Census) -> Value {
         "skipped": summary.skipped.values().map(Vec::len).sum::<usize>(),
         "skipped_at": {"unit": summary.unit, "reasons": summary.skipped},
         "duplicates": census.duplicates,
+        "near_duplicates": dataset.near_copies.len(),
+        "near_duplicate_examples": near_copy_examples(dataset)
+            .map(|pair| pair.map(|row| json!({"row": row.record, "text": row.text})))
+            .collect::<Vec<_>>(),
         "conflicting": census.conflicts.len(),
         "conflicting_rows": census.conflicts,
         "tokens": lengths,
@@ -95,13 +110,21 @@ fn as_json(reading: &Reading, census: &Census) -> Value {
     })
 }
 
-fn as_text(reading: &Reading, census: &Census) -> String {
+fn as_text(reading: &Reading, census: &Census, looked_for_near_copies: bool) -> String {
     let (dataset, summary) = (&reading.dataset, &reading.summaries[0]);
     let [min, p50, p90, p99, max] = census.lengths;
     let conflicts = if census.conflicts.is_empty() {
         String::new()
     } else {
         format!(" (first at rows {})", list(&census.conflicts))
+    };
+    let near_copies = if looked_for_near_copies {
+        format!(
+            "{} texts are another with a small edit, and stay on its side of every split",
+            dataset.near_copies.len()
+        )
+    } else {
+        "not looked for".into()
     };
     let mut facts = vec![
         ("format", summary.format.clone()),
@@ -132,6 +155,7 @@ fn as_text(reading: &Reading, census: &Census) -> String {
                 census.conflicts.len()
             ),
         ),
+        ("near copies", near_copies),
         ("tokens", format!("least {min}, median {p50}, 90% up to {p90}, 99% up to {p99}, most {max}")),
         ("cut", format!("max_length = {} would cut {:.1}% of the texts", census.max_length, 100.0 * census.cut)),
     ]);
@@ -152,10 +176,17 @@ fn as_text(reading: &Reading, census: &Census) -> String {
     let rows = sample(dataset).map(|(row, label, text)| vec![row.to_string(), label.into(), shorten(text)]);
     let header = |titles: [&str; 3]| [titles.map(str::to_owned).to_vec()].into_iter();
     let facts: Vec<String> = facts.iter().map(|(name, fact)| format!(" {name:11} {}", printable(fact))).collect();
-    [
+    let mut blocks = vec![
         facts.join("\n"),
         table(header(["class", "rows", "share"]).chain(classes).chain(more)),
         table(header(["row", "label", "text"]).chain(rows)),
-    ]
-    .join("\n\n")
+    ];
+    if !dataset.near_copies.is_empty() {
+        let examples = near_copy_examples(dataset).flat_map(|[original, copy]| {
+            let line = |row: &Row, note: String| vec![row.record.to_string(), note, shorten(&row.text)];
+            [line(original, String::new()), line(copy, original.record.to_string())]
+        });
+        blocks.push(table(header(["row", "near copy of", "text"]).chain(examples)));
+    }
+    blocks.join("\n\n")
 }

@@ -58,7 +58,8 @@ pub fn predict(args: &Predict) -> Result<(), Fault> {
         || format.inside.is_some()
         || file.is_some_and(is_table)
     {
-        let texts = read_texts(&args.format.source(file.unwrap_or("/dev/stdin")), &args.format.options(&args.text))?;
+        let source = args.format.source(file.unwrap_or("/dev/stdin"));
+        let texts = read_texts(&source, &args.format.options(&args.text), ensemble.manifest.text.as_ref())?;
         return texts.chunks(BATCH).try_for_each(|texts| printer.label(texts));
     }
     let source: Box<dyn io::Read> = match file {

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
 use serde_json::{Value, json};
-use tenfold_common::read::{self, Location};
+use tenfold_common::folds::CrossValidation;
+use tenfold_common::read::{self, Location, Options};
 use tenfold_common::study::{LINE_UP, json_schema};
 
 use crate::args::{Cli, Init};
@@ -19,7 +20,11 @@ fn toml(value: impl Into<Value>) -> String {
 
 pub fn init(args: &Init) -> Result<(), Fault> {
     let entry = args.reading.dataset(&args.data);
-    let reading = read::read(&entry.source, None, &entry.options)?;
+    let reading = read::read(&entry.source, None, &Options { near_duplicates: Some(false), ..entry.options })?;
+    reading
+        .dataset
+        .positive(entry.positive.as_deref(), args.comparing.metric.unwrap_or_default())
+        .map_err(Fault::input)?;
     let out = args.out.clone().unwrap_or_else(|| PathBuf::from(format!("{}.toml", file_name(&entry.name))));
     let path = match &entry.source.location {
         Location::Path(path) if out.parent() != Some(Path::new("")) => std::path::absolute(path)?.display().to_string(),
@@ -41,7 +46,14 @@ pub fn init(args: &Init) -> Result<(), Fault> {
         ("text", text),
         ("label", column(&summary.label)),
         ("group", json!(summary.group.as_ref().map(column))),
+        ("positive", json!(entry.positive)),
+        ("near_duplicates", json!(args.reading.near_duplicates)),
     ];
+    let metric = match args.comparing.metric {
+        Some(metric) => format!("metric = \"{}\"", metric.name()),
+        None if reading.dataset.is_skewed() => "# metric = \"macro_f1\"".into(),
+        None => "# metric = \"accuracy\"".into(),
+    };
     let keys: Vec<String> = keys
         .into_iter()
         .filter(|(_, value)| !value.is_null())
@@ -54,6 +66,8 @@ pub fn init(args: &Init) -> Result<(), Fault> {
         include_str!("init.toml.txt"),
         name = name,
         key = key,
+        metric = metric,
+        folds = args.comparing.folds.unwrap_or(CrossValidation::default().folds),
         rows = rows,
         classes = classes,
         keys = keys.join("\n"),

@@ -8,13 +8,23 @@ use tenfold_coordinator::{Config, Coordinator};
 use tenfold_proto::v1::SubmitResponse;
 use tenfold_worker::{Device, DeviceChoice, Dial};
 
-use crate::args::{Reading, Run, Submission, Submit};
+use crate::args::{Comparing, Reading, Run, Submission, Submit};
 use crate::fault::Fault;
 use crate::{block_on, client, local, output};
 
-fn study_file(Submission { input, .. }: &Submission, reading: &Reading) -> Result<StudyFile, Fault> {
+fn study_file(
+    Submission { input, .. }: &Submission,
+    reading: &Reading,
+    comparing: &Comparing,
+) -> Result<StudyFile, Fault> {
     if !client::is_study_file(input) {
-        Ok(StudyFile::line_up(reading.dataset(input)))
+        let mut file = StudyFile::line_up(reading.dataset(input));
+        file.has_metric = comparing.metric.is_some();
+        file.protocol.metric = comparing.metric.unwrap_or_default();
+        file.protocol.cv.folds = comparing.folds.unwrap_or(file.protocol.cv.folds);
+        Ok(file)
+    } else if *comparing != Comparing::default() {
+        Err(Fault::input("--metric and --folds are for a bare dataset; in a study file, set `metric` and `cv.folds`"))
     } else if *reading == Reading::default() {
         Ok(StudyFile::read(Path::new(input))?)
     } else {
@@ -42,7 +52,7 @@ fn forecast(response: &SubmitResponse, verb: &str) -> String {
 }
 
 pub fn run(args: &Run) -> Result<(), Fault> {
-    let mut file = study_file(&args.submission, &args.reading)?;
+    let mut file = study_file(&args.submission, &args.reading, &args.comparing)?;
     let device = match (file.protocol.device, args.training.device.required()) {
         (Some(study), Some(flag)) if study != flag => {
             return Err(Fault::input(format!("the study requires device = \"{study}\", but --device is {flag}")));
@@ -76,7 +86,8 @@ pub fn run(args: &Run) -> Result<(), Fault> {
 pub fn submit(args: &Submit) -> Result<(), Fault> {
     let dial = Dial::File { path: args.remote.access.clone(), address: args.remote.coordinator.clone() };
     dial.access()?;
-    let (prepared, dry_run) = (prepare(&study_file(&args.submission, &args.reading)?)?, args.submission.dry_run);
+    let (prepared, dry_run) =
+        (prepare(&study_file(&args.submission, &args.reading, &args.comparing)?)?, args.submission.dry_run);
     let folder = (args.wait || args.submission.out.is_some())
         .then(|| results_folder(&args.submission, &prepared))
         .transpose()?;

@@ -11,7 +11,7 @@ pub const GUESS: &str =
 /// `$HERE` is the test's folder.
 pub fn study(folder: &Folder, folds: u32, script: &str) {
     folder.write("fit.sh", format!("HERE='{}'\n{script}\n", folder.path("").display()));
-    folder.write("s.toml", format!("cv.folds = {folds}\n{DATA}[models.mine]\nkind = 'command'\ncommand = ['sh', 'fit.sh']\nfiles = ['fit.sh']\nparams = {{ c = 2 }}\n"));
+    folder.write("s.toml", format!("cv.folds = {folds}\n{DATA}near_duplicates = false\n[models.mine]\nkind = 'command'\ncommand = ['sh', 'fit.sh']\nfiles = ['fit.sh']\nparams = {{ c = 2 }}\n"));
 }
 
 fn kinds(folder: &Folder) -> Vec<String> {

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod commands;
+mod defaults;
 mod harness;
 mod models;
 mod reports;

@@ -12,7 +12,8 @@ fn one_job_two_jobs_and_a_cluster_give_identical_predictions() {
     folder.write("s.toml", format!("{DATA}{SMALL}{MODELS}[models.swept]\nkind = 'cnn'\nsweep.dropout = {{ min = 0, max = 0.5 }}\n[search]\ntrials = 4"));
     let printed = folder.succeed("run s.toml --jobs 1 --state one --out one-out").out;
     assert!(
-        printed.contains("(majority class)") && printed.trim_end().lines().last().unwrap().contains("smallest gap"),
+        printed.contains("(majority class)")
+            && printed.trim_end().lines().last().unwrap().contains("may differ by up to"),
         "{printed}"
     );
     folder.succeed("run s.toml --jobs 2 --state two --out two-out");

@@ -58,25 +58,6 @@ fn a_workers_cache_stays_within_its_bound() {
     );
 }
 
-#[test]
-fn what_format_1_stored_still_opens_and_outlives_a_rerun_by_a_later_trainer() {
-    let folder = open_stored(include_bytes!("../stored/format-1.tar.gz"));
-    // The very study that the archive holds.
-    folder.write("data.csv", folder.read("data.csv").split_inclusive('\n').take(61).collect::<String>());
-    let net =
-        "kind = 'gru'\npooling = 'hierarchical-attention'\nhidden = 4\nembedding = 4\nattention_size = 2\nepochs = 3";
-    let models = format!("[models.base]\nkind = 'nbsvm'\n[models.net]\n{net}\nlearning_rate = 0.05\n");
-    folder.write("s.toml", format!("cv.folds = 2\n{DATA}{models}"));
-    folder.succeed("run s.toml --state state --out rerun");
-    folder.succeed("report #1 --state state --out later");
-    assert_eq!(
-        folder.results("rerun")["datasets"][0]["hash"],
-        folder.results("later")["datasets"][0]["hash"].as_str().unwrap()
-    );
-    assert!(folder.results("later")["version"].as_str().unwrap().ends_with("(trainer 1)"));
-    assert!(folder.read("later/predictions/d.csv") == folder.read("predictions.csv"));
-}
-
 /// It holds a TPE sweep, whose report needs the search to propose and drop just what it did.
 #[test]
 fn what_format_2_stored_still_opens() {

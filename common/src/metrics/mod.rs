@@ -1,14 +1,17 @@
 //! Scores of predicted probabilities against true labels.
 
 mod ranking;
+mod sensitivity;
 mod tally;
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::str::FromStr;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use self::sensitivity::Cells;
+pub use self::sensitivity::Reach;
 pub use self::tally::Tally;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,6 +63,19 @@ impl Metric {
 
     pub fn needs_positive(self) -> bool {
         matches!(self, Self::F1 | Self::Precision | Self::Recall)
+    }
+
+    /// Whether it is a mean over rows or pairs of rows, so that the mean of its scores on folds has no bias.
+    pub fn is_mean_of_rows(self) -> bool {
+        matches!(self, Self::Accuracy | Self::RocAuc | Self::LogLoss)
+    }
+
+    /// The metric's name, with its class if it is the score of one.
+    pub fn title(self, positive: Option<&str>) -> String {
+        match positive.filter(|_| self.needs_positive()) {
+            Some(class) => format!("{self} of \"{class}\""),
+            None => self.to_string(),
+        }
     }
 
     /// The score with its sign set so that more is better.
@@ -133,6 +149,7 @@ pub struct Scored<'a> {
     labels: &'a [u32],
     probabilities: &'a [f32],
     pub tally: Tally,
+    cells: OnceCell<Cells>,
 }
 
 impl<'a> Scored<'a> {
@@ -143,11 +160,20 @@ impl<'a> Scored<'a> {
             .iter()
             .zip(probabilities.chunks_exact(classes))
             .for_each(|(&label, row)| tally.add(label as usize, predicted(row), 1.0));
-        Self { labels, probabilities, tally }
+        Self { labels, probabilities, tally, cells: OnceCell::new() }
     }
 
     fn rows(&self) -> impl Iterator<Item = (usize, &'a [f32])> + use<'a> {
         self.labels.iter().map(|&label| label as usize).zip(self.probabilities.chunks_exact(self.tally.classes()))
+    }
+
+    /// Whether the rows have the classes that the metric is about.
+    pub fn can_score(&self, objective: Objective) -> bool {
+        match objective.positive {
+            Some(class) => self.tally.rows(class as usize) > 0.0,
+            None if objective.metric == Metric::RocAuc => self.labels.iter().any(|&label| label != self.labels[0]),
+            None => true,
+        }
     }
 
     pub fn score(&self, objective: Objective) -> f64 {
@@ -156,31 +182,6 @@ impl<'a> Scored<'a> {
             Metric::RocAuc => ranking::auc(self).0,
             _ => objective.of_tally(&self.tally),
         }
-    }
-
-    /// Each row's first-order effect on the score. They sum to zero, and the sum of their squares is the score's
-    /// variance over test sets of this size.
-    pub fn influences(&self, objective: Objective) -> Vec<f64> {
-        let rows = self.labels.len() as f64;
-        let effects: Vec<f64> = match objective.metric {
-            Metric::LogLoss => self.rows().map(|(label, row)| loss(row[label]) / rows).collect(),
-            Metric::RocAuc => ranking::auc(self).1,
-            _ => {
-                // The slope of the score in the weight of one cell of the confusion matrix.
-                const NUDGE: f64 = 1.0 / 1024.0;
-                let (score, mut tally, mut slopes) = (self.score(objective), self.tally.clone(), HashMap::default());
-                let mut slope = |(label, guess): (usize, usize)| {
-                    tally.add(label, guess, NUDGE);
-                    let nudged = objective.of_tally(&tally);
-                    tally.add(label, guess, -NUDGE);
-                    (nudged - score) / NUDGE
-                };
-                let cells = self.rows().map(|(label, row)| (label, predicted(row)));
-                cells.map(|cell| *slopes.entry(cell).or_insert_with(|| slope(cell))).collect()
-            }
-        };
-        let mean = effects.iter().sum::<f64>() / rows;
-        effects.iter().map(|effect| effect - mean).collect()
     }
 }
 

@@ -6,6 +6,8 @@ pub struct Tally {
     actual: Vec<f64>,
     predicted: Vec<f64>,
     hits: Vec<f64>,
+    /// How many folds the rows were gathered from.
+    pub folds: f64,
 }
 
 fn share(part: f64, whole: f64) -> f64 {
@@ -14,7 +16,7 @@ fn share(part: f64, whole: f64) -> f64 {
 
 impl Tally {
     pub fn new(classes: usize) -> Self {
-        Self { actual: vec![0.0; classes], predicted: vec![0.0; classes], hits: vec![0.0; classes] }
+        Self { actual: vec![0.0; classes], predicted: vec![0.0; classes], hits: vec![0.0; classes], folds: 1.0 }
     }
 
     pub fn add(&mut self, label: usize, guess: usize, weight: f64) {
@@ -29,6 +31,19 @@ impl Tally {
 
     pub fn rows(&self, class: usize) -> f64 {
         self.actual[class]
+    }
+
+    pub fn hits(&self, class: usize) -> f64 {
+        self.hits[class]
+    }
+
+    pub fn false_alarms(&self, class: usize) -> f64 {
+        self.predicted[class] - self.hits[class]
+    }
+
+    /// The share of the folds that can hold the class, which is what it weighs in the mean of their macro scores.
+    pub fn presence(&self, class: usize) -> f64 {
+        (self.actual[class] / self.folds).min(1.0)
     }
 
     pub fn accuracy(&self) -> f64 {
@@ -50,7 +65,8 @@ impl Tally {
     /// Over the classes among these rows, so that a perfect classifier scores 1 when a rare class is absent.
     pub fn macro_mean(&self, of_class: fn(&Self, usize) -> f64) -> f64 {
         let present = || (0..self.classes()).filter(|&class| self.actual[class] > 0.0);
-        share(present().map(|class| of_class(self, class)).sum(), present().count() as f64)
+        let total = present().map(|class| self.presence(class) * of_class(self, class)).sum();
+        share(total, present().map(|class| self.presence(class)).sum())
     }
 
     /// Gorodkin 2004.

@@ -105,7 +105,11 @@ pub fn table(name: &str) -> Result<Table, Cause> {
         [_, class @ ("neg" | "pos"), half, ..] if halves.contains(&half) => Some((class, entry)),
         _ => None,
     });
-    files::folder_per_class(reviews, Some(UTF_8))
+    let table = files::folder_per_class(reviews, &entries, Some(UTF_8))?;
+    if table.group.is_none() {
+        tracing::warn!("this copy of IMDB lacks the published urls_*.txt, so its reviews cannot be grouped by film");
+    }
+    Ok(table)
 }
 
 pub fn open_vectors(location: &Location) -> Result<File, ReadError> {

@@ -2,11 +2,12 @@
 
 use foldhash::HashSet;
 
+use super::annotations::refuse_export;
 use super::error::list;
 use super::header::Header;
-use super::table::Table;
+use super::table::{BETWEEN_ITEMS, Table};
 use super::{Cause, Column, Options};
-use crate::text::{lower_case, normalise, tokens};
+use crate::text::{is_unspaced, lower_case, normalise, tokens};
 
 pub const TEXT_NAMES: &[&str] = &[
     "text",
@@ -25,6 +26,22 @@ pub const TEXT_NAMES: &[&str] = &[
 ];
 /// Only names that leave no doubt: a `rating` or a `category` may well be mere description.
 pub const LABEL_NAMES: &[&str] = &["label", "labels", "class", "target", "sentiment"];
+/// The second text of a pair, as in the corpora of entailment, questions and paraphrases.
+const PAIR_NAMES: &[&str] = &[
+    "premise",
+    "hypothesis",
+    "question",
+    "answer",
+    "query",
+    "passage",
+    "context",
+    "claim",
+    "evidence",
+    "prompt",
+    "response",
+    "reply",
+    "pair",
+];
 /// Their values repeat, but say where a row comes from.
 const ORIGIN_NAMES: &[&str] = &["date", "time", "timestamp", "year", "split", "set", "fold", "user", "username", "id"];
 
@@ -63,17 +80,77 @@ impl Chooser<'_> {
             return Err(Cause::OneColumn);
         }
         let named = |column: &Option<Column>| column.as_ref().map(|column| self.find(column)).transpose();
-        let (label, group) = (named(&options.label)?, named(&options.group)?);
+        let (label, group) = (named(&options.label)?, named(&options.group)?.or(self.table.group));
+        if label.is_none() {
+            refuse_export(self.table, self.header)?;
+        }
         let text = self.text(options, &Vec::from_iter(label.into_iter().chain(group)))?;
         let label = match label {
             Some(label) if text.contains(&label) => return Err(Cause::LabelIsText(self.header.describe(label))),
             Some(label) => label,
             None => self.label(&[&text[..], group.as_slice()].concat())?,
         };
+        self.check_guessed_text(options, text[0], &Vec::from_iter(group.into_iter().chain([label])))?;
         Ok(Columns { text, label, group })
     }
 
-    fn find(&self, wanted: &Column) -> Result<usize, Cause> {
+    /// Refuses a guess that would drop one text of a pair, or join a list of texts into one.
+    pub fn check_guessed_text(&self, options: &Options, text: usize, taken: &[usize]) -> Result<(), Cause> {
+        if !options.text.is_empty() {
+            return Ok(());
+        }
+        if self.holds_lists_of_texts(text) {
+            return Err(Cause::ListOfTexts(self.header.describe(text)));
+        }
+        let is_open = |&other: &usize| other != text && !self.is_named(other, LABEL_NAMES);
+        match self.open(taken).into_iter().filter(is_open).find(|&other| self.is_second_text(text, other)) {
+            Some(other) => Err(Cause::TwoTexts(self.header.describe(text), self.header.describe(other))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn holds_lists_of_texts(&self, column: usize) -> bool {
+        let cells = self.some_cells(column);
+        let items: Vec<&str> = cells.iter().flat_map(|cell| cell.split(BETWEEN_ITEMS)).take(5000).collect();
+        let words: f64 = items.iter().map(|item| prose_words(item)).sum();
+        cells.iter().any(|cell| cell.contains(BETWEEN_ITEMS)) && words >= 1.5 * items.len() as f64
+    }
+
+    /// Beside a column that is named as the text, other prose is a title or a note, unless its name says otherwise.
+    fn is_second_text(&self, text: usize, other: usize) -> bool {
+        let has_part = |column: usize, names: &[&str]| {
+            fold(&self.header.names[column]).split(|sign: char| !sign.is_alphabetic()).any(|part| names.contains(&part))
+        };
+        let stem = |column: usize| {
+            let name = fold(&self.header.names[column]);
+            let name = name.strip_suffix("_a").or(name.strip_suffix("_b")).unwrap_or(&name);
+            name.trim_end_matches(|sign: char| !sign.is_alphabetic()).to_owned()
+        };
+        let is_named_as_pair = has_part(other, PAIR_NAMES) || !stem(text).is_empty() && stem(text) == stem(other);
+        let is_named_text =
+            self.is_named(text, TEXT_NAMES) || has_part(text, TEXT_NAMES) && !has_part(other, TEXT_NAMES);
+        if is_named_text && !is_named_as_pair {
+            return false;
+        }
+        let cells = self.some_cells(other);
+        let words = cells.iter().map(|cell| prose_words(cell)).sum::<f64>() / cells.len() as f64;
+        // A date that is written out has words too, but many more digits.
+        let bytes = || cells.iter().flat_map(|cell| cell.bytes());
+        let is_prose = 5 * bytes().filter(u8::is_ascii_digit).count() < bytes().count();
+        let is_filled = 2 * cells.len() > self.some_cells(text).len();
+        let varies = cells.iter().any(|cell| *cell != cells[0]);
+        is_filled && varies && is_prose && words >= if is_named_as_pair { 1.5 } else { 3.0 }
+    }
+
+    /// The cells that are not empty in a few hundred rows.
+    fn some_cells(&self, column: usize) -> Vec<&str> {
+        let rows: Vec<usize> = self.table.sample(self.header.first_data_row()).collect();
+        // An odd step does not keep to one class of a file that alternates.
+        let cells = rows.iter().step_by((rows.len() / 500) | 1).map(|&row| self.table.cell(row, column));
+        cells.filter(|cell| !cell.is_empty()).collect()
+    }
+
+    pub fn find(&self, wanted: &Column) -> Result<usize, Cause> {
         let names = &self.header.names;
         let named =
             |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&column| same(&names[column])).collect::<Vec<_>>();
@@ -82,7 +159,7 @@ impl Chooser<'_> {
             ([column], ..) | (_, [column], _) => Ok(*column),
             (.., Some(position)) => Ok(position - 1),
             ([], ..) => {
-                let found = list((0..names.len()).map(|column| self.header.describe(column)));
+                let found = self.header.describe_all(0..names.len());
                 Err(Cause::NoSuchColumn { wanted: format!("\"{wanted}\""), found })
             }
             _ => Err(Cause::RepeatedColumn(format!("\"{wanted}\""))),
@@ -196,4 +273,11 @@ fn words(cell: &str) -> usize {
     } else {
         tokens(cell).filter(|token| is_word(&token.word)).count()
     }
+}
+
+/// Like [`words`], but a character of a script without spaces is half a word.
+pub fn prose_words(cell: &str) -> f64 {
+    let cell = &cell[..cell.floor_char_boundary(2000)];
+    words(cell) as f64
+        - cell.chars().filter(|&letter| letter.is_alphabetic() && is_unspaced(letter)).count() as f64 / 2.0
 }

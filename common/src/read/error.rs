@@ -34,6 +34,13 @@ pub enum Cause {
     OldExcel,
     #[error("line {line} is cut off or is not {encoding} as the rest is; if it is in another encoding, set `encoding`")]
     Undecodable { line: usize, encoding: &'static str },
+    #[error("it is {format}, which Tenfold does not read; {advice}")]
+    OtherFormat { format: &'static str, advice: &'static str },
+    #[error(
+        "it is an export of {0}, whose annotations Tenfold does not read; save the texts and their labels as a table, \
+         or name a column that holds the label with --label"
+    )]
+    AnnotationExport(&'static str),
     #[error("it is cut off or damaged ({format}: {cause})")]
     Damaged { format: &'static str, cause: String },
     #[error("the quote that opens on line {0} never closes: the file is cut off, or that quote is a stray one")]
@@ -49,6 +56,29 @@ pub enum Cause {
     JsonShape,
     #[error("{0} has several labels, and a text can have only one class")]
     SeveralLabels(String),
+    #[error(
+        "{place} has several labels, \"{label}\", and a text can have only one class. If such names are single classes, \
+         map one to itself in the study file: labels = {{ \"{label}\" = \"{label}\" }}"
+    )]
+    JoinedLabels { place: String, label: String },
+    #[error(
+        "columns {0} and {1} both hold text, and Tenfold does not model pairs of texts; name the one to classify with \
+         --text (in a study file, `text`), or name both to join them"
+    )]
+    TwoTexts(String, String),
+    #[error(
+        "column {0} holds a list of texts in each row; give each text a row of its own, or name the column with --text \
+         if each list is the sentences of one text"
+    )]
+    ListOfTexts(String),
+    #[error(
+        "the model was trained on the text of {wanted}, but the columns here are {found}; name the text with --text"
+    )]
+    LacksTrainedColumns { wanted: String, found: String },
+    #[error("its text would be column {found}, but that of the training data is {wanted}; name the column with `text`")]
+    OtherTextColumn { wanted: String, found: String },
+    #[error("\"{0}\" may be the name of its only column or a text; pass --header true or --header false")]
+    UnclearHeader(String),
     #[error("it holds {found}; choose one with `inside` (on the command line, --inside)")]
     SeveralParts { found: String },
     #[error("it holds nothing named \"{wanted}\"; it holds {found}")]
@@ -115,6 +145,15 @@ impl Cause {
             Self::ReadAs { format: format.into(), cause: Box::new(self) }
         } else {
             self
+        }
+    }
+
+    /// For a cause that was found in a piece of a stream, with this many lines before it.
+    pub(super) fn after_lines(self, lines: usize) -> Self {
+        match self {
+            Self::Binary(line) => Self::Binary(lines + line),
+            Self::Undecodable { line, encoding } => Self::Undecodable { line: lines + line, encoding },
+            other => other,
         }
     }
 

@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use super::Options;
 use super::classes::key;
 use super::columns::{LABEL_NAMES, TEXT_NAMES, fold, is_number};
+use super::error::list;
 use super::table::{TOP_ROWS, Table};
 
 pub struct Header {
@@ -52,8 +53,27 @@ impl Header {
         self.row.map_or(0, |row| row + 1)
     }
 
+    /// The number of the first record below the header. Rows are numbered from there, as pandas numbers them.
+    pub fn first_record(&self, table: &Table) -> u32 {
+        self.row.map_or(0, |row| table.record(row) + 1)
+    }
+
+    pub fn has_names(&self) -> bool {
+        self.names.iter().any(|name| !name.is_empty())
+    }
+
+    /// The column with this name, in any letter case.
+    pub fn position(&self, wanted: &str) -> Option<usize> {
+        let wanted = fold(wanted);
+        self.names.iter().position(|name| fold(name) == wanted)
+    }
+
     pub fn is_repeated_at(&self, table: &Table, row: usize) -> bool {
         self.row.is_some_and(|header| table.row(header).eq(table.row(row)))
+    }
+
+    pub fn describe_all(&self, columns: impl IntoIterator<Item = usize>) -> String {
+        list(columns.into_iter().map(|column| self.describe(column)))
     }
 
     /// How a message calls a column.

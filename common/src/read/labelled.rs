@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use foldhash::HashMap;
+use indexmap::IndexSet;
 use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::annotations::prodigy_answers;
 use super::classes::{Classes, Verdict};
 use super::columns::{Chooser, Columns};
 use super::error::list;
 use super::header::Header;
 use super::limits::MAX_CLASSES;
 use super::table::{BETWEEN_ITEMS, Table};
+use super::texts::{TextColumns, texts};
+use super::widths::{check_width, spills};
 use super::{Cause, Options, ReadError, Source, formats};
 use crate::dataset::{Dataset, Row};
-use crate::parallel::side_by_side;
-use crate::text::normalise;
 
 pub struct Reading {
     pub dataset: Dataset,
@@ -33,6 +35,7 @@ pub struct Summary {
     pub format: String,
     pub columns: Vec<String>,
     pub text: Vec<String>,
+    pub text_columns: Option<TextColumns>,
     pub label: String,
     pub group: Option<String>,
     /// What the places of skipped rows count, such as "line".
@@ -47,6 +50,8 @@ pub enum Skipped {
     NoLabel,
     Dropped,
     RepeatedHeader,
+    DamagedLabel,
+    NotAccepted,
 }
 
 impl fmt::Display for Skipped {
@@ -56,6 +61,8 @@ impl fmt::Display for Skipped {
             Self::NoLabel => "no label",
             Self::Dropped => "a dropped label",
             Self::RepeatedHeader => "the header again",
+            Self::DamagedLabel => "a damaged label",
+            Self::NotAccepted => "an answer other than \"accept\" in Prodigy",
         })
     }
 }
@@ -92,10 +99,11 @@ pub fn read(source: &Source, test: Option<&Source>, options: &Options) -> Result
     let mut builder = Builder {
         options,
         classes: Classes::new(options),
-        groups: HashMap::default(),
+        groups: IndexSet::default(),
         rows: Vec::new(),
         warnings: Vec::new(),
         chosen: None,
+        passed_over: Vec::new(),
     };
     let mut summaries = vec![builder.add(source).map_err(at(source))?];
     builder
@@ -110,7 +118,7 @@ pub fn read(source: &Source, test: Option<&Source>, options: &Options) -> Result
             return Err(at(test)(Cause::UnknownClasses(list(&builder.classes.names()[known..]))));
         }
     }
-    let Builder { classes, mut rows, mut warnings, .. } = builder;
+    let Builder { classes, groups, mut rows, mut warnings, .. } = builder;
     let (names, places) = classes.sorted();
     rows.iter_mut().for_each(|row| row.label = places[row.label as usize]);
     warnings.extend(
@@ -119,77 +127,23 @@ pub fn read(source: &Source, test: Option<&Source>, options: &Options) -> Result
             .iter()
             .map(|label| format!("no row has the label \"{label}\", which is to be mapped or dropped")),
     );
-    Ok(Reading { dataset: Dataset { classes: names, rows, test_from }, summaries, merges: classes.merges(), warnings })
-}
-
-/// The normalised text of each record of a table that need not have labels. A record with no text gives an empty one.
-pub fn read_texts(source: &Source, options: &Options) -> Result<Vec<String>, ReadError> {
-    let read = || -> Result<_, Cause> {
-        let table = formats::table(source, options)?;
-        let header = Header::find(&table, options);
-        let columns = Chooser { table: &table, header: &header }.text(options, &[])?;
-        let (rows, names) =
-            (header.first_data_row()..table.len(), list(columns.iter().map(|&column| header.describe(column))));
-        let how = if header.row.is_none() && table.names.is_none() { ", with no header" } else { "" };
-        tracing::info!("{}", crate::text::printable(&format!("the texts are column {names} ({}{how})", table.format)));
-        rows.into_iter().try_for_each(|row| check_width(&table, &header, row))?;
-        Ok(texts(&table, &header, &columns))
-    };
-    read().map_err(|cause| ReadError { origin: source.location.to_string(), cause })
-}
-
-/// Of every data row. Normalising is the slowest part of reading, and rows do not depend on each other.
-fn texts(table: &Table, header: &Header, columns: &[usize]) -> Vec<String> {
-    side_by_side(&Vec::from_iter(header.first_data_row()..table.len()), |&row| text(table, row, columns))
-}
-
-fn text(table: &Table, row: usize, columns: &[usize]) -> String {
-    match columns {
-        [only] => normalise(table.cell(row, *only)),
-        _ => normalise(&columns.iter().map(|&column| table.cell(row, column)).collect::<Vec<_>>().join("\n")),
+    let group_keys = groups.iter().map(|name| xxh3_64(name.as_bytes())).collect();
+    let mut dataset = Dataset { classes: names, rows, test_from, group_keys, near_copies: Vec::new() };
+    if options.near_duplicates != Some(false) {
+        dataset.find_near_copies();
     }
-}
-
-/// A row that is too wide has a separator in its text, and its cells have slid out of their columns.
-fn check_width(table: &Table, header: &Header, row: usize) -> Result<(), Cause> {
-    let expected = header.names.len();
-    if table.row(row).len() > expected && table.cells_can_slide {
-        return Err(ragged(table, row, expected));
-    }
-    Ok(())
-}
-
-fn ragged(table: &Table, row: usize, expected: usize) -> Cause {
-    Cause::Ragged { place: format!("{} {}", table.unit(), table.place(row)), found: table.row(row).len(), expected }
-        .read_as(&table.format)
-}
-
-/// The places of rows that have cells in unnamed columns at the end. Those are notes or the ends of texts, and harmless
-/// unless they are everywhere or have pushed the label out of its column.
-fn spills(table: &Table, header: &Header, columns: &Columns) -> Result<Vec<u32>, Cause> {
-    let Some(named) = header.names.iter().rposition(|name| !name.is_empty()) else { return Ok(Vec::new()) };
-    let width = 1 + columns.text.iter().chain(&columns.group).fold(named.max(columns.label), |a, &b| a.max(b));
-    let (rows, is_wide) = (header.first_data_row()..table.len(), |&row: &usize| table.row(row).len() > width);
-    let wide: Vec<usize> = rows.clone().filter(is_wide).collect();
-    if table.cells_can_slide && !wide.is_empty() {
-        let labels: foldhash::HashSet<&str> =
-            rows.clone().filter(|row| !is_wide(row)).map(|row| table.cell(row, columns.label)).collect();
-        let has_slid = |&&row: &&usize| {
-            2 * wide.len() > rows.len()
-                || columns.text[0] < columns.label && !labels.contains(table.cell(row, columns.label))
-        };
-        wide.iter().find(has_slid).map_or(Ok(()), |&row| Err(ragged(table, row, width)))?;
-    }
-    Ok(wide.into_iter().map(|row| table.place(row)).collect())
+    Ok(Reading { dataset, summaries, merges: classes.merges(), warnings })
 }
 
 struct Builder<'a> {
     options: &'a Options,
     classes: Classes,
-    groups: HashMap<String, u32>,
+    groups: IndexSet<String, foldhash::fast::RandomState>,
     rows: Vec<Row>,
     warnings: Vec<String>,
     chosen: Option<Options>,
+    /// The names of the training data's columns that are not its text.
+    passed_over: Vec<String>,
 }
 
 impl Builder<'_> {
@@ -202,31 +156,27 @@ impl Builder<'_> {
             format: table.format.clone(),
             columns: header.names.clone(),
             text: columns.text.iter().map(|&column| header.describe(column)).collect(),
+            text_columns: TextColumns::of(&table, &header, &columns.text),
             label: header.describe(columns.label),
             group: columns.group.map(|column| header.describe(column)),
             unit: table.unit(),
             skipped: BTreeMap::new(),
         };
         let before = self.rows.len();
-        self.rows.reserve(table.len());
-        for ((record, row), text) in (0..).zip(header.first_data_row()..).zip(texts(&table, &header, &columns.text)) {
-            check_width(&table, &header, row)?;
-            if table.cell(row, columns.label).contains(BETWEEN_ITEMS) {
-                return Err(Cause::SeveralLabels(format!("{} {}", table.unit(), table.place(row))));
-            }
-            match self.row(&table, &header, &columns, row, text) {
-                Ok(row) => self.rows.push(Row { record, ..row }),
-                Err(reason) => summary.skipped.entry(reason).or_default().push(table.place(row)),
-            }
-            if self.classes.count() > MAX_CLASSES {
-                return Err(Cause::TooManyClasses(format!("column {}", summary.label)));
-            }
-        }
+        self.add_rows(&table, &header, &columns, &mut summary)?;
         if self.rows.len() == before {
             return Err(Cause::NoUsableRows {
                 text: format!("column {}", list(&summary.text)),
                 label: format!("column {}", summary.label),
             });
+        }
+        // Each list is then the examples of one class, whatever column the user has named.
+        let chooser = Chooser { table: &table, header: &header };
+        if self.rows.len() == self.classes.count() && chooser.holds_lists_of_texts(columns.text[0]) {
+            return Err(Cause::ListOfTexts(summary.text.remove(0)));
+        }
+        if !table.damaged.is_empty() {
+            self.warnings.push(format!("replaced damaged bytes in {} of {}", list(&table.damaged), summary.source));
         }
         let spills = spills(&table, &header, &columns)?;
         if !spills.is_empty() {
@@ -247,6 +197,38 @@ impl Builder<'_> {
         Ok(summary)
     }
 
+    fn add_rows(
+        &mut self,
+        table: &Table,
+        header: &Header,
+        columns: &Columns,
+        summary: &mut Summary,
+    ) -> Result<(), Cause> {
+        let rows = header.first_data_row()..table.len();
+        let label_of = |row: usize| table.cell(row, columns.label);
+        let place_of = |row: usize| format!("{} {}", table.unit(), table.place(row));
+        let answers = prodigy_answers(header).filter(|&column| column != columns.label);
+        self.classes.find_placeholders(rows.clone().map(label_of));
+        self.rows.reserve(table.len());
+        for (row, text) in rows.clone().zip(texts(table, header, &columns.text)) {
+            check_width(table, header, row)?;
+            if label_of(row).contains(BETWEEN_ITEMS) {
+                return Err(Cause::SeveralLabels(place_of(row)));
+            }
+            let is_accepted = answers.is_none_or(|column| table.cell(row, column) == "accept");
+            match if is_accepted { self.row(table, header, columns, row, text) } else { Err(Skipped::NotAccepted) } {
+                Ok(row) => self.rows.push(row),
+                Err(reason) => summary.skipped.entry(reason).or_default().push(table.place(row)),
+            }
+            if self.classes.count() > MAX_CLASSES {
+                return Err(Cause::TooManyClasses(format!("column {}", summary.label)));
+            }
+        }
+        let Some(label) = self.classes.joined_label() else { return Ok(()) };
+        let place = rows.clone().find(|&row| label_of(row) == label).map_or("the training data".into(), place_of);
+        Err(Cause::JoinedLabels { place, label: label.into() })
+    }
+
     /// A test set uses the columns that were chosen for training, if it has them.
     fn choose(&mut self, table: &Table, header: &Header) -> Result<Columns, Cause> {
         let chooser = Chooser { table, header };
@@ -255,10 +237,19 @@ impl Builder<'_> {
             .as_ref()
             .and_then(|same| chooser.choose(same).ok())
             .map_or_else(|| chooser.choose(self.options), Ok)?;
+        if let Some(chosen) = &self.chosen
+            && self.passed_over.contains(&header.names[columns.text[0]])
+        {
+            return Err(Cause::OtherTextColumn { wanted: list(&chosen.text), found: header.describe(columns.text[0]) });
+        }
+        if self.options.text.is_empty() {
+            self.passed_over = header.names.clone();
+            self.passed_over.retain(|name| !name.is_empty() && *name != header.names[columns.text[0]]);
+        }
         let name = |&column: &usize| {
             Some(header.names[column].clone()).filter(|name| !name.is_empty()).unwrap_or((column + 1).to_string())
         };
-        self.chosen = header.names.iter().any(|name| !name.is_empty()).then(|| Options {
+        self.chosen = header.has_names().then(|| Options {
             text: columns.text.iter().map(name).collect(),
             label: Some(name(&columns.label)),
             ..self.options.clone()
@@ -278,16 +269,18 @@ impl Builder<'_> {
             return Err(Skipped::RepeatedHeader);
         }
         let text = Some(text).filter(|text| !text.is_empty()).ok_or(Skipped::NoText)?;
-        let label = match self.classes.judge(table.cell(row, columns.label)) {
+        let label = table.cell(row, columns.label);
+        if !table.damaged.is_empty() && label.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(Skipped::DamagedLabel);
+        }
+        let label = match self.classes.judge(label) {
             Verdict::Class(class) => class,
             Verdict::Missing => return Err(Skipped::NoLabel),
             Verdict::Dropped => return Err(Skipped::Dropped),
         };
-        let group = columns.group.map(|column| table.cell(row, column)).filter(|name| !name.is_empty()).map(|name| {
-            let next = self.groups.len() as u32;
-            *self.groups.entry(super::classes::key(name)).or_insert(next)
-        });
-        Ok(Row { record: 0, text, label, group })
+        let group = columns.group.map(|column| table.cell(row, column)).filter(|name| !name.is_empty());
+        let group = group.map(|name| self.groups.insert_full(super::classes::key(name)).0 as u32);
+        Ok(Row { record: table.record(row) - header.first_record(table), text, label, group })
     }
 
     fn check_classes(&self, column: &str) -> Result<(), Cause> {

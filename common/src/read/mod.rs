@@ -3,6 +3,7 @@
 //! A [`Source`] is found or downloaded, unpacked in memory, and parsed by its format into a table of cells.
 //! Then its header, its columns and its classes are settled, in the same way for every format.
 
+mod annotations;
 mod archive;
 mod builtin;
 mod classes;
@@ -16,6 +17,8 @@ mod labelled;
 pub mod limits;
 mod source;
 mod table;
+mod texts;
+mod widths;
 
 pub use self::archive::files_under;
 pub use self::builtin::open_vectors;
@@ -23,5 +26,6 @@ pub use self::classes::key as label_key;
 pub use self::decode::{decode, stream_lines};
 pub use self::error::{Cause, ReadError, list};
 pub use self::formats::GUARDED_THREAD;
-pub use self::labelled::{Reading, Skipped, Summary, read, read_texts};
+pub use self::labelled::{Reading, Skipped, Summary, read};
 pub use self::source::{Column, Encoding, Location, Options, Source};
+pub use self::texts::{TextColumns, read_texts};

@@ -79,6 +79,8 @@ pub struct Options {
     pub labels: Vec<(String, String)>,
     /// Labels whose rows are left out.
     pub drop: Vec<String>,
+    /// Whether to look for near copies, which is the default.
+    pub near_duplicates: Option<bool>,
 }
 
 impl Options {

@@ -17,10 +17,19 @@ pub struct Table {
     /// The same for rows in `cells`.
     rows: Vec<u32>,
     places: Vec<u32>,
+    /// Each row's number among the records. A record whose cells are all empty is counted, but is no row.
+    records: Vec<u32>,
+    record_count: usize,
     /// The cells of each of the first rows, counting empty ones at the end.
     top_widths: Vec<usize>,
     /// Whether a separator inside a text can push cells out of their columns.
     pub cells_can_slide: bool,
+    /// Whether the columns are Tenfold's own, made for a format that has none.
+    pub has_made_up_columns: bool,
+    /// The column that groups the rows unless the user names another.
+    pub group: Option<usize>,
+    /// Where bytes could not be decoded, as in "line 3".
+    pub damaged: Vec<String>,
 }
 
 /// Joins the items of a list in a cell. In a text it reads as a space.
@@ -41,13 +50,18 @@ impl Table {
             rows: vec![0],
             places,
             top_widths,
+            records: Vec::new(),
+            record_count: 0,
             cells_can_slide: false,
+            has_made_up_columns: false,
+            group: None,
+            damaged: Vec::new(),
         }
     }
 
     /// For formats that hold just a label and a text.
     pub fn labelled(format: impl Into<String>, unit: &'static str) -> Self {
-        Self { names: Some(vec!["label".into(), "text".into()]), ..Self::new(format, unit) }
+        Self { names: Some(vec!["label".into(), "text".into()]), has_made_up_columns: true, ..Self::new(format, unit) }
     }
 
     /// Growing by doubling would touch twice the memory.
@@ -55,7 +69,7 @@ impl Table {
         self.text.reserve(bytes);
     }
 
-    /// Adds a row, with its cells trimmed. A blank row is no record, and is not added.
+    /// Adds a record, with its cells trimmed.
     pub fn push(&mut self, place: usize, cells: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(), Cause> {
         let first = self.cells.len();
         let mut filled = first;
@@ -82,8 +96,23 @@ impl Table {
             self.top_widths.extend((self.len() < TOP_ROWS).then_some(width));
             self.rows.push(filled as u32 - 1);
             self.places.push(place as u32);
+            self.records.push(self.record_count as u32);
         }
-        if self.len() > MAX_ROWS { Err(Cause::TooManyRows) } else { Ok(()) }
+        self.count_records(1)
+    }
+
+    /// Called by itself, it adds so many empty records.
+    pub fn count_records(&mut self, count: usize) -> Result<(), Cause> {
+        self.record_count += count;
+        if self.record_count > MAX_ROWS { Err(Cause::TooManyRows) } else { Ok(()) }
+    }
+
+    pub fn record(&self, row: usize) -> u32 {
+        self.records[row]
+    }
+
+    pub fn record_count(&self) -> usize {
+        self.record_count
     }
 
     pub fn len(&self) -> usize {

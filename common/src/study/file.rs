@@ -45,6 +45,7 @@ pub(super) const READING_KEYS: &[(&str, Range)] = &[
     ("encoding", Range::Text),
     ("separator", Range::Text),
     ("header", Range::Flag),
+    ("near_duplicates", Range::Flag),
 ];
 /// The models that a bare dataset gets, as they would stand in a study file.
 pub const LINE_UP: &str = include_str!("line-up.toml");
@@ -53,6 +54,8 @@ pub(super) const REPEATS: Range = Range::Whole(1, CrossValidation::MAX_REPEATS a
 #[derive(Debug, Clone, PartialEq)]
 pub struct StudyFile {
     pub protocol: Protocol,
+    /// Unless the user has set the protocol's metric, the data decides it.
+    pub has_metric: bool,
     pub datasets: Vec<DatasetEntry>,
     /// Their vectors and files have yet to be read.
     pub models: Vec<Model>,
@@ -96,7 +99,7 @@ impl StudyFile {
                 ))
                 .into());
             }
-            Ok(decode(&bytes, None)?.0.into_owned())
+            Ok(decode(&bytes, None)?.intact()?.into_owned())
         };
         let text =
             read().map_err(|cause| Document { file: &path.display().to_string(), text: "" }.error(None, cause))?;
@@ -126,7 +129,7 @@ impl StudyFile {
         let defaults = top.item("defaults").map(Item::section).transpose()?;
         let models =
             models::parse(&entries("models", "[models.baseline] with kind = \"nbsvm\"")?, defaults, &protocol.search)?;
-        Ok(Self { protocol, datasets, models, folder: folder.into() })
+        Ok(Self { protocol, has_metric: top.item("metric").is_some(), datasets, models, folder: folder.into() })
     }
 
     /// The study that a bare dataset gets.
@@ -199,6 +202,7 @@ fn dataset(item: Item, folder: &Path) -> Result<DatasetEntry, StudyError> {
             "encoding" => options.encoding = Some(item.parse(Options::parse_encoding, Options::ENCODINGS)?),
             "separator" => options.separator = Some(item.parse(Options::parse_separator, Options::SEPARATORS)?),
             "header" => options.header = Some(item.get(Range::Flag)?),
+            "near_duplicates" => options.near_duplicates = Some(item.get(Range::Flag)?),
             _ => {}
         }
     }

@@ -22,6 +22,7 @@ pub use self::section::StudyError;
 use crate::folds::CrossValidation;
 use crate::hash::Hash;
 use crate::metrics::Metric;
+use crate::read::TextColumns;
 use crate::task::DeviceKind;
 
 /// The most tasks that one study may come to.
@@ -40,6 +41,9 @@ pub struct Protocol {
     pub name: String,
     pub seed: u64,
     pub metric: Metric,
+    /// The dataset whose skewed classes made macro F1 the metric, when the user had set none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skewed_dataset: Option<String>,
     /// The region of practical equivalence: gaps smaller than this do not matter.
     pub rope: f64,
     pub cv: CrossValidation,
@@ -53,7 +57,7 @@ pub struct Protocol {
 impl Protocol {
     pub fn new(name: String) -> Self {
         let (metric, cv, search) = Default::default();
-        Self { name, seed: 0, metric, rope: 0.01, cv, device: None, checkpoints: None, search }
+        Self { name, seed: 0, metric, skewed_dataset: None, rope: 0.01, cv, device: None, checkpoints: None, search }
     }
 }
 
@@ -124,6 +128,9 @@ pub struct Contest {
     pub data: Hash,
     /// The class that precision, recall and F1 are of.
     pub positive: Option<u32>,
+    /// What an exported model looks for in the tables that it labels.
+    #[serde(default)]
+    pub text_columns: Option<TextColumns>,
     pub models: Vec<Model>,
 }
 

@@ -6,10 +6,11 @@ use tracing::{info, warn};
 use super::attachments::{attach_files, attach_vectors, count_words, vector_files};
 use super::{Contest, DatasetEntry, Protocol, Study, StudyFile};
 use crate::blob::Blob;
-use crate::dataset::{Dataset, PositiveError};
+use crate::dataset::PositiveError;
 use crate::folds::{CrossValidation, FoldError, Role, folds};
 use crate::hash::Hash;
-use crate::read::{self, Location, ReadError};
+use crate::metrics::Metric;
+use crate::read::{self, Location, ReadError, Reading};
 use crate::text::printable;
 use crate::vectors::VectorsError;
 
@@ -49,8 +50,13 @@ pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
     models.iter_mut().try_for_each(|model| attach_files(model, &file.folder, &mut blobs))?;
     let needs_words = models.iter().flat_map(vector_files).next().is_some();
     let (mut contests, mut words) = (Vec::new(), Vec::new());
+    let mut protocol = file.protocol.clone();
     for entry in &file.datasets {
-        let dataset = read_dataset(entry, &file.protocol)?;
+        let Reading { dataset, mut summaries, .. } = read_dataset(entry, &file.protocol)?;
+        if !file.has_metric && protocol.skewed_dataset.is_none() && dataset.is_skewed() {
+            protocol.metric = Metric::MacroF1;
+            protocol.skewed_dataset = Some(entry.name.clone());
+        }
         let positive = dataset.positive(entry.positive.as_deref(), file.protocol.metric);
         let positive = positive.map_err(|error| PrepareError::Positive(entry.source.location.clone(), error))?;
         words.extend(needs_words.then(|| count_words(&dataset)));
@@ -58,14 +64,15 @@ pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
             name: entry.name.clone(),
             data: blobs.add(dataset.encode()),
             positive,
+            text_columns: summaries.remove(0).text_columns,
             models: models.clone(),
         });
     }
     attach_vectors(&models, &mut contests, &words, &file.folder, &mut blobs)?;
-    Ok(Prepared { study: Study { protocol: file.protocol.clone(), datasets: contests }, blobs: blobs.0 })
+    Ok(Prepared { study: Study { protocol, datasets: contests }, blobs: blobs.0 })
 }
 
-fn read_dataset(entry: &DatasetEntry, Protocol { cv, seed, .. }: &Protocol) -> Result<Dataset, PrepareError> {
+fn read_dataset(entry: &DatasetEntry, Protocol { cv, seed, .. }: &Protocol) -> Result<Reading, PrepareError> {
     let reading = read::read(&entry.source, entry.test.as_ref(), &entry.options)?;
     let (name, dataset, summary) = (printable(&entry.name), &reading.dataset, &reading.summaries[0]);
     let group = summary.group.as_ref().map(|group| format!(", group {group}")).unwrap_or_default();
@@ -73,15 +80,23 @@ fn read_dataset(entry: &DatasetEntry, Protocol { cv, seed, .. }: &Protocol) -> R
         printable(&format!("{}; text {}, label {}{group}", summary.format, summary.text.join(" + "), summary.label));
     info!("{name}: {} rows in {} classes ({how})", dataset.rows.len(), dataset.classes.len());
     reading.notes().iter().for_each(|note| warn!("{name}: {}", printable(note)));
+    if !dataset.near_copies.is_empty() {
+        info!(
+            "{name}: {} texts are near copies of others, and stay on their side of every split",
+            dataset.near_copies.len()
+        );
+    }
     let folds = folds(dataset, CrossValidation { repeats: Some(1), ..*cv }, *seed);
     let folds = folds.map_err(|error| PrepareError::Folds(entry.source.location.clone(), error))?;
     match folds.iter().map(|fold| fold.split.count(Role::LeftOut)).max() {
         None | Some(0) => {}
         Some(rows) if dataset.test_from.is_some() => {
-            info!("{name}: {rows} training rows repeat a text or group of the test set and are left out")
+            info!("{name}: {rows} training rows are copies of a test row or share its group, and are left out")
         }
         Some(rows) => {
-            info!("{name}: up to {rows} rows a fold repeat a text of a held-out group and are left out of its training")
+            info!(
+                "{name}: up to {rows} rows a fold are copies of a text in a held-out group, and are left out of its training"
+            )
         }
     }
     let rare = dataset.classes.iter().zip(dataset.class_counts()).filter(|(_, rows)| *rows < cv.folds as usize);
@@ -93,5 +108,5 @@ fn read_dataset(entry: &DatasetEntry, Protocol { cv, seed, .. }: &Protocol) -> R
             read::list(rare)
         );
     }
-    Ok(reading.dataset)
+    Ok(reading)
 }

@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tenfold_common::dataset::{Dataset, Row};
 use tenfold_common::folds::{CrossValidation, Fold, FoldError, Role, folds};
@@ -12,7 +12,7 @@ fn dataset(rows: u32, row: impl Fn(u32) -> (String, u32, Option<u32>)) -> Datase
         label,
         group,
     });
-    Dataset { rows: rows.collect(), classes: ["a", "b", "c"].map(String::from).into(), test_from: None }
+    Dataset { rows: rows.collect(), classes: ["a", "b", "c"].map(String::from).into(), ..Dataset::default() }
 }
 
 fn ten_folds(dataset: &Dataset) -> Vec<Fold> {
@@ -48,7 +48,7 @@ fn folds_and_validation_rows_are_stratified() {
 }
 
 #[test]
-fn the_seed_and_the_repeat_decide_the_folds_and_the_wording_does_not() {
+fn the_seed_and_the_repeat_decide_the_folds() {
     let make = |word: &'static str| dataset(100, move |row| (format!("{word} {row}"), row % 3, None));
     let splits = |dataset: &Dataset, seed| {
         folds(dataset, CrossValidation { repeats: Some(2), ..Default::default() }, seed)
@@ -58,7 +58,7 @@ fn the_seed_and_the_repeat_decide_the_folds_and_the_wording_does_not() {
             .collect::<Vec<_>>()
     };
     let first = splits(&make("x"), 0);
-    assert_eq!(first, splits(&make("y"), 0));
+    assert_eq!(first, splits(&make("x"), 0));
     assert_ne!(first, splits(&make("x"), 1));
     assert_ne!(first[..10], first[10..]);
 }
@@ -103,4 +103,51 @@ fn fewer_groups_than_folds_is_an_error() {
     let found =
         folds(&dataset(100, |row| (format!("text {row}"), row % 3, Some(row % 9))), CrossValidation::default(), 0);
     assert_eq!(found.unwrap_err(), FoldError::TooFew { found: 9, what: "groups", folds: 10 });
+}
+
+fn fold_of_each_text(dataset: &Dataset) -> BTreeMap<String, u32> {
+    let mut folds = BTreeMap::new();
+    for fold in ten_folds(dataset) {
+        for row in fold.split.rows(Role::Test) {
+            folds.insert(dataset.rows[row as usize].text.clone(), fold.fold);
+        }
+    }
+    folds
+}
+
+#[test]
+fn most_rows_keep_their_fold_when_rows_are_added_and_reordered() {
+    for groups in [None, Some(20), Some(300)] {
+        let make = |numbers: Vec<u32>| {
+            let mut dataset = dataset(numbers.len() as u32, |at| {
+                let number = numbers[at as usize];
+                (format!("text {number}"), number / 7 % 3, groups.map(|groups| number % groups))
+            });
+            dataset.group_keys = (0..groups.unwrap_or(0)).map(u64::from).collect();
+            fold_of_each_text(&dataset)
+        };
+        let before = make((0..2000).collect());
+        let after = make((0..2100).rev().collect());
+        let kept = before.iter().filter(|(text, fold)| after[*text] == **fold).count();
+        assert!(kept >= 1700, "{kept} of 2000 with {groups:?} groups");
+    }
+}
+
+#[test]
+fn the_remainders_of_the_classes_go_to_different_folds() {
+    let mut two_classes = dataset(30, |row| (format!("text {row}"), row % 2, None));
+    two_classes.classes.pop();
+    assert!(ten_folds(&two_classes).iter().all(|fold| fold.split.count(Role::Test) == 3));
+}
+
+#[test]
+fn a_rare_class_inside_mixed_groups_and_one_huge_group_leave_the_folds_even() {
+    let rare = dataset(3000, |row| (format!("text {row}"), u32::from(row % 31 == 0), Some(row / 10)));
+    for fold in ten_folds(&rare) {
+        let positives = rare.labels(&fold.split.rows(Role::Test)).iter().filter(|&&label| label == 1).count();
+        assert!((8..=11).contains(&positives), "{positives} of 97");
+    }
+    let huge = dataset(1000, |row| (format!("text {row}"), row % 3, Some(if row < 550 { 0 } else { row / 5 })));
+    let smallest = ten_folds(&huge).iter().map(|fold| fold.split.count(Role::Test)).min();
+    assert!(smallest >= Some(40), "{smallest:?}");
 }

@@ -1,5 +1,7 @@
+mod copies;
 mod folds;
 mod formats;
+mod misreads;
 mod properties;
 mod public;
 mod study;

@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 use tenfold_common::metrics::Metric;
 use tenfold_common::results::{Comparison, Effect, Ranks, Results, Standing, Verdict};
 
+use super::conclusion::names;
 use super::folds::Folds;
 use super::model::ModelReport;
 use crate::stats::paired::{ALPHA, Uncertain, verdict};
@@ -28,18 +29,18 @@ pub fn ranked<'a>(models: &'a [ModelReport], metric: Metric) -> Vec<Entrant<'a>>
 }
 
 fn gap(folds: &Folds, (a_model, a): Entrant, (b_model, b): Entrant) -> Uncertain {
-    let differences = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a - b).collect::<Vec<f64>>();
+    let evidence = a_model.evidence.minus(&b_model.evidence);
     let gap = if folds.layout.fixed_test {
-        let influences = differences(&a_model.influences, &b_model.influences);
-        Uncertain::over_rows_and_seeds(mean(&a.scores) - mean(&b.scores), &influences, &[&a.scores, &b.scores])
+        Uncertain::over_rows_and_seeds(mean(&a.scores) - mean(&b.scores), &evidence.influences, &[&a.scores, &b.scores])
     } else {
-        Uncertain::over_folds(&differences(&a.scores, &b.scores), folds.per_repeat())
+        let differences: Vec<f64> = a.scores.iter().zip(&b.scores).map(|(a, b)| a - b).collect();
+        Uncertain::over_folds(&differences, folds.per_repeat())
     };
-    gap.no_surer_than(1.0 / folds.tests[0].rows.len() as f64)
+    gap.no_surer_than(evidence.least_margin(gap.mean))
 }
 
-/// Every pair of complete models, and the least gap to the leader that would have been significant: the median over
-/// the leader's pairs, at the level of Holm's first step.
+/// Every pair of complete models, and the least gap that would have been significant in each of the leader's pairs,
+/// even at Holm's first step.
 pub fn compare(folds: &Folds, models: &[ModelReport], rope: f64) -> (Vec<Comparison>, Option<f64>) {
     let (entrants, metric) = (complete(models), folds.metric);
     let pairs = entrants.iter().enumerate().flat_map(|(at, &a)| entrants[at + 1..].iter().map(move |&b| (a, b)));
@@ -61,9 +62,7 @@ pub fn compare(folds: &Folds, models: &[ModelReport], rope: f64) -> (Vec<Compari
         let (difference, low, high) = (gap.mean, estimate.low, estimate.high);
         comparisons.push(Comparison { dataset, a, b, difference, low, high, t, p, p_holm, p_a, p_rope, p_b, verdict });
     }
-    let mut margins: Vec<f64> = margins.iter().map(|gap| gap.margin(ALPHA / tested as f64)).collect();
-    margins.sort_by(f64::total_cmp);
-    (comparisons, margins.get(margins.len().saturating_sub(1) / 2).copied())
+    (comparisons, margins.iter().map(|gap| gap.margin(ALPHA / tested as f64)).reduce(f64::max))
 }
 
 /// Settings that are written apart but make one choice.
@@ -149,11 +148,12 @@ pub fn ranks(results: &Results) -> Option<Ranks> {
     let mut mean_ranks: Vec<(String, f64)> =
         models.iter().map(|(model, _)| (*model).clone()).zip(found.mean_ranks).collect();
     mean_ranks.sort_by(|a, b| a.1.total_cmp(&b.1));
-    let (best, gap, p) = (
-        format!("{} has the best mean rank ({:.2})", mean_ranks[0].0, mean_ranks[0].1),
-        found.critical_difference,
-        found.p,
-    );
+    let best_rank = mean_ranks[0].1;
+    let first: Vec<&String> =
+        mean_ranks.iter().filter(|(_, rank)| *rank == best_rank).map(|(model, _)| model).collect();
+    let verb = if first.len() == 1 { "has" } else { "tie for" };
+    let best = format!("{} {verb} the best mean rank ({best_rank:.2})", names(first));
+    let (gap, p) = (found.critical_difference, found.p);
     let note = if datasets < FEW_DATASETS {
         format!(
             "{best}, but {datasets} datasets are too few for rank tests to tell much: mean ranks would have to differ by {gap:.2}."

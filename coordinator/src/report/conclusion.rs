@@ -3,8 +3,9 @@
 use tenfold_common::results::{DatasetResult, Results, Standing, Verdict};
 
 const MOST_NAMED: usize = 8;
+const ROUNDING: f64 = 1e-12;
 
-fn names<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+pub fn names<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
     let names: Vec<&str> = names.into_iter().map(String::as_str).collect();
     match &names[..] {
         all if all.len() > MOST_NAMED => {
@@ -23,30 +24,45 @@ pub fn conclude(results: &Results, dataset: &DatasetResult, one_seed: bool) -> S
     };
     let (percent, points) = if metric.is_share() { ("%", " points") } else { ("", "") };
     let score = leader.metrics[&metric].mean;
-    let role = if others.is_empty() { "is the only complete model," } else { "leads" };
-    let mut sentence = format!("On {name}, {} {role} with {}{percent} {metric}", leader.model, metric.show(score));
-    let with = |verdict: Verdict| -> Vec<&String> {
-        let has = |other: &&Standing| {
-            results.comparison(name, &leader.model, &other.model).is_some_and(|found| found.verdict == verdict)
-        };
-        others.iter().filter(has).map(|other| &other.model).collect()
+    let is_tied = |other: &&Standing| (other.metrics[&metric].mean - score).abs() < ROUNDING;
+    let first: Vec<&String> = dataset.leaderboard.iter().filter(is_tied).map(|standing| &standing.model).collect();
+    let (role, subject) = match (first.len(), others.len()) {
+        (_, 0) => ("is the only complete model,", "it"),
+        (1, _) => ("leads", "it"),
+        _ => ("tie for the lead", leader.model.as_str()),
+    };
+    let mut sentence =
+        format!("On {name}, {} {role} with {}{percent} {}", names(first), metric.show(score), dataset.title(metric));
+    let against_leader = |other: &Standing| results.comparison(name, &leader.model, &other.model);
+    let with = |verdict: Verdict| -> Vec<&Standing> {
+        others.iter().filter(|other| against_leader(other).is_some_and(|found| found.verdict == verdict)).collect()
     };
     let (undecided, equivalent) = (with(Verdict::Undecided), with(Verdict::Equivalent));
     if !undecided.is_empty() {
-        sentence += &format!("; {} cannot be told from it", names(undecided.clone()));
+        sentence += &format!("; {} cannot be told from {subject}", names(undecided.iter().map(|other| &other.model)));
+        if !one_seed {
+            let gaps = undecided.iter().filter_map(|other| against_leader(other));
+            let widest = gaps.map(|gap| gap.low.abs().max(gap.high.abs())).fold(0.0, f64::max);
+            sentence += &format!(", and may differ by up to {}{points}", metric.show(widest));
+        }
     }
     if !equivalent.is_empty() {
-        let (verb, rope) = (if equivalent.len() == 1 { "is" } else { "are" }, metric.show(results.protocol.rope));
-        sentence += &format!("; {} {verb} equivalent to it, within {rope}{points}", names(equivalent.clone()));
+        let verb = if equivalent.len() == 1 { "is" } else { "are" };
+        let rope = metric.show(results.protocol.rope);
+        let models = names(equivalent.iter().map(|other| &other.model));
+        sentence += &format!("; {models} {verb} equivalent to {subject}, within {rope}{points}");
     }
     if undecided.is_empty() && equivalent.is_empty() && !others.is_empty() {
         sentence += " and is better than every other model";
     }
-    if let Some(gap) = dataset.smallest_gap {
-        sentence += &format!("; the smallest gap that this data could show is about {}{points}", metric.show(gap));
-    }
     sentence += ".";
-    if metric.merit(score) <= metric.merit(dataset.majority[&metric]) + 1e-12 {
+    if let Some(skewed) = results.protocol.skewed_dataset.as_ref().filter(|_| metric == results.protocol.metric) {
+        sentence += &format!(
+            " Models are ranked by {metric}, because the largest class of {skewed} has over three times the rows of the \
+             smallest; `metric` chooses another."
+        );
+    }
+    if metric.merit(score) <= metric.merit(dataset.majority[&metric]) + ROUNDING {
         sentence += " No model does better than always naming the largest class.";
     }
     if one_seed {

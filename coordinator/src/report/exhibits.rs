@@ -30,7 +30,8 @@ pub struct Exhibits {
 
 pub struct CloserLook {
     pub model: String,
-    /// Rows of the first repeat, by label and prediction.
+    pub repeats: usize,
+    /// By label and prediction. Each row counts once for each repeat.
     pub confusions: BTreeMap<(usize, usize), usize>,
     pub examples: Vec<Example>,
 }
@@ -65,6 +66,7 @@ pub struct SearchHistory {
 /// How the models fare on one row.
 #[derive(Clone, Copy, Default)]
 struct Doubt {
+    /// The models that get it wrong in most repeats.
     wrong: usize,
     /// The sum of the probabilities that they give to other classes than the label.
     total: f32,
@@ -76,8 +78,10 @@ impl Exhibits {
         let (mut exhibits, ranked) = (Self::default(), ranked(models, folds.metric));
         let (classes, mut doubts) = (folds.dataset.classes.len(), vec![Doubt::default(); folds.dataset.rows.len()]);
         for (model, best) in ranked.iter().filter_map(|(model, _)| Some((model, model.best?))) {
-            let (mut answers, mut confusions) = (folds.answers(model.entry, best)?, BTreeMap::new());
-            answers.truncate(folds.per_repeat());
+            let answers = folds.answers(model.entry, best)?;
+            let repeats = answers.len() / folds.per_repeat();
+            let mut confusions = BTreeMap::new();
+            let mut mistakes = vec![0; doubts.len()];
             for answer in &answers {
                 let test = &folds.tests[answer.fold];
                 for ((&row, &label), probabilities) in
@@ -86,18 +90,22 @@ impl Exhibits {
                     let (doubt, guess, own) =
                         (&mut doubts[row as usize], predicted(probabilities), 1.0 - probabilities[label as usize]);
                     *confusions.entry((label as usize, guess)).or_default() += 1;
-                    doubt.total += own;
+                    doubt.total += own / repeats as f32;
                     if guess != label as usize {
-                        (doubt.wrong, doubt.greatest) =
-                            (doubt.wrong + 1, if own > doubt.greatest.0 { (own, guess) } else { doubt.greatest });
+                        mistakes[row as usize] += 1;
+                        doubt.greatest = if own > doubt.greatest.0 { (own, guess) } else { doubt.greatest };
                     }
                 }
+            }
+            for (doubt, mistakes) in doubts.iter_mut().zip(mistakes) {
+                doubt.wrong += usize::from(2 * mistakes > repeats);
             }
             if exhibits.models.len() < CLOSER_LOOKS {
                 exhibits.models.push(CloserLook {
                     model: model.name().to_owned(),
+                    repeats,
                     confusions,
-                    examples: examples(folds, &answers),
+                    examples: examples(folds, &answers[..folds.per_repeat().min(answers.len())]),
                 });
             }
         }

@@ -11,6 +11,7 @@ use tenfold_common::task::{Outcome, Predictions};
 use tenfold_common::work::Payload;
 
 use super::Sources;
+use super::scoring::{Scoring, fold_scores};
 use crate::error::Error;
 use crate::layout::Layout;
 use crate::plan::{Ending, Entry, Plan};
@@ -28,15 +29,21 @@ pub struct Folds<'a> {
     pub positive: Option<u32>,
     pub tests: Vec<Test>,
     pub left_out: usize,
-    units: std::cell::OnceCell<(Vec<u32>, usize)>,
+    units: std::cell::OnceCell<TestUnits>,
+}
+
+/// The test rows by their groups, or else by their families of copies. Rows of one unit do not vary independently.
+pub struct TestUnits {
+    pub of_rows: Vec<u32>,
+    pub count: usize,
+    /// The mean size of a family of copies.
+    pub rows_per_text: f64,
 }
 
 /// A fold's test rows.
 pub struct Test {
     pub rows: Vec<u32>,
     pub labels: Vec<u32>,
-    /// Each class's share of its training rows.
-    shares: Vec<f32>,
 }
 
 /// One task's result.
@@ -61,11 +68,8 @@ impl<'a> Folds<'a> {
         let (mut tests, mut left_out) = (Vec::new(), 0);
         for fold in &layout.folds {
             let split = Split::decode(&(sources.blob)(fold.split)?)?;
-            let (rows, training) = (split.rows(Role::Test), dataset.labels(&split.rows(Role::Training)));
-            let mut counts = vec![0_usize; dataset.classes.len()];
-            training.iter().for_each(|&label| counts[label as usize] += 1);
-            let shares = counts.iter().map(|&count| count as f32 / training.len() as f32).collect();
-            tests.push(Test { labels: dataset.labels(&rows), rows, shares });
+            let rows = split.rows(Role::Test);
+            tests.push(Test { labels: dataset.labels(&rows), rows });
             left_out = left_out.max(split.count(Role::LeftOut));
         }
         Ok(Self {
@@ -104,13 +108,14 @@ impl<'a> Folds<'a> {
         Scored::new(&self.tests[answer.fold].labels, &answer.predictions.probabilities)
     }
 
-    pub fn scores(&self, scored: &Scored) -> BTreeMap<Metric, f64> {
-        self.metrics().map(|metric| (metric, scored.score(Objective::new(metric, self.positive)))).collect()
-    }
-
+    /// The scores of always naming the largest class. It is one class for all folds: that of each fold's own training
+    /// rows would, on even classes, be the one that its test rows have fewer of.
     pub fn majority(&self) -> BTreeMap<Metric, f64> {
-        let of_fold = |test: &Test| self.scores(&Scored::new(&test.labels, &test.shares.repeat(test.labels.len())));
-        let folds: Vec<_> = self.tests.iter().map(of_fold).collect();
+        let rows = self.dataset.training_rows().len() as f32;
+        let shares: Vec<f32> = self.dataset.training_counts().into_iter().map(|count| count as f32 / rows).collect();
+        let repeated = shares.repeat(self.tests.iter().map(|test| test.rows.len()).max().unwrap_or(0));
+        let predictions = self.tests.iter().map(|test| &repeated[..test.rows.len() * shares.len()]);
+        let folds = fold_scores(self, &Vec::from_iter(predictions.enumerate()));
         self.metrics()
             .map(|metric| (metric, mean(&folds.iter().map(|scores| scores[&metric]).collect::<Vec<_>>())))
             .collect()
@@ -118,48 +123,45 @@ impl<'a> Folds<'a> {
 
     /// The results that a variant has.
     pub fn answers(&self, entry: &Entry, variant: usize) -> Result<Vec<Answer>, Error> {
+        (0..entry.tasks[variant].len()).filter_map(|fold| self.answer(entry, variant, fold).transpose()).collect()
+    }
+
+    pub fn answer(&self, entry: &Entry, variant: usize, fold: usize) -> Result<Option<Answer>, Error> {
         let device = Lane::of(&entry.searcher.variants[variant].settings, self.protocol().device).device();
-        let mut answers = Vec::new();
-        for (fold, task) in entry.tasks[variant].iter().enumerate() {
-            let Some(task) = task.filter(|&task| matches!(self.plan.ending(task), Some(Ending::Scored { .. }))) else {
-                continue;
-            };
-            let Some(result) = self.sources.db.result(task, device)? else { continue };
-            let predictions = match result.predictions {
-                Payload::Inline(bytes) => Predictions::decode(&bytes)?,
-                Payload::Blob(hash) => Predictions::decode(&(self.sources.blob)(hash)?)?,
-            };
-            answers.push(Answer { fold, outcome: result.outcome, predictions });
-        }
-        Ok(answers)
+        let is_scored = |&task: &_| matches!(self.plan.ending(task), Some(Ending::Scored { .. }));
+        let Some(task) = entry.tasks[variant][fold].filter(is_scored) else { return Ok(None) };
+        let Some(result) = self.sources.db.result(task, device)? else { return Ok(None) };
+        let predictions = match result.predictions {
+            Payload::Inline(bytes) => Predictions::decode(&bytes)?,
+            Payload::Blob(hash) => Predictions::decode(&(self.sources.blob)(hash)?)?,
+        };
+        Ok(Some(Answer { fold, outcome: result.outcome, predictions }))
     }
 
-    /// For each row that is ever tested, the number of its group, or else of its text; and how many there are. Rows of
-    /// one unit do not vary independently.
-    pub fn units(&self) -> &(Vec<u32>, usize) {
+    pub fn scoring(&self, answers: &[Answer]) -> Scoring {
+        let predictions = answers.iter().map(|answer| (answer.fold, answer.predictions.probabilities.as_slice()));
+        Scoring::new(self, &Vec::from_iter(predictions))
+    }
+
+    /// Whether the report ranks by what the study's tasks were scored by.
+    pub fn has_own_objective(&self) -> bool {
+        self.objective() == Objective::new(self.protocol().metric, self.plan.study.datasets[self.index].positive)
+    }
+
+    pub fn units(&self) -> &TestUnits {
         self.units.get_or_init(|| {
-            let (mut numbers, copies) = (foldhash::HashMap::default(), self.dataset.first_copies());
-            let mut units = vec![0; copies.len()];
-            for row in self.dataset.test_from.unwrap_or(0) as usize..copies.len() {
+            let families = self.dataset.families();
+            let tested = self.dataset.test_from.unwrap_or(0) as usize..families.len();
+            let mut numbers = foldhash::HashMap::default();
+            let mut of_rows = vec![0; families.len()];
+            let mut is_tested = vec![false; families.len()];
+            for row in tested.clone() {
                 let next = numbers.len() as u32;
-                units[row] = *numbers.entry(self.dataset.rows[row].group.ok_or(copies[row])).or_insert(next);
+                of_rows[row] = *numbers.entry(self.dataset.rows[row].group.ok_or(families[row])).or_insert(next);
+                is_tested[families[row] as usize] = true;
             }
-            (units, numbers.len())
+            let texts = is_tested.into_iter().filter(|&is_tested| is_tested).count();
+            TestUnits { of_rows, count: numbers.len(), rows_per_text: tested.len() as f64 / texts as f64 }
         })
-    }
-
-    /// Each unit's influence on the mean of the answers' scores.
-    pub fn influences(&self, answers: &[Answer], metric: Metric) -> Vec<f64> {
-        let (units, count) = self.units();
-        let mut sums = vec![0.0; *count];
-        for answer in answers {
-            let influences = self.scored(answer).influences(Objective::new(metric, self.positive));
-            self.tests[answer.fold]
-                .rows
-                .iter()
-                .zip(influences)
-                .for_each(|(&row, own)| sums[units[row as usize] as usize] += own / answers.len() as f64);
-        }
-        sums
     }
 }

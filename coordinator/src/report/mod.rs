@@ -7,6 +7,7 @@ mod folds;
 pub mod html;
 mod model;
 mod predictions;
+mod scoring;
 mod summary;
 mod sweep;
 

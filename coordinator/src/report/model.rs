@@ -1,9 +1,7 @@
 //! One model on one dataset: the scores of its variants, and its standing against other models.
 
-use std::collections::BTreeMap;
-
 use tenfold_common::metrics::{Metric, Tally, predicted};
-use tenfold_common::results::{ClassResult, Estimate, FoldResult, Standing, Sweep, VariantResult, VariantState};
+use tenfold_common::results::{ClassResult, FoldResult, Standing, Sweep, VariantResult, VariantState};
 use tenfold_common::settings::Kind;
 
 use super::folds::{Answer, Folds};
@@ -11,7 +9,7 @@ use super::sweep;
 use crate::error::Error;
 use crate::plan::Entry;
 use crate::stats::mean;
-use crate::stats::paired::Uncertain;
+use crate::stats::rows::RowEvidence;
 
 pub struct ModelReport<'a> {
     pub entry: &'a Entry,
@@ -19,8 +17,8 @@ pub struct ModelReport<'a> {
     /// The best complete variant.
     pub best: Option<usize>,
     pub standing: Option<Standing>,
-    /// On a fixed test set, each unit's influence on the best variant's score.
-    pub influences: Vec<f64>,
+    /// On the standing's score.
+    pub evidence: RowEvidence,
     pub sweep: Option<Sweep>,
 }
 
@@ -28,26 +26,12 @@ pub fn scores(folds: &[FoldResult], metric: Metric) -> Vec<f64> {
     folds.iter().map(|fold| fold.metrics[&metric]).collect()
 }
 
-/// `answers` are needed only on a fixed test set.
-fn estimates(folds: &Folds, results: &[FoldResult], answers: &[Answer]) -> BTreeMap<Metric, Estimate> {
-    let estimate = |metric: Metric| {
-        let scores = scores(results, metric);
-        let uncertain = if folds.layout.fixed_test {
-            Uncertain::over_rows_and_seeds(mean(&scores), &folds.influences(answers, metric), &[&scores])
-        } else {
-            Uncertain::over_folds(&scores, folds.per_repeat())
-        };
-        let Estimate { mean, low, high } = uncertain.estimate();
-        (metric, Estimate { mean, low: metric.clamp(low), high: metric.clamp(high) })
-    };
-    folds.metrics().filter(|_| !results.is_empty()).map(estimate).collect()
-}
-
 fn variant_result(folds: &Folds, entry: &Entry, variant: usize, answers: &[Answer]) -> VariantResult {
-    let fold_result = |answer: &Answer| FoldResult {
+    let scoring = folds.scoring(answers);
+    let fold_result = |(answer, metrics): (&Answer, _)| FoldResult {
         repeat: folds.layout.folds[answer.fold].repeat,
         fold: folds.layout.folds[answer.fold].fold,
-        metrics: folds.scores(&folds.scored(answer)),
+        metrics,
         validation: answer.outcome.validation.map(|scores| scores.score),
         best_epoch: answer.outcome.best_epoch,
         train_tokens: answer.outcome.train_tokens,
@@ -56,7 +40,7 @@ fn variant_result(folds: &Folds, entry: &Entry, variant: usize, answers: &[Answe
         hardware: answer.outcome.hardware.clone(),
         curve: Vec::new(),
     };
-    let (searcher, results) = (&entry.searcher, answers.iter().map(fold_result).collect::<Vec<_>>());
+    let (searcher, results) = (&entry.searcher, answers.iter().zip(scoring.folds).map(fold_result).collect::<Vec<_>>());
     let mut settings = searcher.variants[variant].settings.in_force();
     let written = searcher.model.table_at(&searcher.variants[variant].point);
     // People know their vectors by the path that they wrote.
@@ -70,7 +54,7 @@ fn variant_result(folds: &Folds, entry: &Entry, variant: usize, answers: &[Answe
         variant: searcher.name(variant),
         settings,
         state: searcher.variants[variant].state(),
-        metrics: estimates(folds, &results, answers),
+        metrics: scoring.estimates,
         classes: Vec::new(),
         folds: results,
     }
@@ -119,13 +103,18 @@ impl<'a> ModelReport<'a> {
         let complete: Vec<usize> =
             (0..variants.len()).filter(|&at| variants[at].state == VariantState::Complete).collect();
         let by_test = || best_by(&complete, |at| metric.merit(variants[at].metrics[&metric].mean));
-        let best = if folds.layout.fixed_test { searcher.leader().map(|(variant, _)| variant) } else { by_test() };
-        let mut report = Self { entry, variants, best, standing: None, influences: Vec::new(), sweep: None };
+        let best = if folds.layout.fixed_test || folds.has_own_objective() {
+            searcher.leader().map(|(variant, _)| variant)
+        } else {
+            by_test()
+        };
+        let mut report = Self { entry, variants, best, standing: None, evidence: RowEvidence::default(), sweep: None };
         let Some(best) = best else { return Ok(report) };
         let answers = folds.answers(entry, best)?;
-        report.standing = Some(report.stand(folds, best, &complete, &answers));
-        report.influences = if folds.layout.fixed_test { folds.influences(&answers, metric) } else { Vec::new() };
-        report.sweep = searcher.is_swept().then(|| sweep::summarise(folds, searcher, &report.variants, best, units));
+        report.stand(folds, best, &complete)?;
+        report.sweep = searcher
+            .is_swept()
+            .then(|| sweep::summarise(folds, searcher, &report.variants, best, units, report.evidence.reach));
         report.variants[best].classes = class_results(folds, &answers);
         report.variants[best]
             .folds
@@ -136,7 +125,7 @@ impl<'a> ModelReport<'a> {
     }
 
     /// Each fold is answered by the variant that is best on the other folds of its repeat, so none picks for itself.
-    fn stand(&self, folds: &Folds, best: usize, complete: &[usize], answers: &[Answer]) -> Standing {
+    fn stand(&mut self, folds: &Folds, best: usize, complete: &[usize]) -> Result<(), Error> {
         let (metric, per_repeat) = (folds.metric, folds.per_repeat());
         let pick = |fold: usize| {
             let others = (fold - fold % per_repeat..).take(per_repeat).filter(|&other| other != fold);
@@ -144,16 +133,19 @@ impl<'a> ModelReport<'a> {
                 metric.merit(others.clone().map(|other| self.variants[at].folds[other].metrics[&metric]).sum())
             };
             let variant = if folds.layout.fixed_test { best } else { best_by(complete, merit).unwrap_or(best) };
-            self.variants[variant].folds[fold].clone()
+            folds.answer(self.entry, variant, fold).transpose()
         };
-        let picked: Vec<FoldResult> = (0..answers.len()).map(pick).collect();
-        Standing {
+        let picked = (0..self.variants[best].folds.len()).filter_map(pick).collect::<Result<Vec<Answer>, _>>()?;
+        let scoring = folds.scoring(&picked);
+        self.standing = Some(Standing {
             model: self.name().to_owned(),
             variant: self.variants[best].variant.clone(),
-            metrics: estimates(folds, &picked, answers),
-            scores: scores(&picked, metric),
-            train_seconds: mean(&picked.iter().map(|fold| fold.train_seconds).collect::<Vec<_>>()),
-        }
+            scores: scoring.scores(metric),
+            metrics: scoring.estimates,
+            train_seconds: mean(&picked.iter().map(|answer| answer.outcome.train_seconds).collect::<Vec<_>>()),
+        });
+        self.evidence = scoring.evidence;
+        Ok(())
     }
 
     pub fn name(&self) -> &str {

@@ -7,10 +7,13 @@ use tenfold_common::text::{csv_cell, printable};
 /// A line for each model on each dataset, with scores as fractions.
 pub fn csv(results: &Results) -> String {
     let columns = Metric::ALL.map(|metric| format!("{0},{0}_low,{0}_high", metric.name()));
-    let mut lines =
-        vec![format!("dataset,model,variant,state,rank,against_leader,p_holm,train_seconds,{}", columns.join(","))];
+    let mut lines = vec![format!(
+        "dataset,model,variant,state,rank,against_leader,p_holm,train_seconds,{},positive",
+        columns.join(",")
+    )];
     for dataset in &results.datasets {
-        let line = |words: [&str; 4], rest: String| format!("{},{rest}", words.map(csv_cell).join(","));
+        let positive = csv_cell(dataset.positive.as_deref().unwrap_or_default());
+        let line = |words: [&str; 4], rest: String| format!("{},{rest},{positive}", words.map(csv_cell).join(","));
         for (rank, standing) in (1..).zip(&dataset.leaderboard) {
             let against = results.comparison(&dataset.name, &standing.model, &dataset.leaderboard[0].model);
             let against = against
@@ -29,7 +32,7 @@ pub fn csv(results: &Results) -> String {
 
 fn sentences<'a>(results: &'a Results, dataset: &'a DatasetResult) -> impl Iterator<Item = String> {
     let sweeps = results.sweeps.iter().filter(|sweep| sweep.dataset == dataset.name);
-    sweeps.map(|sweep| sweep.sentence(results.metric)).chain([dataset.conclusion.clone()])
+    sweeps.map(|sweep| sweep.sentence(results.metric, dataset)).chain([dataset.conclusion.clone()])
 }
 
 fn in_markdown(text: &str) -> String {

@@ -1,11 +1,12 @@
 //! What a sweep found: its winner's honest score, the settings that mattered, and the winner as TOML.
 
+use tenfold_common::metrics::Reach;
 use tenfold_common::results::{Estimate, Sweep, VariantResult, VariantState};
 use tenfold_common::seed::generator;
 use tenfold_common::settings::Key;
 use tenfold_common::study::{Dimension, Domain};
 
-use super::folds::{Answer, Folds};
+use super::folds::{Answer, Folds, TestUnits};
 use super::model::scores;
 use crate::search::Searcher;
 use crate::stats::mean;
@@ -16,7 +17,8 @@ const BINS: f64 = 4.0;
 
 /// `None` where no variant is picked by its test scores.
 pub fn units(folds: &Folds, searcher: &Searcher) -> Option<Units> {
-    let (units, count) = (searcher.is_swept() && !folds.layout.fixed_test).then(|| folds.units())?;
+    let TestUnits { of_rows: units, count, .. } =
+        (searcher.is_swept() && !folds.layout.fixed_test).then(|| folds.units())?;
     let (mut sizes, mut unseen) = (vec![0.0; *count], vec![true; *count]);
     for (fold, test) in folds.tests[..folds.per_repeat()].iter().enumerate() {
         for unit in test.rows.iter().map(|&row| units[row as usize] as usize) {
@@ -34,7 +36,7 @@ pub fn add_variant(units: &mut Units, folds: &Folds, answers: &[Answer]) {
         let (scored, rows) = (folds.scored(answer), &folds.tests[answer.fold].rows);
         let score = scored.score(folds.objective());
         for (&row, influence) in rows.iter().zip(scored.influences(folds.objective())) {
-            merits[folds.units().0[row as usize] as usize] +=
+            merits[folds.units().of_rows[row as usize] as usize] +=
                 (folds.metric.merit(score + rows.len() as f64 * influence) / repeats) as f32;
         }
     }
@@ -60,6 +62,7 @@ pub fn summarise(
     variants: &[VariantResult],
     best: usize,
     units: Option<Units>,
+    reach: Reach,
 ) -> Sweep {
     let (metric, own) = (folds.metric, variants[best].metrics[&folds.metric]);
     let corrected = units
@@ -68,7 +71,9 @@ pub fn summarise(
             // Being picked never lowers a score, so whatever lies above the winner's own is the luck of the unseen folds.
             let mean = found.mean.min(metric.merit(own.mean));
             let [mean, a, b] = [mean, found.low.min(mean), found.high].map(|merit| metric.clamp(metric.merit(merit)));
-            Estimate { mean, low: a.min(b), high: a.max(b) }
+            // A bootstrap sees only the mistakes that were made, and with none it would leave no doubt.
+            let (low, high) = (a.min(b).min(mean - reach.down), a.max(b).max(mean + reach.up));
+            Estimate { mean, low: metric.clamp(low), high: metric.clamp(high) }
         });
     let early = early_scores(folds, variants);
     let share = |(axis, Dimension { key, domain }): (usize, &Dimension)| {

@@ -134,21 +134,37 @@ fn choose(sources: &Sources, study: StudyId, request: &ExportRequest) -> Result<
     let (mut split, name) = (None, searcher.name(variant));
     if request.refit {
         plan.trainer = TRAINER_VERSION;
-        let (order, blob) = refit(sources, &plan, dataset, &orders, &name)?;
+        let data = Dataset::decode(&(sources.blob)(contest.data)?)?;
+        if request.dataset_hashes.get(&contest.name).is_some_and(|now| *now != data.content_hash().to_string()) {
+            return Err(Error::Invalid(format!(
+                "the data of \"{}\" has changed since the study was run; run it again, or export '#{study}' to refit on \
+                 the rows that it had then",
+                contest.name
+            )));
+        }
+        let (order, blob) = refit(sources, &plan, dataset, data, &orders, &name)?;
         (orders, split) = (vec![order], Some(blob));
     }
     let (study, settings_json) = (plan.study.protocol.name.clone(), to_json(&orders[0].task.settings));
-    let exported =
-        Exported { study, dataset: contest.name.clone(), variant: name, settings_json, checkpoints: Vec::new() };
+    let exported = Exported {
+        study,
+        dataset: contest.name.clone(),
+        variant: name,
+        settings_json,
+        checkpoints: Vec::new(),
+        text_columns_json: to_json(&contest.text_columns),
+        rows: plan.layouts[dataset].rows as u64,
+    };
     Ok(Choice { exported, orders, split })
 }
 
-/// A network trains on all rows for its folds' median best epoch. The other models keep their validation rows: nbsvm
-/// learns from those too, once they have set its probabilities.
+/// A network trains on all rows for its folds' median best epoch. The other models keep their validation rows, and
+/// learn from those too: nbsvm once they have set its probabilities, and a command because it finds them in both files.
 fn refit(
     sources: &Sources,
     plan: &Plan,
     dataset: usize,
+    data: Dataset,
     folds: &[Order],
     name: &str,
 ) -> Result<(Order, Vec<u8>), Error> {
@@ -159,8 +175,7 @@ fn refit(
     epochs.sort_unstable();
     settings.epochs = epochs.get(epochs.len() / 2).map_or(1, |&median| median.clamp(1, settings.epochs));
     let validation = if settings.has(Scope::Networks) { 0.0 } else { protocol.cv.validation };
-    let split =
-        whole(Dataset::decode(&(sources.blob)(plan.study.datasets[dataset].data)?)?, validation, protocol.seed)?;
+    let split = whole(data, validation, protocol.seed);
     let (layout, blob) = FoldLayout::new(0, 0, &split);
     Ok((plan.order_for(dataset, settings, &layout, &format!("{name} refit")), blob))
 }

@@ -2,6 +2,7 @@
 
 pub mod paired;
 pub mod ranks;
+pub mod rows;
 pub mod selection;
 pub mod student;
 

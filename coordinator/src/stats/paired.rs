@@ -36,14 +36,9 @@ impl Uncertain {
         Self { mean, error: total.sqrt(), freedom: if total > 0.0 { freedom } else { of_rows.1 } }
     }
 
-    /// A gap that is the same everywhere is not thereby certain: scores move in steps of `resolution`.
-    pub fn no_surer_than(self, resolution: f64) -> Self {
-        const ROUNDING: f64 = 1e-12;
-        match (self.error < ROUNDING, self.mean.abs() < ROUNDING) {
-            (true, true) => Self { mean: 0.0, error: 0.0, ..self },
-            (true, false) => Self { error: resolution / 2.0, ..self },
-            _ => self,
-        }
+    /// With its error raised, where need be, until its 95% interval reaches `margin` to either side.
+    pub fn no_surer_than(self, margin: f64) -> Self {
+        Self { error: self.error.max(margin / student::critical(ALPHA / 2.0, self.freedom)), ..self }
     }
 
     /// How far from zero the mean must lie for a two-sided p of `alpha`.

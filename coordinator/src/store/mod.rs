@@ -40,6 +40,16 @@ impl Db {
         Self::migrate(connection)
     }
 
+    /// Whether the file holds a database with anything in it.
+    pub fn has_tables(path: &Path) -> std::result::Result<bool, OpenError> {
+        // SQLite would delete the write-ahead log of an empty file.
+        if !path.metadata().is_ok_and(|file| file.len() > 0) {
+            return Ok(false);
+        }
+        let sql = "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = 'studies')";
+        Ok(Connection::open(path)?.query_row(sql, (), |row| row.get(0))?)
+    }
+
     pub fn in_memory() -> std::result::Result<Self, OpenError> {
         Self::migrate(Connection::open_in_memory()?)
     }

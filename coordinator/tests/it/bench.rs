@@ -49,7 +49,7 @@ impl Bench {
         let rows = (0..rows)
             .map(|record| Row { record, text: format!("text {record}"), label: record % 2, group: None })
             .collect();
-        let dataset = Dataset { classes: vec!["a".into(), "b".into()], rows, test_from };
+        let dataset = Dataset { classes: vec!["a".into(), "b".into()], rows, test_from, ..Dataset::default() };
         Self { db: Db::in_memory().unwrap(), dataset, blobs: HashMap::new(), test_rows: HashMap::new() }
     }
 
@@ -59,7 +59,13 @@ impl Bench {
         let ((layout, splits), data) = (Layout::new(&self.dataset, &file.protocol).unwrap(), self.dataset.encode());
         self.test_rows
             .extend(splits.iter().map(|blob| (Hash::of(blob), Split::decode(blob).unwrap().rows(Role::Test))));
-        let contest = Contest { name: "d".into(), data: Hash::of(&data), positive: Some(1), models: file.models };
+        let contest = Contest {
+            name: "d".into(),
+            data: Hash::of(&data),
+            positive: Some(1),
+            text_columns: None,
+            models: file.models,
+        };
         self.blobs.extend(splits.into_iter().chain([data]).map(|blob| (Hash::of(&blob), blob)));
         Plan::new(Study { protocol: file.protocol, datasets: vec![contest] }, vec![layout]).unwrap()
     }
@@ -72,10 +78,12 @@ impl Bench {
         mut is_right: impl FnMut(u32) -> bool,
     ) -> (FromWorker, Option<usize>) {
         let rows = &self.test_rows[&task.split];
-        let probabilities: Vec<f32> = rows
-            .iter()
-            .flat_map(|&row| if is_right(row) == (row % 2 == 0) { [0.9, 0.1] } else { [0.1, 0.9] })
-            .collect();
+        let mut probabilities = Vec::new();
+        for &row in rows {
+            let label = self.dataset.rows[row as usize].label;
+            probabilities.extend(if is_right(row) == (label == 0) { [0.9, 0.1] } else { [0.1, 0.9] });
+            probabilities.resize(probabilities.len() + self.dataset.classes.len() - 2, 0.0);
+        }
         let (test, validation) = (
             Scores::of(task.objective, &self.dataset.labels(rows), &probabilities),
             Some(Scores { score: validation, log_loss: 1.0 }),

@@ -1,6 +1,7 @@
 //! Verdicts, through the real planner and report.
 
 use rand::RngExt;
+use tenfold_common::metrics::Metric;
 use tenfold_common::results::{Results, Verdict};
 use tenfold_common::seed::generator;
 
@@ -75,14 +76,82 @@ fn one_seed_on_a_fixed_test_set_decides_nothing() {
 #[test]
 fn identical_models_are_equivalent_and_nothing_is_nan() {
     for test_from in [None, Some(50)] {
-        let results = Bench::new(250, test_from).run(THREE, 4, |_| 0, |_| (1.0, |_| true));
+        let results = Bench::new(550, test_from).run(THREE, 4, |_| 0, |_| (1.0, |_| true));
         assert!(
             results
                 .comparisons
                 .iter()
-                .all(|found| (found.verdict, found.t, found.p, found.p_rope) == (Verdict::Equivalent, 0.0, 1.0, 1.0))
+                .all(|found| (found.verdict, found.t, found.p) == (Verdict::Equivalent, 0.0, 1.0))
         );
         // NaN would be written as null, which does not read back as a number.
         serde_json::from_str::<Results>(&serde_json::to_string(&results).unwrap()).unwrap();
+    }
+}
+
+/// One row in ten is of the second class.
+fn skewed(rows: u32) -> Bench {
+    let mut bench = Bench::new(rows, None);
+    for row in &mut bench.dataset.rows {
+        row.label = u32::from(row.record % 10 == 0);
+    }
+    bench
+}
+
+#[test]
+fn models_that_never_name_a_class_of_30_rows_are_neither_certain_nor_equivalent() {
+    for metric in ["accuracy", "macro_f1", "recall"] {
+        let results =
+            skewed(300).run(&format!("metric = '{metric}'\n{THREE}"), 4, |_| 0, |_| (1.0, |row| row % 10 != 0));
+        assert!(results.comparisons.iter().all(|found| found.verdict == Verdict::Undecided), "{metric}");
+        // Wilson's interval for no hit in 30 ends at 11.4%, and that for 270 in 300 runs from 86.1 to 92.9.
+        let scores = &results.results[0].metrics;
+        assert!((0.11..0.14).contains(&scores[&Metric::Recall].high), "{scores:?}");
+        assert!(scores[&Metric::Accuracy].low < 0.865 && scores[&Metric::Accuracy].high > 0.929, "{scores:?}");
+    }
+}
+
+#[test]
+fn a_perfect_model_scores_one_when_some_folds_lack_the_positive_class() {
+    let results = skewed(50).run("models.a.kind = 'gru'", 4, |_| 0, |_| (1.0, |_| true));
+    for metric in [Metric::F1, Metric::Recall, Metric::RocAuc] {
+        let score = results.datasets[0].leaderboard[0].metrics[&metric];
+        assert!(score.mean == 1.0 && score.low < 0.6, "{metric}: {score:?}");
+    }
+}
+
+#[test]
+fn a_class_of_one_row_does_not_hide_a_clear_gap() {
+    let mut bench = Bench::new(1000, None);
+    bench.dataset.classes.push("stray".into());
+    bench.dataset.rows[999].label = 2;
+    let results = bench.run(
+        &format!("metric = 'macro_f1'\n{THREE}"),
+        4,
+        |_| 0,
+        |task| {
+            let period = if task.settings.hidden == 1 { 23 } else { 3 };
+            (1.0, move |row| row % period != 0)
+        },
+    );
+    assert_eq!(results.comparisons[0].verdict, Verdict::A);
+}
+
+#[test]
+fn the_majority_class_scores_its_share_and_ties_are_not_wins() {
+    let results = Bench::new(30, None).run(THREE, 4, |_| 0, |_| (1.0, |_| true));
+    let dataset = &results.datasets[0];
+    assert!((dataset.majority[&Metric::Accuracy] - 0.5).abs() < 1e-9);
+    assert!(dataset.conclusion.contains("a, b and c tie for the lead"), "{}", dataset.conclusion);
+}
+
+#[test]
+fn no_undecided_gap_is_as_large_as_the_smallest_gap() {
+    for seed in 0..20 {
+        let results = study(seed, None, THREE, |model| 0.8 + 0.02 * model as f64);
+        let dataset = &results.datasets[0];
+        for standing in &dataset.leaderboard[1..] {
+            let gap = results.comparison("d", &dataset.leaderboard[0].model, &standing.model).unwrap();
+            assert!(gap.verdict != Verdict::Undecided || gap.difference.abs() <= dataset.smallest_gap.unwrap());
+        }
     }
 }

@@ -22,6 +22,7 @@ use crate::pool::diagnose;
 const PREDICTIONS: &str = "predictions.csv";
 const VALIDATION_PREDICTIONS: &str = "validation_predictions.csv";
 const CHECKPOINT: &str = "checkpoint";
+const REFIT_TEST_ROWS: usize = 10;
 /// How far a row of probabilities may be from summing to 1, as it is when printed to two places.
 const SUM_TOLERANCE: f32 = 0.02;
 
@@ -56,8 +57,8 @@ pub fn run(request: &Request, reporter: &mut Reporter) -> Result<(Outcome, Predi
         move |failure: Failure| Failure::new(failure.kind, format!("{name}: {}{said}", failure.message))
     };
     let (test, probabilities) = answer(PREDICTIONS, Role::Test).map_err(in_file(PREDICTIONS))?;
-    let validation =
-        folder.join(VALIDATION_PREDICTIONS).exists().then(|| answer(VALIDATION_PREDICTIONS, Role::Validation));
+    let has_validation = folder.join(VALIDATION_PREDICTIONS).exists() && !is_refit(&split);
+    let validation = has_validation.then(|| answer(VALIDATION_PREDICTIONS, Role::Validation));
     let validation = validation.transpose().map_err(in_file(VALIDATION_PREDICTIONS))?.and_then(|(scores, _)| scores);
     let (hardware, curve) = Default::default();
     let outcome = Outcome {
@@ -74,13 +75,27 @@ pub fn run(request: &Request, reporter: &mut Reporter) -> Result<(Outcome, Predi
     Ok((outcome, Predictions { probabilities, attention: Vec::new() }, checkpoint))
 }
 
+fn is_refit(split: &Split) -> bool {
+    split.count(Role::Test) == 0
+}
+
+/// The rows of a part. A refit trains on all rows, and its other parts repeat some of them, so that a program that was
+/// written for folds finds no empty file.
+fn rows_of(split: &Split, role: Role) -> Vec<u32> {
+    match role {
+        Role::Training if is_refit(split) => (0..split.0.len() as u32).collect(),
+        Role::Test if is_refit(split) => (0..split.0.len() as u32).take(REFIT_TEST_ROWS).collect(),
+        _ => split.rows(role),
+    }
+}
+
 fn lay_out(task: &Task, dataset: &Dataset, split: &Split, blobs: &Path, folder: &Path) -> io::Result<()> {
     fs::create_dir(folder)?;
     for (name, role) in
         [("train.jsonl", Role::Training), ("validation.jsonl", Role::Validation), ("test.jsonl", Role::Test)]
     {
         let mut file = BufWriter::new(File::create(folder.join(name))?);
-        for row in split.rows(role).into_iter().map(|row| &dataset.rows[row as usize]) {
+        for row in rows_of(split, role).into_iter().map(|row| &dataset.rows[row as usize]) {
             let label = &dataset.classes[row.label as usize];
             writeln!(
                 file,
@@ -91,7 +106,13 @@ fn lay_out(task: &Task, dataset: &Dataset, split: &Split, blobs: &Path, folder: 
         file.flush()?;
     }
     // Many libraries take no wider seed.
-    let description = json!({"params": task.settings.params, "seed": task.seed % (1 << 31), "classes": dataset.classes, "metric": task.objective.metric});
+    let description = json!({
+        "params": task.settings.params,
+        "seed": task.seed % (1 << 31),
+        "classes": dataset.classes,
+        "metric": task.objective.metric,
+        "refit": is_refit(split),
+    });
     fs::write(folder.join("task.json"), description.to_string())?;
     // Copies, because the program may change them.
     for (name, hash) in &task.settings.files {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tenfold_common::parallel::side_by_side;
+use tenfold_common::read::TextColumns;
 use tenfold_common::settings::{Kind, Precision, Settings};
 use tenfold_common::task::Attention;
 
@@ -25,6 +26,9 @@ pub struct Manifest {
     pub dataset: String,
     pub variant: String,
     pub classes: Vec<String>,
+    /// The columns that the training texts came from, where they came from a table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<TextColumns>,
     pub settings: Settings,
     pub members: usize,
 }

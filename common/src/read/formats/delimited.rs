@@ -23,8 +23,12 @@ pub fn read(text: &str, separator: Option<u8>) -> Result<Table, Cause> {
     let (mut reader, mut record) = (builder.from_reader(text.as_bytes()), csv::StringRecord::new());
     let mut counter = LineCounter { text: text.as_bytes(), at: 0, line: 1 };
     while reader.read_record(&mut record).map_err(Cause::damaged("CSV"))? {
-        table
-            .push(counter.line_of_record(record.position().map_or(0, |position| position.byte() as usize)), &record)?;
+        let line = counter.line_of_record(record.position().map_or(0, |position| position.byte() as usize));
+        // As in pandas, a line of spaces is no record, but "" and a line of separators are.
+        let is_blank_line = record.len() == 1 && record[0].trim().is_empty() && !text[counter.at..].starts_with('"');
+        if !is_blank_line {
+            table.push(line, &record)?;
+        }
     }
     Ok(table)
 }

@@ -13,7 +13,7 @@ pub fn starts(text: &str) -> bool {
 
 pub fn read(text: &str) -> Result<Table, Cause> {
     let mut table = Table::labelled("fastText", "line");
-    for (number, line) in lines(text) {
+    for (number, line) in lines(text).filter(|(_, line)| !line.trim().is_empty()) {
         let Some((before, rest)) = line.split_once(PREFIX) else {
             table.push(number, ["", line])?;
             continue;

@@ -1,6 +1,9 @@
 //! Datasets whose classes are the names of folders or files.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 
 use super::{fasttext, json, lines};
 use crate::read::archive::Entry;
@@ -47,7 +50,7 @@ pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Ta
         if documents.len() < entries.len() {
             tracing::info!("{} files lie outside the class folders and are not read", entries.len() - documents.len());
         }
-        return folder_per_class(documents, encoding);
+        return folder_per_class(documents, entries, encoding);
     }
     // The class is the part of the names that differs: pos.txt and neg.txt, or reviews.pos and reviews.neg.
     let halves: Vec<_> =
@@ -89,22 +92,62 @@ fn by_folder(entries: &[Entry]) -> Option<Vec<(&str, &Entry)>> {
     None
 }
 
+/// `entries` are all the files, among which are the lists that group the reviews of the IMDB dataset.
 pub fn folder_per_class<'a>(
     documents: impl IntoIterator<Item = (&'a str, &'a Entry)>,
+    entries: &[Entry],
     encoding: Option<&'static Encoding>,
 ) -> Result<Table, Cause> {
     let mut table = Table::labelled("a folder per class", "file");
+    let films = Films::listed_in(entries);
     for (number, (class, entry)) in (1..).zip(documents) {
-        let (text, _) = decode(&entry.bytes, encoding).map_err(Cause::inside(&entry.path))?;
-        table.push(number, [class, &text])?;
+        let text = text_of(entry, encoding, &mut table)?;
+        let film = films.of(entry);
+        table.push(number, [class, &text, film.unwrap_or_default()])?;
+        if film.is_some() && table.group.is_none() {
+            table.names.get_or_insert_default().push("film".into());
+            table.group = Some(2);
+        }
     }
     Ok(table)
+}
+
+/// In the dataset of Maas et al. 2011, line n of `urls_pos.txt` is the page of the film that `pos/n_RATING.txt` reviews.
+struct Films<'a> {
+    pages_by_folder: HashMap<String, Vec<&'a str>>,
+}
+
+impl<'a> Films<'a> {
+    fn listed_in(entries: &'a [Entry]) -> Self {
+        let list = |entry: &'a Entry| {
+            let class = entry.name().strip_prefix("urls_")?.strip_suffix(".txt")?;
+            let parent = entry.path.strip_suffix(entry.name())?;
+            Some((format!("{parent}{class}"), str::from_utf8(&entry.bytes).ok()?.lines().collect()))
+        };
+        Self { pages_by_folder: entries.iter().filter_map(list).collect() }
+    }
+
+    fn of(&self, review: &Entry) -> Option<&'a str> {
+        let (folder, name) = review.path.rsplit_once('/')?;
+        let line: usize = name.split_once('_')?.0.parse().ok()?;
+        self.pages_by_folder.get(folder)?.get(line).copied()
+    }
+}
+
+fn text_of<'a>(
+    entry: &'a Entry,
+    encoding: Option<&'static Encoding>,
+    table: &mut Table,
+) -> Result<Cow<'a, str>, Cause> {
+    let decoded = decode(&entry.bytes, encoding).map_err(Cause::inside(&entry.path))?;
+    table.damaged.extend(decoded.damaged.iter().map(|line| format!("line {line} of {}", entry.path)));
+    Ok(decoded.text)
 }
 
 pub fn file_per_class(files: &[(String, &Entry)], encoding: Option<&'static Encoding>) -> Result<Table, Cause> {
     let mut table = Table::labelled("a file per class", "line");
     for (class, entry) in files {
-        let (text, _) = decode(&entry.bytes, encoding).map_err(Cause::inside(&entry.path))?;
+        let text = text_of(entry, encoding, &mut table)?;
         for (number, line) in lines(&text).filter(|(_, line)| !line.trim().is_empty()) {
             table.push(number, [class, line])?;
         }

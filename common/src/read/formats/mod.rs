@@ -4,10 +4,12 @@ mod delimited;
 mod fasttext;
 pub mod files;
 mod json;
+mod other;
 mod parquet;
 mod xlsx;
 
 use super::archive::{self, Entry, Zip};
+use super::decode::Decoded;
 use super::download::{self, Checksum};
 use super::error::list;
 use super::limits::MAX_NESTING;
@@ -76,12 +78,15 @@ impl Reader<'_> {
     }
 
     fn text(self, bytes: &[u8]) -> Result<Table, Cause> {
-        let (text, encoding) = decode(bytes, self.options.encoding)?;
+        let Decoded { text, encoding, damaged } = decode(bytes, self.options.encoding)?;
         if self.options.encoding.is_none() && encoding.output_encoding() != encoding_rs::UTF_8 {
             tracing::warn!(
                 "the file is not UTF-8, and {} is a guess; if its letters look wrong, set `encoding`",
                 encoding.name()
             );
+        }
+        if self.options.separator.is_none() {
+            other::refuse(&text)?;
         }
         let mut table = match self.options.separator {
             None if json::starts(&text) => json::read(&text)?,
@@ -89,6 +94,7 @@ impl Reader<'_> {
             separator => delimited::read(&text, separator)?,
         };
         table.format = format!("{}, {}", table.format, encoding.name());
+        table.damaged = damaged.iter().map(|line| format!("line {line}")).collect();
         Ok(table)
     }
 

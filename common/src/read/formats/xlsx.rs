@@ -36,7 +36,7 @@ fn sheet(workbook: &mut Xlsx<Cursor<&[u8]>>, name: &str) -> Result<Table, Cause>
     while let Some(cell) = cells.next_cell().map_err(Cause::damaged("xlsx"))? {
         let (at, column) = (cell.get_position().0 as usize + 1, cell.get_position().1 as usize);
         if at != number {
-            table.push(std::mem::replace(&mut number, at), row.drain(..))?;
+            add_row(&mut table, std::mem::replace(&mut number, at), &mut row)?;
         }
         match Data::from(cell.get_value().clone()) {
             Data::Empty | Data::Error(_) => {}
@@ -47,6 +47,15 @@ fn sheet(workbook: &mut Xlsx<Cursor<&[u8]>>, name: &str) -> Result<Table, Cause>
             }
         }
     }
-    table.push(number, row)?;
+    add_row(&mut table, number, &mut row)?;
     Ok(table)
+}
+
+/// As in pandas, empty rows are records unless they are at the end of the sheet.
+fn add_row(table: &mut Table, number: usize, cells: &mut Vec<String>) -> Result<(), Cause> {
+    if cells.is_empty() {
+        return Ok(());
+    }
+    table.count_records(number.saturating_sub(table.record_count() + 1))?;
+    table.push(number, cells.drain(..))
 }

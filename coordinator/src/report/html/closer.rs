@@ -112,7 +112,9 @@ pub fn section(results: &Results, dataset: &DatasetResult, exhibits: &Exhibits) 
         @if !looks.is_empty() {
             h3 { "Confusions" }
             p.note { "Labels run down and predictions across." @if looks.len() < models { " The best " (looks.len()) " models are shown." } }
-            .cards { @for (look, variant) in &looks { .card { h4 { (look.model) } (confusions(classes, look)) (class_table(variant)) } } }
+            .cards { @for (look, variant) in &looks { .card { h4 { (look.model) }
+                @if look.repeats > 1 { p.note { "Each row counts " (look.repeats) " times, once for each repeat." } }
+                (confusions(classes, look)) (class_table(variant)) } } }
         }
         @if looks.iter().any(|(look, _)| !look.examples.is_empty()) {
             h3 { "Attention" }

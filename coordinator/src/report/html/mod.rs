@@ -6,8 +6,10 @@ mod record;
 mod scores;
 mod sweeps;
 
+use indexmap::IndexSet;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use tenfold_common::metrics::Metric;
+use tenfold_common::read::list;
 use tenfold_common::status::StudyState;
 use tenfold_common::text::printable;
 
@@ -49,8 +51,9 @@ pub fn document(report: &Report) -> String {
 
 pub fn body(Report { results, exhibits }: &Report) -> Markup {
     let tasks = results.tasks;
+    let titles: IndexSet<String> = results.datasets.iter().map(|dataset| dataset.title(results.metric)).collect();
     html! {
-        p.note { "Ranked by " (results.metric) ". " (tasks.trained) " tasks trained, " (tasks.reused) " reused, " (tasks.failed) " failed." }
+        p.note { "Ranked by " (list(titles)) ". " (tasks.trained) " tasks trained, " (tasks.reused) " reused, " (tasks.failed) " failed." }
         @if results.state != StudyState::Done {
             p.conclusion.alarm { "This study is " (results.state) ". Models that lack a fold are not ranked." }
         }

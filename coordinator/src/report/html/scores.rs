@@ -22,7 +22,8 @@ pub fn leaderboard<'a>(results: &Results, dataset: &'a DatasetResult) -> Markup 
         Interval { label, tip, class: "", mean: score.mean, range: (score.low, score.high), points: &standing.scores }
     };
     let metrics: Vec<_> = dataset.majority.keys().copied().collect();
-    let header: Vec<String> = ["model".to_owned()].into_iter().chain(metrics.iter().map(ToString::to_string)).collect();
+    let header: Vec<String> =
+        ["model".to_owned()].into_iter().chain(metrics.iter().map(|&metric| dataset.title(metric))).collect();
     let all_scores = |standing: &Standing| {
         Vec::from_iter(
             [standing.model.clone()]
@@ -34,17 +35,16 @@ pub fn leaderboard<'a>(results: &Results, dataset: &'a DatasetResult) -> Markup 
         p.note {
             (dataset.rows) " rows in " (dataset.classes.len()) " classes, "
             @if dataset.fixed_test { "with a fixed test set. " } @else { "in " (results.protocol.cv.folds) " folds. " }
-            @if dataset.left_out > 0 { "Up to " (dataset.left_out) " training rows were left out for repeating a held-out text or group. " }
+            @if dataset.left_out > 0 { "Up to " (dataset.left_out) " training rows were left out for being copies of a held-out text or sharing its group. " }
             "Intervals are 95%, and p-values are adjusted by Holm's method."
         }
         (table("", &rows[0], &rows[1..]))
         @if !standings.is_empty() {
             details { summary { "All metrics" }
-                @if let Some(positive) = &dataset.positive { p.note { "Precision, recall and F1 are those of the class " (positive) "." } }
                 (table("", &header, standings.iter().map(all_scores)))
             }
             h3 { "Scores" }
-            p.note { "Mean " (metric) " with its interval. Pale dots are single " (if dataset.fixed_test { "seeds." } else { "folds." }) (cut_note(standings.len())) }
+            p.note { "Mean " (dataset.title(metric)) " with its interval. Pale dots are single " (if dataset.fixed_test { "seeds." } else { "folds." }) (cut_note(standings.len())) }
             (intervals(&standings.iter().take(CHARTED).map(interval).collect::<Vec<_>>(), scale(metric), None))
         }
     }
@@ -84,7 +84,7 @@ pub fn differences(results: &Results, dataset: &DatasetResult) -> Markup {
         @if models.len() > 1 {
             h3 { "Differences from " (models[0].model) }
             p.note {
-                "Each gap is paired, on the same rows. The band holds gaps too small to matter. An interval can miss zero and "
+                "Each gap in " (dataset.title(metric)) " is paired, on the same rows. The band holds gaps too small to matter. An interval can miss zero and "
                 "still be undecided, because verdicts allow for the number of pairs." (cut_note(models.len()))
             }
             (intervals(&models[1..].iter().take(CHARTED).filter_map(interval).collect::<Vec<_>>(), scale(metric), Some((-rope, rope))))
@@ -116,7 +116,7 @@ pub fn effects<'a>(results: &'a Results, dataset: &DatasetResult) -> Markup {
     html! {
         @if !effects.is_empty() {
             h3 { "What one setting changes" }
-            p.note { "The change in " (results.metric) " between models that differ in nothing else." (cut_note(effects.len())) }
+            p.note { "The change in " (dataset.title(results.metric)) " between models that differ in nothing else." (cut_note(effects.len())) }
             (intervals(&effects.iter().take(CHARTED).map(interval).collect::<Vec<_>>(), scale(results.metric), Some((0.0, 0.0))))
             details { summary { "As a table" } (table("", &["setting", "from", "to", "change", "verdict"], effects.iter().take(LISTED_PAIRS).map(row))) }
         }
@@ -146,7 +146,7 @@ pub fn against_time(results: &Results, dataset: &DatasetResult) -> Markup {
     html! {
         @if dataset.leaderboard.len() > 1 {
             h3 { "Score against training time" }
-            p.note { "Mean " (metric) ". Grey models are beaten by one that is about as fast or faster; point at them for their names." }
+            p.note { "Mean " (dataset.title(metric)) ". Grey models are beaten by one that is about as fast or faster; point at them for their names." }
             (Plot { x, y, x_title: "seconds a fold", dots: dots.collect(), lines: Vec::new() }.draw(200))
         }
     }

@@ -90,9 +90,9 @@ pub fn section(results: &Results, dataset: &DatasetResult, search: &SearchHistor
     };
     html! {
         h3 { "The sweep of " (search.model) }
-        @if let Some(sweep) = sweep { p { (sweep.sentence(metric)) } pre { (sweep.toml) } }
+        @if let Some(sweep) = sweep { p { (sweep.sentence(metric, dataset)) } pre { (sweep.toml) } }
         p.note {
-            "Each dot is a variant's " (search.metric) (if dataset.fixed_test { " on validation rows" } else { " on the folds that all variants have" })
+            "Each dot is a variant's " (dataset.title(search.metric)) (if dataset.fixed_test { " on validation rows" } else { " on the folds that all variants have" })
             ". Grey ones were dropped by racing, and red ones are incomplete. The line is the best so far."
         }
         (history(search))
@@ -100,7 +100,7 @@ pub fn section(results: &Results, dataset: &DatasetResult, search: &SearchHistor
             .card { h4 { (dimension.key) (share(&dimension.key).unwrap_or_default()) } (setting(search, axis, dimension)) }
         } }
         details { summary { "Variants" @if variants.len() > LISTED { " (the best " (LISTED) " of " (variants.len()) ")" } }
-            (table("", &["variant", "state", "folds", &metric.to_string()], variants.iter().take(LISTED).map(row)))
+            (table("", &["variant", "state", "folds", &dataset.title(metric)], variants.iter().take(LISTED).map(row)))
         }
     }
 }

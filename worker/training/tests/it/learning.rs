@@ -27,7 +27,7 @@ fn dataset(rows: u32, label_of: fn(u32) -> u32, cue: f64) -> Dataset {
     Dataset {
         rows: (0..rows).map(row).collect(),
         classes: (0..classes).map(|class| format!("c{class}")).collect(),
-        test_from: None,
+        ..Dataset::default()
     }
 }
 
