@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use serde_json::{Value, json};
+use tenfold_client::study::{StudyFile, prepare};
 use tenfold_common::blob::Blob;
 use tenfold_common::status::{Progress, StudyState};
-use tenfold_common::study::{StudyFile, prepare};
 use tenfold_common::task::{DeviceKind, Outcome, Predictions, Scores};
-use tenfold_common::work::{Delivery, FromWorker, Offer, Payload, ToWorker};
 use tenfold_coordinator::store::Db;
 use tenfold_proto::access::Access;
 use tenfold_proto::client::Connection;
-use tenfold_proto::convert::{from_json, to_json};
+use tenfold_proto::convert::to_json;
 use tenfold_proto::v1::{self, Empty, StudyRef, SubmitRequest};
+use tenfold_proto::work::{Delivery, FromWorker, Offer, Payload, ToWorker};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -145,13 +145,7 @@ async fn measure(load: Load) -> Result<Value> {
         Arc::new(Access::read(&folder.join(".tenfold/worker.access"))?),
     );
     let mut workers: JoinSet<_> = (0..load.workers).map(|number| worker(access.clone(), number, load)).collect();
-    while from_json::<tenfold_common::status::Status>(
-        &user.studies().get_status(Empty {}).await?.into_inner().status_json,
-    )?
-    .workers
-    .len()
-        < load.workers
-    {
+    while user.studies().get_status(Empty {}).await?.into_inner().workers.len() < load.workers {
         workers.try_join_next().transpose()?.transpose()?;
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
@@ -159,9 +153,9 @@ async fn measure(load: Load) -> Result<Value> {
     let (study_json, started, mut slowest_status) =
         (to_json(&prepare(&StudyFile::read(&folder.join("s.toml"))?)?.study), Instant::now(), 0.0_f64);
     let study = async {
-        user.studies().submit(SubmitRequest { study_json, dry_run: false }).await?;
+        user.studies().submit(SubmitRequest { study_json, dry_run: false, origin: None }).await?;
         let updates: Vec<_> = user.studies().watch(StudyRef::default()).await?.into_inner().collect().await;
-        Result::Ok(from_json::<Progress>(&updates.into_iter().last().ok_or("no progress")??.progress_json)?)
+        Result::Ok(Progress::from(updates.into_iter().last().ok_or("no progress")??))
     };
     let polling = async {
         loop {

@@ -5,7 +5,7 @@ use std::f64::consts::{E, PI, TAU};
 
 use serde_json::json;
 use tenfold_common::study::{Dimension, Domain, Method, Model, Search};
-use tenfold_coordinator::search::Searcher;
+use tenfold_coordinator::search::{Cell, SearchFolds, Searcher, Tuning};
 
 const SEEDS: u64 = 30;
 const TRIALS: usize = 100;
@@ -46,16 +46,21 @@ fn best((_, dimensions, function): Function, method: Method, parallel: usize, se
     let domain = Domain::Range { min: 0.0, max: 1.0, log: false, whole: false, steps: None };
     let sweep =
         (0..dimensions).map(|axis| Dimension { key: format!("params.x{axis}"), domain: domain.clone() }).collect();
-    let model =
-        Model { sweep, table: [("kind".to_owned(), json!("command"))].into_iter().collect(), ..Model::default() };
+    let model = Model {
+        sweep,
+        table: [("kind".to_owned(), json!("command")), ("command".to_owned(), json!(["true"]))].into_iter().collect(),
+        ..Model::default()
+    };
     let search = Search { method: Some(method), trials: Some(TRIALS), parallel, ..Search::default() };
-    let (mut searcher, mut best) = (Searcher::new(model, &search, 1, None, seed), f64::MAX);
-    while let Some(asked) = searcher.advance().ok().filter(|asked| !asked.is_empty()) {
-        for (variant, fold) in asked {
+    let mut searcher =
+        Searcher::new(model, &search, SearchFolds { count: 1, per_repeat: None }, seed, Tuning::default());
+    let mut best = f64::MAX;
+    while !searcher.state().is_finished {
+        for (variant, fold) in searcher.advance().asked {
             let value = function(
                 &searcher.variants[variant].point.iter().filter_map(|value| value.as_f64()).collect::<Vec<_>>(),
             );
-            searcher.record(variant, fold, Some(-value));
+            searcher.tell(variant, fold, Cell::Merit(-value));
             best = best.min(value);
         }
     }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use tenfold_client::read::{Encoding, Location, Options, Source};
+use tenfold_client::study::DatasetEntry;
 use tenfold_common::folds::CrossValidation;
 use tenfold_common::metrics::Metric;
-use tenfold_common::read::{Encoding, Location, Options, Source};
-use tenfold_common::study::DatasetEntry;
-use tenfold_common::work::MAX_SLOTS;
 use tenfold_coordinator::scheduler::Policy;
+use tenfold_proto::work::MAX_SLOTS;
 use tenfold_worker::{Config, DeviceChoice};
 
 const STATE: &str = ".tenfold";
@@ -169,7 +169,7 @@ pub struct Comparing {
 }
 
 fn metric() -> impl TypedValueParser<Value = Metric> {
-    PossibleValuesParser::new(Metric::NAMES).try_map(|name| name.parse::<Metric>())
+    PossibleValuesParser::new(Metric::ALL.map(Metric::name)).try_map(|name| name.parse::<Metric>())
 }
 
 #[derive(Debug, Args)]
@@ -412,7 +412,7 @@ pub struct Status {
 
 #[derive(Debug, Args)]
 pub struct Named {
-    /// A study's name or file, which means all its submissions, or the number of one, as in '#3'
+    /// A study's file or name, which means all the submissions of one file, or the number of one, as in '#3'
     pub study: String,
     #[command(flatten)]
     pub place: Place,

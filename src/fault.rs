@@ -5,9 +5,9 @@ use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
+use tenfold_client::remote::RemoteError;
 use tenfold_common::text::printable;
 use tenfold_coordinator::StartError;
-use tenfold_proto::client::{describe, is_passing};
 use tenfold_proto::transfer::DownloadError;
 use tonic::{Code, Status};
 
@@ -15,8 +15,6 @@ use tonic::{Code, Status};
 pub enum Fault {
     /// Status 1: the work failed or is incomplete.
     Failed(String),
-    /// Status 1 as well, but trying again may help.
-    Passing(String),
     /// Status 2.
     Input(String),
     /// Whoever read our output has had enough, as `head` does.
@@ -39,7 +37,7 @@ impl Fault {
     pub fn report(self) -> ExitCode {
         let (status, message) = match self {
             Self::Unread => return ExitCode::SUCCESS,
-            Self::Failed(message) | Self::Passing(message) => (1, message),
+            Self::Failed(message) => (1, message),
             Self::Input(message) => (2, message),
         };
         tracing::error!("{}", message.lines().map(printable).collect::<Vec<_>>().join("\n"));
@@ -53,18 +51,26 @@ impl From<io::Error> for Fault {
     }
 }
 
+impl From<RemoteError> for Fault {
+    fn from(error: RemoteError) -> Self {
+        use Code::{InvalidArgument, NotFound, OutOfRange, PermissionDenied, Unauthenticated};
+        match &error {
+            RemoteError::Status(status)
+                if matches!(
+                    status.code(),
+                    InvalidArgument | NotFound | Unauthenticated | PermissionDenied | OutOfRange
+                ) =>
+            {
+                Self::input(error)
+            }
+            _ => Self::failed(error),
+        }
+    }
+}
+
 impl From<Status> for Fault {
     fn from(status: Status) -> Self {
-        match status.code() {
-            Code::ResourceExhausted => Self::Passing(describe(&status)),
-            _ if is_passing(&status) => Self::Passing(format!("cannot reach the coordinator: {}", describe(&status))),
-            Code::InvalidArgument
-            | Code::NotFound
-            | Code::Unauthenticated
-            | Code::PermissionDenied
-            | Code::OutOfRange => Self::Input(describe(&status)),
-            _ => Self::Failed(describe(&status)),
-        }
+        RemoteError::from(status).into()
     }
 }
 
@@ -102,10 +108,10 @@ macro_rules! bad_input {
 }
 
 bad_input!(
-    tenfold_common::read::ReadError,
-    tenfold_common::read::Cause,
-    tenfold_common::study::StudyError,
-    tenfold_common::study::PrepareError,
+    tenfold_client::read::ReadError,
+    tenfold_client::read::Cause,
+    tenfold_client::study::StudyError,
+    tenfold_client::study::PrepareError,
     tenfold_proto::access::AccessError,
     tenfold_proto::client::BadAccess,
     tenfold_training::exported::ExportedError,

@@ -33,12 +33,14 @@ pub fn connect(dial: &Dial) -> Result<Connection, Fault> {
     Ok(Connection::new(&dial.access()?)?)
 }
 
-/// Does `work` with a coordinator of this process's own, and with a worker too if there is `training`.
+/// Does `work` with a coordinator of this process's own, and with a worker too if there is `training`. If the user stops
+/// it, its studies are marked as interrupted, and `after_interrupt` runs while the coordinator still answers.
 pub async fn with_own(
     mut coordinator: Coordinator,
     state: &Path,
     training: Option<&Training>,
     work: impl AsyncFnOnce(&Connection) -> Result<(), Fault>,
+    after_interrupt: impl AsyncFnOnce(&Connection),
 ) -> Result<(), Fault> {
     let (stop, finished, connection) =
         (stop_signal()?, CancellationToken::new(), Connection::new(&coordinator.access(Role::User))?);
@@ -59,6 +61,9 @@ pub async fn with_own(
     };
     finished.cancel();
     worker.join_all().await;
+    if stop.is_cancelled() && coordinator.interrupt_studies().await.is_ok() {
+        after_interrupt(&connection).await;
+    }
     coordinator.stop(training.is_some() && !stop.is_cancelled()).await;
     result
 }
@@ -86,7 +91,7 @@ pub async fn at(
         match Coordinator::start(config.clone()).await {
             Err(StartError::InUse(_)) if state.join(LOCAL_ACCESS).exists() => return work(&connect(&dial)?).await,
             Err(StartError::InUse(_)) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
-            started => return with_own(started?, &state, training, work).await,
+            started => return with_own(started?, &state, training, work, async |_| ()).await,
         }
     }
     Err(StartError::InUse(state).into())

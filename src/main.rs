@@ -1,11 +1,12 @@
 //! The `tenfold` command line. Results go to standard output, and progress and logs to standard error.
 
 mod args;
-mod client;
 mod commands;
 mod fault;
 mod local;
 mod output;
+mod reference;
+mod results;
 mod terminal;
 
 use std::process::ExitCode;
@@ -23,7 +24,7 @@ fn main() -> ExitCode {
     terminal::start_logging(cli.log_format, matches!(cli.command, Command::Coordinator(_) | Command::Worker(_)));
     let loud = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if std::thread::current().name() != Some(tenfold_common::read::GUARDED_THREAD) {
+        if std::thread::current().name() != Some(tenfold_client::read::GUARDED_THREAD) {
             loud(panic);
         }
     }));

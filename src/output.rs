@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
-use tenfold_common::results::Results;
 use tenfold_common::text::printable;
+use tenfold_report::results::Results;
 
 pub fn print(text: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stdout().lock(), "{text}")
@@ -21,7 +21,7 @@ pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
 
 /// Each dataset's table ends in its conclusion.
 pub fn results(results: &Results) -> String {
-    let mut blocks = Vec::new();
+    let mut blocks = Vec::from_iter(results.caveat().map(|caveat| printable(&caveat)));
     for dataset in &results.datasets {
         let how =
             if dataset.fixed_test { "a fixed test set".into() } else { format!("{} folds", results.protocol.cv.folds) };
@@ -47,22 +47,4 @@ pub fn results(results: &Results) -> String {
     }
     blocks.extend(results.ranks.iter().map(|ranks| printable(&format!("Across datasets, {}", ranks.note))));
     blocks.join("\n\n")
-}
-
-/// A name as one part of a path. What could leave the folder or trouble a file system is written as `%XX`.
-pub fn file_name(name: &str) -> String {
-    const MOST_BYTES: usize = 200;
-    let escape = |(at, sign): (usize, char)| match sign {
-        _ if sign.is_alphanumeric() || "_ ".contains(sign) || at > 0 && "-.".contains(sign) => sign.to_string(),
-        _ => sign.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect(),
-    };
-    let escaped: String = name.char_indices().map(escape).collect();
-    if (1..=MOST_BYTES).contains(&escaped.len()) {
-        return escaped;
-    }
-    format!(
-        "{}~{:.12}",
-        &escaped[..escaped.floor_char_boundary(MOST_BYTES)],
-        tenfold_common::hash::Hash::of(name.as_bytes())
-    )
 }

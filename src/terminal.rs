@@ -66,14 +66,14 @@ pub fn start_logging(format: LogFormat, service: bool) {
 }
 
 /// Shows a study's progress: as a bar on a terminal, and as log lines elsewhere.
-pub struct Meter {
+pub struct ProgressDisplay {
     bar: Option<ProgressBar>,
     /// When it last logged, how many tasks had ended, and whether nothing could run.
     logged: (Instant, (usize, bool)),
     told: Vec<FailedAttempt>,
 }
 
-impl Meter {
+impl ProgressDisplay {
     pub fn new() -> Self {
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} tasks  {elapsed}  {wide_msg}")
             .expect("the template is valid");

@@ -9,20 +9,13 @@ use crate::blob::Blob;
 use crate::hash::{self, Hash};
 use crate::metrics::Metric;
 use crate::near_copies::{self, NearCopy};
-use crate::read::{label_key, list};
+use crate::target::{Classes, PositiveError, Targets};
 use crate::text::tokens;
 
-pub const MAX_CLASSES: usize = 10_000;
-/// Of two classes, one that is named like this is the positive one.
-const POSITIVE_NAMES: [&str; 6] = ["1", "true", "yes", "positive", "pos", "+"];
-/// A dataset is skewed if its largest class has over this many times the rows of its smallest.
-const SKEW: usize = 3;
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Dataset {
-    /// Sorted by name.
-    pub classes: Vec<String>,
     pub rows: Vec<Row>,
+    pub targets: Targets,
     /// The rows from this one on are a fixed test set.
     pub test_from: Option<u32>,
     /// A hash of each group's name, by which the group keeps its fold when the data grows. Version 1 has none.
@@ -33,64 +26,48 @@ pub struct Dataset {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Row {
-    /// Its place among its source's data records, from 0.
+    /// Its number among the records of its source, from 0.
     pub record: u32,
     /// Normalised, and never empty.
     pub text: String,
-    pub label: u32,
     pub group: Option<u32>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum PositiveError {
-    #[error("it has no class \"{0}\" to count as positive; its classes are {1}")]
-    Unknown(String, String),
-    #[error("{0} is the score of one class: set `positive` to one of {1}, or use a macro metric")]
-    Needed(Metric, String),
+/// The columns of a table that a dataset's texts came from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum TextColumns {
+    Named(Vec<String>),
+    /// Positions from 1, in a table of `width` columns.
+    Unnamed {
+        positions: Vec<usize>,
+        width: usize,
+    },
 }
 
 impl Dataset {
-    /// The class named, or else the usual one of two.
-    pub fn positive(&self, named: Option<&str>, metric: Metric) -> Result<Option<u32>, PositiveError> {
-        let Some(name) = named else {
-            let missing = self.classes.len() > 2 && metric.needs_positive();
-            return if missing {
-                Err(PositiveError::Needed(metric, list(&self.classes)))
-            } else {
-                Ok((self.classes.len() == 2).then(|| self.usual_positive()))
-            };
-        };
-        let class = self.classes.iter().position(|class| label_key(class) == label_key(name));
-        Ok(Some(class.ok_or_else(|| PositiveError::Unknown(name.into(), list(&self.classes)))? as u32))
+    /// A dataset with one class for each row, and no fixed test set.
+    pub fn with_classes(rows: Vec<Row>, names: Vec<String>, labels: Vec<u32>) -> Self {
+        let targets = Targets::Classes(Classes { names, labels });
+        Self { rows, targets, test_from: None, group_keys: Vec::new(), near_copies: Vec::new() }
     }
 
-    /// Of two classes: the one with a conventional name, or else the rarer, or else the second.
-    fn usual_positive(&self) -> u32 {
-        let is_conventional = |class: usize| POSITIVE_NAMES.contains(&label_key(&self.classes[class]).as_str());
-        if is_conventional(0) != is_conventional(1) {
-            return u32::from(is_conventional(1));
-        }
-        let counts = self.training_counts();
-        u32::from(counts[1] <= counts[0])
-    }
-
-    /// Whether accuracy would say little of the small classes.
-    pub fn is_skewed(&self) -> bool {
-        let counts = self.training_counts();
-        counts.iter().max().copied() > counts.iter().min().map(|smallest| SKEW * smallest)
-    }
-
-    pub fn labels(&self, rows: &[u32]) -> Vec<u32> {
-        rows.iter().map(|&row| self.rows[row as usize].label).collect()
+    /// Every caller assumes that each row has one class, and must decide anew when there is another kind of target.
+    pub fn classes(&self) -> &Classes {
+        let Targets::Classes(classes) = &self.targets;
+        classes
     }
 
     pub fn class_counts(&self) -> Vec<usize> {
-        self.count_classes(&self.rows)
+        self.classes().counts(self.rows.len())
     }
 
-    /// The rows of each class outside a fixed test set, whose labels must decide nothing.
-    pub fn training_counts(&self) -> Vec<usize> {
-        self.count_classes(self.training_rows())
+    pub fn positive(&self, named: Option<&str>, metric: Metric) -> Result<Option<u32>, PositiveError> {
+        self.classes().positive(named, metric, self.training_rows().len())
+    }
+
+    pub fn default_metric(&self) -> Metric {
+        self.targets.default_metric(self.training_rows().len())
     }
 
     /// The rows outside a fixed test set.
@@ -98,20 +75,12 @@ impl Dataset {
         &self.rows[..self.test_from.map_or(self.rows.len(), |from| from as usize)]
     }
 
-    fn count_classes(&self, rows: &[Row]) -> Vec<usize> {
-        let mut counts = vec![0; self.classes.len()];
-        for row in rows {
-            counts[row.label as usize] += 1;
-        }
-        counts
-    }
-
     /// A hash of the texts and their labels alone, which is the same in every version of the blob.
     pub fn content_hash(&self) -> Hash {
         let mut hasher = hash::Hasher::default();
-        for row in &self.rows {
+        for (index, row) in self.rows.iter().enumerate() {
             // Normalised text holds no NUL.
-            for part in [&row.text, "\0", &self.classes[row.label as usize], "\0"] {
+            for part in [&row.text, "\0", self.classes().name_of(index), "\0"] {
                 hasher.update(part.as_bytes());
             }
         }
@@ -162,27 +131,45 @@ impl Blob for Dataset {
     const TAG: &'static str = "tenfold dataset 2";
 
     fn decode_earlier(bytes: &[u8]) -> Option<postcard::Result<Self>> {
-        let fields = postcard::from_bytes(bytes.strip_prefix(b"tenfold dataset 1")?);
-        Some(fields.map(|(classes, rows, test_from)| Self { classes, rows, test_from, ..Self::default() }))
+        let stored = postcard::from_bytes(bytes.strip_prefix(b"tenfold dataset 1")?);
+        Some(stored.map(DatasetVersion1::into))
     }
 
     fn check(&self) -> Result<(), &'static str> {
-        let fits = |row: &Row| {
-            (row.label as usize) < self.classes.len()
-                && row.group.is_none_or(|group| (group as usize) < self.rows.len())
-                && !row.text.trim_ascii().is_empty()
-        };
-        if !(2..=MAX_CLASSES).contains(&self.classes.len()) {
-            Err("it has too few or too many classes")
-        } else if !self.rows.iter().all(fits) {
-            Err("a row has no text, or a label or group out of range")
-        } else if self.test_from.is_some_and(|from| from == 0 || from as usize >= self.rows.len()) {
+        let rows = self.rows.len();
+        let is_sound =
+            |row: &Row| row.group.is_none_or(|group| (group as usize) < rows) && !row.text.trim_ascii().is_empty();
+        if !self.rows.iter().all(is_sound) {
+            Err("a row has no text, or a group out of range")
+        } else if self.test_from.is_some_and(|from| from == 0 || from as usize >= rows) {
             Err("its test set starts out of range")
-        } else if !self.near_copies.iter().all(|copy| copy.original < copy.row && (copy.row as usize) < self.rows.len())
-        {
+        } else if !self.near_copies.iter().all(|copy| copy.original < copy.row && (copy.row as usize) < rows) {
             Err("a near copy is out of range")
         } else {
-            Ok(())
+            self.targets.check(rows)
         }
+    }
+}
+
+#[derive(Deserialize)]
+struct DatasetVersion1 {
+    classes: Vec<String>,
+    rows: Vec<RowVersion1>,
+    test_from: Option<u32>,
+}
+
+#[derive(Deserialize)]
+struct RowVersion1 {
+    record: u32,
+    text: String,
+    label: u32,
+    group: Option<u32>,
+}
+
+impl From<DatasetVersion1> for Dataset {
+    fn from(stored: DatasetVersion1) -> Self {
+        let labels = stored.rows.iter().map(|row| row.label).collect();
+        let rows = stored.rows.into_iter().map(|row| Row { record: row.record, text: row.text, group: row.group });
+        Self { test_from: stored.test_from, ..Self::with_classes(rows.collect(), stored.classes, labels) }
     }
 }

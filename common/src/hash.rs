@@ -18,6 +18,10 @@ impl Hash {
     pub fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes).into())
     }
+
+    pub fn of_json(value: &impl Serialize) -> Self {
+        Self::of(&serde_json::to_vec(value).expect("what is hashed has only plain values"))
+    }
 }
 
 /// Hashes content that arrives in pieces.

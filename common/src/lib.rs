@@ -1,19 +1,21 @@
-//! What the command line, the coordinator and the workers all mean by a study, a dataset, a fold and a task.
+//! Tenfold's domain: what every other crate means by a dataset, a fold, a model, a study and a task. It does no I/O.
 
+pub mod allowed;
 pub mod blob;
 pub mod dataset;
 pub mod folds;
 pub mod hash;
+pub mod layout;
 pub mod metrics;
+pub mod models;
 pub mod near_copies;
 pub mod parallel;
-pub mod read;
-pub mod results;
+pub mod record;
 pub mod seed;
-pub mod settings;
+pub mod selection;
 pub mod status;
 pub mod study;
+pub mod target;
 pub mod task;
 pub mod text;
 pub mod vectors;
-pub mod work;

@@ -4,9 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::study::StudyId;
 use crate::task::{DeviceKind, FailureKind};
-
-pub type StudyId = i64;
 
 /// A duration to about two digits, such as `45 s` or `2 h 10 min`.
 pub fn clock(seconds: f64) -> String {
@@ -23,7 +22,7 @@ pub enum StudyState {
     #[default]
     Running,
     Done,
-    /// It ended with tasks that failed.
+    /// It ended with tasks that failed, or because of a fault in the study itself.
     Incomplete,
     Cancelled,
     /// The `tenfold run` that it belonged to was stopped.
@@ -44,6 +43,15 @@ pub struct TaskCounts {
 }
 
 impl TaskCounts {
+    /// Counts a task that has just ended.
+    pub fn add(&mut self, has_failed: bool) {
+        if has_failed {
+            self.failed += 1;
+        } else {
+            self.trained += 1;
+        }
+    }
+
     pub fn ended(self) -> usize {
         self.trained + self.reused + self.failed
     }
@@ -59,16 +67,20 @@ pub struct Progress {
     pub queued: usize,
     /// An estimate of the tasks that searches have yet to ask for.
     pub expected: usize,
+    /// The tasks that were queued or running when the study was stopped.
+    pub unfinished: usize,
     pub seconds_left: Option<f64>,
     /// Why tasks wait, or why slots stand idle.
     pub waiting: Vec<String>,
+    /// What ended the study, if it was a fault in the study itself.
+    pub fault: Option<String>,
     /// The latest failed attempts, oldest first.
     pub failures: Vec<FailedAttempt>,
 }
 
 impl Progress {
     pub fn total(&self) -> usize {
-        self.tasks.ended() + self.running + self.queued + self.expected
+        self.tasks.ended() + self.running + self.queued + self.expected + self.unfinished
     }
 }
 
@@ -102,9 +114,38 @@ pub struct WorkerStatus {
     pub hardware: String,
     pub slots: u32,
     pub commands: bool,
-    /// "ready", "disconnected", "leaving" or "resting".
-    pub state: String,
+    pub state: WorkerState,
     pub running: Vec<RunningAttempt>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkerState {
+    Ready,
+    Disconnected,
+    /// It gets no tasks for a while, because its last ones failed.
+    Resting,
+}
+
+impl fmt::Display for WorkerState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Queued and running tasks, by the worker that they need.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Demand {
+    /// Networks that any device can train.
+    pub any: usize,
+    /// Networks whose study requires this kind of device.
+    pub cpu: usize,
+    pub cuda: usize,
+    pub wgpu: usize,
+    /// Models that never use a GPU.
+    #[serde(rename = "nbsvm")]
+    pub cpu_only: usize,
+    pub command: usize,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -120,9 +161,7 @@ pub struct RunningAttempt {
 pub struct Status {
     pub studies: Vec<Progress>,
     pub workers: Vec<WorkerStatus>,
-    /// Queued and running tasks. Networks go by the device that they need: "cpu", "cuda", "wgpu" or "any". The others
-    /// are "nbsvm" and "command".
-    pub demand: std::collections::BTreeMap<String, usize>,
+    pub demand: Demand,
     /// Set while the coordinator cannot write its state or its blobs.
     pub storage_error: Option<String>,
     /// The dashboard's address, with a token that can only look.

@@ -3,20 +3,29 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::blob::Blob;
 use crate::hash::Hash;
 use crate::metrics::{Metric, Objective, Scored};
-use crate::settings::Settings;
+use crate::models::Settings;
 
-/// Raised whenever the same task would train to other numbers, so that older results are not reused for it.
-pub const TRAINER_VERSION: u32 = 2;
+/// The hash of all that a [`Task`] holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskId(pub Hash);
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 /// All that decides a result, and nothing else: no names and no paths.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Task {
-    pub trainer: u32,
+    /// The version of the model's family.
+    pub version: u32,
     pub dataset: Hash,
     pub split: Hash,
     pub settings: Settings,
@@ -26,17 +35,18 @@ pub struct Task {
 }
 
 impl Task {
-    pub fn id(&self) -> Hash {
-        Hash::of(&serde_json::to_vec(self).expect("a task is plain values"))
+    pub fn id(&self) -> TaskId {
+        let settings = self.settings.fingerprint();
+        TaskId(Hash::of_json(&(self.version, self.dataset, self.split, settings, self.objective, self.seed)))
     }
 
     /// The blobs that a trainer reads.
     pub fn inputs(&self) -> impl Iterator<Item = Hash> {
-        [self.dataset, self.split].into_iter().chain(self.settings.inputs())
+        [self.dataset, self.split].into_iter().chain(self.settings.family().inputs())
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DeviceKind {
     Cpu,

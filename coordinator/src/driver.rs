@@ -1,17 +1,19 @@
 //! The thread that owns the core and the database. It takes whatever requests are waiting as one batch, commits
 //! them together, and only then acknowledges them.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::HashMap;
 use tenfold_common::status::Status;
-use tenfold_common::work::{FromWorker, ToWorker};
+use tenfold_proto::work::{FromWorker, ToWorker};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use crate::core::Core;
 use crate::error::Error;
 use crate::scheduler::{Policy, SessionId, Time};
+use crate::search::Tuning;
 use crate::store::Db;
 use crate::store::blobs::Hold;
 
@@ -26,21 +28,31 @@ type AfterCommit = Box<dyn FnOnce()>;
 
 #[derive(Default)]
 pub struct Signals {
-    /// Changes when a study or an errand may have ended.
+    /// Changes when a study or an export may have ended.
     pub endings: watch::Sender<()>,
     pub garbage: Notify,
-    /// The last failure to write rows, and to write a blob, until such a write succeeds.
-    troubles: Mutex<[Option<Error>; 2]>,
+    /// The last failure of each kind of write, until such a write succeeds.
+    failures: Mutex<BTreeMap<Write, Error>>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Write {
+    Rows,
+    Blob,
 }
 
 impl Signals {
-    fn troubles(&self) -> MutexGuard<'_, [Option<Error>; 2]> {
-        self.troubles.lock().unwrap_or_else(PoisonError::into_inner)
+    fn failures(&self) -> MutexGuard<'_, BTreeMap<Write, Error>> {
+        self.failures.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn note(&self, which: usize, trouble: Option<Error>) {
-        match (std::mem::replace(&mut self.troubles()[which], trouble.clone()), trouble) {
-            (None, Some(trouble)) => tracing::error!("{trouble}; nothing is lost, and work goes on once it can"),
+    fn note(&self, write: Write, failure: Option<Error>) {
+        let earlier = match failure.clone() {
+            Some(failure) => self.failures().insert(write, failure),
+            None => self.failures().remove(&write),
+        };
+        match (earlier, failure) {
+            (None, Some(failure)) => tracing::error!("{failure}; nothing is lost, and work goes on once it can"),
             (Some(_), None) => tracing::info!("the coordinator's storage works again"),
             _ => {}
         }
@@ -48,12 +60,12 @@ impl Signals {
 
     pub fn note_upload(&self, result: &Result<(), Error>) {
         if let Ok(()) | Err(Error::Storage(_)) = result {
-            self.note(1, result.clone().err());
+            self.note(Write::Blob, result.clone().err());
         }
     }
 
     pub fn storage_error(&self) -> Option<Error> {
-        self.troubles().iter().flatten().next().cloned()
+        self.failures().values().next().cloned()
     }
 }
 
@@ -80,13 +92,13 @@ impl Handle {
         let (signals, ticker) = (handle.signals.clone(), handle.clone());
         let driver = Driver {
             db,
-            core: Core::new(policy, attached),
+            core: Core::new(policy, attached, Tuning::default()),
             resumed: false,
             sessions: HashMap::default(),
             stopping: false,
         };
         std::thread::Builder::new().name("driver".into()).spawn(move || {
-            driver.run(queue, &signals, || Core::new(policy, attached));
+            driver.run(queue, &signals, || Core::new(policy, attached, Tuning::default()));
             drop::<oneshot::Sender<()>>(alive);
         })?;
         tokio::spawn(async move {
@@ -173,10 +185,10 @@ impl Driver {
             now += std::mem::replace(&mut last, Instant::now()).elapsed().min(5 * TICK);
             let (mut waiting, mut after, changes) = (jobs.drain(..), Vec::new(), self.db.changes());
             // The note comes first: callers look for it when they find their request dropped.
-            let note = |error: Error| signals.note(0, Some(error));
+            let note = |error: Error| signals.note(Write::Rows, Some(error));
             if self.batch(&mut waiting, &mut after, now, signals, note).is_ok() {
                 if self.db.changes() > changes {
-                    signals.note(0, None);
+                    signals.note(Write::Rows, None);
                 }
                 after.into_iter().for_each(|action| action());
                 continue;
@@ -207,17 +219,17 @@ impl Driver {
         for job in jobs {
             after.push(job(self, now).map_err(note)?);
         }
-        let news = self.core.settle(&self.db, now).map_err(note)?;
+        let outgoing = self.core.settle(&self.db, now).map_err(note)?;
         // An assignment promises nothing, so it need not wait for the disk.
         let (later, at_once) =
-            news.messages.into_iter().partition(|(_, message)| matches!(message, None | Some(ToWorker::Ack(_))));
+            outgoing.messages.into_iter().partition(|(_, message)| matches!(message, None | Some(ToWorker::Ack(_))));
         self.send(at_once, now);
         self.db.commit().map_err(Error::from).map_err(note)?;
         self.send(later, now);
-        if news.run_ended {
+        if outgoing.run_ended {
             signals.endings.send_replace(());
         }
-        if news.garbage {
+        if outgoing.has_garbage {
             signals.garbage.notify_one();
         }
         Ok(())

@@ -1,17 +1,14 @@
-//! Tenfold's coordinator: plans studies, hands their tasks to workers, keeps the results and compares the models.
+//! Tenfold's coordinator: plans studies, hands their tasks to workers, and records what they did.
 
 pub mod core;
 pub mod credentials;
 mod driver;
 pub mod error;
-pub mod layout;
 pub mod plan;
-pub mod report;
 pub mod scheduler;
 pub mod search;
 mod service;
 mod state;
-pub mod stats;
 pub mod store;
 mod web;
 
@@ -70,6 +67,8 @@ pub enum StartError {
          state.db-wal from a backup, or start a new state folder"
     )]
     LostDatabase(PathBuf),
+    #[error("this state keeps its blobs in {stored}, not {wanted}; start a new state folder to change that")]
+    BlobsElsewhere { stored: String, wanted: String },
     #[error("cannot listen on {0}: {1}")]
     Listen(String, io::Error),
     #[error(transparent)]
@@ -180,6 +179,11 @@ impl Coordinator {
             _ = &mut self.driver_ended => {}
             _ = self.servers.join_next() => {}
         }
+    }
+
+    /// Stops the studies of a coordinator that serves only one command, so that their reports say what happened.
+    pub async fn interrupt_studies(&self) -> Result<(), error::Error> {
+        self.shared.driver.call(|core, db, _| core.interrupt_all(db)).await
     }
 
     /// Collects what has become garbage, and closes the database.

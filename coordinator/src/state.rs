@@ -4,6 +4,8 @@ use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use tenfold_common::study::StudyRef;
+
 use crate::StartError;
 use crate::error::Error;
 use crate::store::Db;
@@ -60,24 +62,24 @@ impl StateFolder {
 
     /// The database remembers where its blobs are. In S3 they get a prefix of their own, because a coordinator
     /// collects every blob that it does not know.
-    pub fn blobs(&self, db: &Db, wanted: Option<&str>) -> Result<Blobs, Error> {
+    pub fn blobs(&self, db: &Db, wanted: Option<&str>) -> Result<Blobs, StartError> {
         const KEY: &str = "blobs";
         const LOCAL: &str = "the state folder";
         let wanted = wanted.map(|url| url.trim_end_matches('/'));
-        let place = match (db.setting(KEY)?, wanted) {
+        let stored = db.setting(KEY).map_err(Error::from)?;
+        let has_studies = !db.find_studies(&StudyRef::Latest).map_err(Error::from)?.is_empty();
+        let place = match (stored.clone(), wanted) {
             (Some(place), None) => place,
             (Some(place), Some(wanted)) if place.rsplit_once('/').is_some_and(|(url, _)| url == wanted) => place,
-            (Some(place), Some(wanted)) if !db.find_studies("")?.is_empty() => {
-                return Err(Error::Invalid(format!(
-                    "this state keeps its blobs in {place}, not {wanted}; start a new state folder to change that"
-                )));
+            (Some(stored), Some(wanted)) if has_studies => {
+                return Err(StartError::BlobsElsewhere { stored, wanted: wanted.into() });
             }
             (_, Some(wanted)) => format!("{wanted}/{}", hex::encode(rand::random::<[u8; 8]>())),
             (None, None) => LOCAL.into(),
         };
         let blobs = if place == LOCAL { Blobs::local(&self.path.join("blobs"))? } else { Blobs::s3(&place)? };
-        if db.setting(KEY)?.as_ref() != Some(&place) {
-            db.set(KEY, &place)?;
+        if stored.as_ref() != Some(&place) {
+            db.set(KEY, &place).map_err(Error::from)?;
         }
         Ok(blobs)
     }

@@ -66,8 +66,8 @@ impl Access {
     pub fn read(path: &Path) -> Result<Self, AccessError> {
         let bytes = std::fs::read(path).map_err(|error| AccessError::Unreadable(path.into(), error))?;
         let malformed = |cause: String| AccessError::Malformed(path.into(), cause);
-        let text = tenfold_common::read::decode(&bytes, None).and_then(|decoded| decoded.intact());
-        let text = text.map_err(|cause| malformed(cause.to_string()))?;
+        // A byte order mark, as Windows editors write, overrides UTF-8.
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         // Only the parser's message: its excerpt of the file could show the token.
         toml::from_str(&text).map_err(|error| malformed(error.message().to_owned()))
     }

@@ -79,7 +79,7 @@ impl Connection {
 }
 
 /// Whether a call failed on its way or for want of room, so that the same call may succeed later.
-pub fn is_passing(status: &Status) -> bool {
+pub fn is_transient(status: &Status) -> bool {
     status.source().is_some()
         || matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Aborted | Code::ResourceExhausted)
 }

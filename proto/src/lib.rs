@@ -4,6 +4,7 @@ pub mod access;
 pub mod client;
 pub mod convert;
 pub mod transfer;
+pub mod work;
 
 #[allow(clippy::large_enum_variant)]
 pub mod v1 {
@@ -16,13 +17,14 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 /// Clients send their version in this header, and a coordinator refuses any other than its own.
 pub const VERSION_HEADER: &str = "tenfold-version";
 
-pub fn version() -> String {
-    version_with(tenfold_common::task::TRAINER_VERSION)
-}
+/// Raised whenever a message changes its meaning.
+const PROTOCOL: u32 = 2;
 
-/// For a stored study, whose trainer may be an earlier one.
-pub fn version_with(trainer: u32) -> String {
-    format!("{} (trainer {trainer})", env!("CARGO_PKG_VERSION"))
+/// The release, the protocol, and the version of each family of models.
+pub fn version() -> String {
+    let kinds = tenfold_common::models::Kind::all().iter();
+    let versions: Vec<String> = kinds.map(|kind| format!("{} {}", kind.name, kind.plain.family().version())).collect();
+    format!("{} (protocol {PROTOCOL}; {})", env!("CARGO_PKG_VERSION"), versions.join(", "))
 }
 
 pub const CHUNK_BYTES: usize = 256 << 10;

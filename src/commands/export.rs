@@ -6,21 +6,21 @@ use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use tenfold_client::read::{Cause, Options, ReadError, read};
+use tenfold_client::remote;
 use tenfold_common::hash::Hash;
-use tenfold_common::read::{Cause, Options, ReadError, read};
-use tenfold_common::settings::{Kind, Settings};
+use tenfold_common::models::{Settings, Spec};
 use tenfold_common::text::printable;
 use tenfold_proto::client::Connection;
 use tenfold_proto::convert::{from_json, parse_all};
-use tenfold_proto::v1::export_event::Event;
 use tenfold_proto::v1::{ExportRequest, Exported};
 use tenfold_training::checkpoint::Checkpoint;
 use tenfold_training::exported::{self, FORMAT, MANIFEST, Manifest};
 
 use crate::args::Export;
-use crate::client::{patiently, study_file, study_name};
 use crate::fault::Fault;
-use crate::terminal::Meter;
+use crate::reference::{study_file, study_ref};
+use crate::terminal::ProgressDisplay;
 use crate::{local, output};
 
 /// Whether `export` could have written this entry of a folder.
@@ -48,17 +48,26 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
     }
     let (dataset, model) = (args.dataset.clone().unwrap_or_default(), args.model.clone().unwrap_or_default());
     let dataset_hashes = if args.refit { current_dataset_hashes(args)? } else { HashMap::new() };
-    let request = ExportRequest { study: study_name(&args.study)?, dataset, model, refit: args.refit, dataset_hashes };
+    let request = ExportRequest {
+        study: Some(study_ref(&args.study, &args.place)?.into()),
+        dataset,
+        model,
+        refit: args.refit,
+        dataset_hashes,
+    };
     local::at(&args.place, Some(&args.training), async |connection| {
         connection.missing([]).await?;
-        let exported = match ask(connection, request.clone()).await {
-            Err(Fault::Passing(_)) if args.place.access_file().is_some() => {
-                patiently(async || ask(connection, request.clone()).await).await?
+        let mut display = ProgressDisplay::new();
+        let mut ask = async || remote::export(connection, request.clone(), |progress| display.show(progress)).await;
+        let exported = match ask().await {
+            Err(error) if error.is_transient() && args.place.access_file().is_some() => {
+                remote::with_retries(ask).await?
             }
             // A state folder's coordinator may be that of a `run`, which never comes back.
-            Err(Fault::Passing(_)) => ask(connection, request.clone()).await?,
+            Err(error) if error.is_transient() => ask().await?,
             exported => exported?,
         };
+        drop(display);
         // An earlier export stays whole until the new one has arrived.
         let staged = fs::create_dir_all(out).and_then(|()| tempfile::tempdir_in(out)).map_err(Fault::writing(out))?;
         let members = write(connection, &exported, staged.path()).await?;
@@ -107,17 +116,6 @@ fn replace(out: &Path, staged: &Path, old: impl Iterator<Item = String>) -> std:
         .try_for_each(|entry| entry.and_then(|entry| fs::rename(entry.path(), out.join(entry.file_name()))))
 }
 
-async fn ask(connection: &Connection, request: ExportRequest) -> Result<Exported, Fault> {
-    let (mut events, mut meter) = (connection.studies().export(request).await?.into_inner(), Meter::new());
-    loop {
-        match events.message().await?.and_then(|message| message.event) {
-            Some(Event::Progress(update)) => meter.show(&from_json(&update.progress_json)?),
-            Some(Event::Exported(exported)) => return Ok(exported),
-            None => return Err(Fault::Passing("the coordinator ended the stream".into())),
-        }
-    }
-}
-
 async fn download(connection: &Connection, hash: Hash, path: &Path) -> Result<(), Fault> {
     let file = path
         .parent()
@@ -135,7 +133,7 @@ async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> R
     for (member, &hash) in checkpoints.iter().enumerate() {
         let packed = tempfile::NamedTempFile::new_in(folder).map_err(Fault::writing(folder))?;
         download(connection, hash, packed.path()).await?;
-        if settings.kind == Kind::Command {
+        if matches!(settings.spec(), Spec::Command(_)) {
             // Unpacking keeps every entry inside the folder.
             tar::Archive::new(packed.as_file())
                 .unpack(folder.join(format!("fold-{member}")))
@@ -147,7 +145,8 @@ async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> R
             classes = checkpoint.classes;
         }
     }
-    for (name, &hash) in &settings.files {
+    let files = if let Spec::Command(command) = settings.spec() { command.files.clone() } else { Default::default() };
+    for (name, hash) in files {
         let path = folder.join("files").join(name);
         download(connection, hash, &path).await?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).map_err(Fault::writing(&path))?;

@@ -1,10 +1,10 @@
 //! `inspect`.
 
 use serde_json::{Map, Value, json};
+use tenfold_client::read::{self, Reading};
 use tenfold_common::dataset::{Dataset, Row};
-use tenfold_common::read::{self, Reading, list};
-use tenfold_common::settings::Settings;
-use tenfold_common::text::{printable, tokens};
+use tenfold_common::models::network::NetworkSettings;
+use tenfold_common::text::{list, printable, tokens};
 
 use crate::args::Inspect;
 use crate::fault::Fault;
@@ -36,12 +36,15 @@ impl Census {
             let lengths = rows.iter().map(|row| tokens(&row.text).count()).collect();
             (copies.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), lengths)
         });
-        let firsts = || rows.iter().zip(&copies).map(|(row, &first)| (row, &rows[first as usize]));
-        let conflicts: std::collections::BTreeSet<u32> =
-            firsts().filter(|(row, first)| row.label != first.label).map(|(_, first)| first.record).collect();
+        let labels = &dataset.classes().labels;
+        let firsts = || copies.iter().enumerate().map(|(row, &first)| (row, first as usize));
+        let conflicts: std::collections::BTreeSet<u32> = firsts()
+            .filter(|&(row, first)| labels[row] != labels[first])
+            .map(|(_, first)| rows[first].record)
+            .collect();
         lengths.sort_unstable();
         Self {
-            duplicates: firsts().filter(|(row, first)| row.record != first.record).count(),
+            duplicates: firsts().filter(|(row, first)| row != first).count(),
             conflicts: conflicts.into_iter().collect(),
             cut: (count - lengths.partition_point(|&length| length <= max_length)) as f64 / count as f64,
             lengths: PERCENTILES.map(|(_, percent)| lengths[(count - 1) * percent / 100]),
@@ -54,7 +57,7 @@ impl Census {
 pub fn inspect(args: &Inspect) -> Result<(), Fault> {
     let entry = args.reading.dataset(&args.data);
     let reading = read::read(&entry.source, None, &entry.options)?;
-    let census = Census::of(&reading.dataset, args.max_length.unwrap_or(Settings::default().max_length));
+    let census = Census::of(&reading.dataset, args.max_length.unwrap_or(NetworkSettings::default().max_length));
     print(if args.json {
         format!("{:#}", as_json(&reading, &census))
     } else {
@@ -66,8 +69,8 @@ pub fn inspect(args: &Inspect) -> Result<(), Fault> {
 }
 
 fn sample(dataset: &Dataset) -> impl Iterator<Item = (u32, &str, &str)> {
-    let rows = dataset.rows.iter().step_by(dataset.rows.len().div_ceil(SHOWN_ROWS));
-    rows.map(|row| (row.record, dataset.classes[row.label as usize].as_str(), row.text.as_str()))
+    let rows = dataset.rows.iter().enumerate().step_by(dataset.rows.len().div_ceil(SHOWN_ROWS));
+    rows.map(|(index, row)| (row.record, dataset.classes().name_of(index), row.text.as_str()))
 }
 
 /// A few near copies, each after the first text of its family.
@@ -79,7 +82,7 @@ fn near_copy_examples(dataset: &Dataset) -> impl Iterator<Item = [&Row; 2]> {
 fn as_json(reading: &Reading, census: &Census) -> Value {
     let (dataset, summary) = (&reading.dataset, &reading.summaries[0]);
     let classes: Map<String, Value> =
-        dataset.classes.iter().cloned().zip(dataset.class_counts().into_iter().map(Value::from)).collect();
+        dataset.classes().names.iter().cloned().zip(dataset.class_counts().into_iter().map(Value::from)).collect();
     let lengths: Map<String, Value> =
         PERCENTILES.iter().zip(census.lengths).map(|((name, _), length)| ((*name).into(), length.into())).collect();
     let bare = |column: &String| column.trim_matches('"').to_owned();
@@ -89,6 +92,7 @@ fn as_json(reading: &Reading, census: &Census) -> Value {
         "text": summary.text.iter().map(bare).collect::<Vec<_>>(),
         "label": bare(&summary.label),
         "group": summary.group.as_ref().map(bare),
+        "target": dataset.targets.name(),
         "rows": dataset.rows.len(),
         "classes": classes,
         "groups": census.groups,
@@ -162,12 +166,14 @@ fn as_text(reading: &Reading, census: &Census, looked_for_near_copies: bool) -> 
     facts.extend(reading.notes().into_iter().map(|note| ("note", note)));
     let share = |rows: usize| format!("{:.1}%", 100.0 * rows as f64 / dataset.rows.len() as f64);
     let classes = dataset
-        .classes
+        .classes()
+        .names
         .iter()
         .zip(dataset.class_counts())
         .take(SHOWN_CLASSES)
         .map(|(class, rows)| vec![class.clone(), rows.to_string(), share(rows)]);
-    let more = dataset.classes.len().checked_sub(SHOWN_CLASSES + 1).map(|more| vec![format!("and {} more", more + 1)]);
+    let more =
+        dataset.targets.width().checked_sub(SHOWN_CLASSES + 1).map(|more| vec![format!("and {} more", more + 1)]);
     let shorten = |text: &str| {
         text.char_indices()
             .nth(SHOWN_CHARACTERS)

@@ -1,30 +1,25 @@
 //! `status`, `cancel`, `delete` and `report`.
 
-use tenfold_common::read::list;
-use tenfold_common::status::{Progress, Status, WorkerStatus, clock};
+use tenfold_client::remote;
+use tenfold_common::status::{Progress, Status, StudyState, WorkerStatus, clock};
+use tenfold_common::text::list;
 use tenfold_common::text::printable;
-use tenfold_proto::convert::from_json;
 use tenfold_proto::v1::{Empty, ReportRequest, StudyRef};
 
 use crate::args::{self, Named};
-use crate::client::{self, study_name};
 use crate::fault::Fault;
-use crate::local;
 use crate::output::{print, table};
+use crate::reference::study_ref;
+use crate::{local, results};
 
 const SHOWN_WORKERS: usize = 50;
 const SHOWN_FAILURES: usize = 10;
 
-async fn progress(connection: &tenfold_proto::client::Connection, study: String) -> Result<Progress, Fault> {
-    let first = connection.studies().watch(StudyRef { study }).await?.into_inner().message().await?;
-    Ok(from_json(&first.unwrap_or_default().progress_json)?)
-}
-
 pub async fn status(args: &args::Status) -> Result<(), Fault> {
     local::at(&args.place, None, async |connection| {
-        let mut status: Status = from_json(&connection.studies().get_status(Empty {}).await?.into_inner().status_json)?;
+        let mut status = Status::from(connection.studies().get_status(Empty {}).await?.into_inner());
         if let Some(study) = &args.study {
-            status.studies = vec![progress(connection, study_name(study)?).await?];
+            status.studies = vec![remote::progress(connection, study_ref(study, &args.place)?).await?];
         }
         Ok(print(if args.json {
             serde_json::to_string_pretty(&status).map_err(Fault::failed)?
@@ -41,7 +36,7 @@ fn describe(status: &Status) -> String {
         let counts = [study.tasks.trained, study.tasks.reused, study.tasks.failed, study.running, study.queued]
             .map(|count| count.to_string());
         [
-            &[format!("#{}", study.id), study.name.clone(), study.state.to_string()],
+            &[study.id.to_string(), study.name.clone(), study.state.to_string()],
             &counts[..],
             &[study.seconds_left.map(clock).unwrap_or_default()],
         ]
@@ -54,7 +49,7 @@ fn describe(status: &Status) -> String {
             .map(|attempt| format!("{} (attempt {}, epoch {})", attempt.task, attempt.attempt, attempt.epoch));
         vec![
             worker.name.clone(),
-            worker.state.clone(),
+            worker.state.to_string(),
             format!("{} ({})", worker.device, worker.hardware),
             worker.slots.to_string(),
             list(running),
@@ -67,12 +62,16 @@ fn describe(status: &Status) -> String {
     blocks.push(if status.studies.is_empty() { "No studies.".into() } else { table(studies) });
     for study in &status.studies {
         let failures = study.failures.iter().rev().take(SHOWN_FAILURES).rev().map(ToString::to_string);
+        let unfinished = (study.unfinished > 0 && study.state != StudyState::Running)
+            .then(|| format!("{} of its {} tasks did not finish", study.unfinished, study.total()));
         let notes: Vec<String> = study
             .waiting
             .iter()
+            .chain(&study.fault)
             .cloned()
+            .chain(unfinished)
             .chain(failures)
-            .map(|note| printable(&format!("#{}: {note}", study.id)))
+            .map(|note| printable(&format!("{}: {note}", study.id)))
             .collect();
         blocks.extend(Some(notes.join("\n")).filter(|notes| !notes.is_empty()));
     }
@@ -93,14 +92,8 @@ fn describe(status: &Status) -> String {
 
 pub async fn cancel(args: &Named) -> Result<(), Fault> {
     local::at(&args.place, None, async |connection| {
-        let progress: Progress = from_json(
-            &connection
-                .studies()
-                .cancel(StudyRef { study: study_name(&args.study)? })
-                .await?
-                .into_inner()
-                .progress_json,
-        )?;
+        let study = StudyRef::from(study_ref(&args.study, &args.place)?);
+        let progress = Progress::from(connection.studies().cancel(study).await?.into_inner());
         Ok(print(printable(&format!("{} is {}; its finished tasks are kept", progress.name, progress.state)))?)
     })
     .await
@@ -108,7 +101,8 @@ pub async fn cancel(args: &Named) -> Result<(), Fault> {
 
 pub async fn delete(args: &Named) -> Result<(), Fault> {
     local::at(&args.place, None, async |connection| {
-        let deleted = connection.studies().delete(StudyRef { study: study_name(&args.study)? }).await?.into_inner();
+        let deleted =
+            connection.studies().delete(StudyRef::from(study_ref(&args.study, &args.place)?)).await?.into_inner();
         Ok(print(format!(
             "deleted {} submission(s) and {} blobs, {:.1} MB",
             deleted.studies,
@@ -121,15 +115,15 @@ pub async fn delete(args: &Named) -> Result<(), Fault> {
 
 pub async fn report(args: &args::Report) -> Result<(), Fault> {
     local::at(&args.place, None, async |connection| {
-        let found = progress(connection, study_name(args.study.as_deref().unwrap_or_default())?).await?;
-        let (folder, metric) =
-            (client::results_folder(args.out.as_deref(), &found.name), args.metric.map_or("", |metric| metric.name()));
+        let study = study_ref(args.study.as_deref().unwrap_or_default(), &args.place)?;
+        let found = remote::progress(connection, study).await?;
+        let folder = results::folder(args.out.as_deref(), &found.name);
         let request = ReportRequest {
-            study: format!("#{}", found.id),
-            metric: metric.into(),
+            metric: args.metric.map_or("", |metric| metric.name()).into(),
             positive: args.positive.clone().unwrap_or_default(),
+            ..results::request(found.id)
         };
-        client::conclude(&client::fetch_report(connection, request, &folder).await?, &folder)
+        results::conclude(&remote::fetch_report(connection, request, &folder).await?, &folder)
     })
     .await
 }

@@ -3,9 +3,8 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use serde_json::{Map, Value, json};
+use tenfold_client::read::{Cause, read_texts, stream_lines};
 use tenfold_common::metrics::predicted;
-use tenfold_common::read::{Cause, read_texts, stream_lines};
-use tenfold_common::settings::{Precision, Scope};
 use tenfold_common::task::Attention;
 use tenfold_common::text::{Token, csv_cell, normalise, printable, tokens};
 use tenfold_training::exported::Ensemble;
@@ -33,9 +32,9 @@ struct Printer<'a> {
 pub fn predict(args: &Predict) -> Result<(), Fault> {
     let mut ensemble = Ensemble::open(&args.model)?;
     if args.fast {
-        ensemble.set_precision(Precision::Mixed);
+        ensemble.prefer_speed();
     }
-    if args.explain && !ensemble.manifest.settings.has(Scope::Attention) {
+    if args.explain && !ensemble.has_attention() {
         return Err(Fault::input(format!(
             "{} has no attention to show; --explain needs a model with attention pooling",
             ensemble.manifest.variant

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
 use serde_json::{Value, json};
+use tenfold_client::read::{self, Location, Options};
+use tenfold_client::study::{LINE_UP, json_schema};
 use tenfold_common::folds::CrossValidation;
-use tenfold_common::read::{self, Location, Options};
-use tenfold_common::study::{LINE_UP, json_schema};
 
 use crate::args::{Cli, Init};
 use crate::fault::Fault;
-use crate::output::{file_name, print};
+use crate::output::print;
+use tenfold_client::remote::file_name;
 
 /// JSON's strings, numbers and arrays are TOML's too, but for DEL, which JSON leaves bare.
 fn toml(value: impl Into<Value>) -> String {
@@ -51,8 +52,7 @@ pub fn init(args: &Init) -> Result<(), Fault> {
     ];
     let metric = match args.comparing.metric {
         Some(metric) => format!("metric = \"{}\"", metric.name()),
-        None if reading.dataset.is_skewed() => "# metric = \"macro_f1\"".into(),
-        None => "# metric = \"accuracy\"".into(),
+        None => format!("# metric = \"{}\"", reading.dataset.default_metric().name()),
     };
     let keys: Vec<String> = keys
         .into_iter()
@@ -60,7 +60,8 @@ pub fn init(args: &Init) -> Result<(), Fault> {
         .map(|(key, value)| format!("{key} = {}", toml(value)))
         .collect();
     let is_bare = entry.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    let (name, rows, classes) = (toml(entry.name.as_str()), reading.dataset.rows.len(), reading.dataset.classes.len());
+    let (name, rows, classes) =
+        (toml(entry.name.as_str()), reading.dataset.rows.len(), reading.dataset.targets.width());
     let key = if is_bare { &entry.name } else { &name };
     let study = format!(
         include_str!("init.toml.txt"),

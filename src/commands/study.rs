@@ -2,22 +2,26 @@
 
 use std::path::{Path, PathBuf};
 
-use tenfold_common::study::{Prepared, StudyFile, prepare};
+use tenfold_client::study::{Prepared, StudyFile, prepare};
+use tenfold_client::{origin, remote};
+use tenfold_common::study::StudyId;
 use tenfold_common::text::printable;
 use tenfold_coordinator::{Config, Coordinator};
+use tenfold_proto::client::Connection;
 use tenfold_proto::v1::SubmitResponse;
-use tenfold_worker::{Device, DeviceChoice, Dial};
+use tenfold_worker::Dial;
 
 use crate::args::{Comparing, Reading, Run, Submission, Submit};
 use crate::fault::Fault;
-use crate::{block_on, client, local, output};
+use crate::reference::is_study_file;
+use crate::{block_on, local, output, results};
 
 fn study_file(
     Submission { input, .. }: &Submission,
     reading: &Reading,
     comparing: &Comparing,
 ) -> Result<StudyFile, Fault> {
-    if !client::is_study_file(input) {
+    if !is_study_file(input) {
         let mut file = StudyFile::line_up(reading.dataset(input));
         file.has_metric = comparing.metric.is_some();
         file.protocol.metric = comparing.metric.unwrap_or_default();
@@ -36,9 +40,9 @@ fn study_file(
 
 /// A folder that cannot be written shows now, not after the training.
 fn results_folder(submission: &Submission, prepared: &Prepared) -> Result<PathBuf, Fault> {
-    let folder = client::results_folder(submission.out.as_deref(), &prepared.study.protocol.name);
+    let folder = results::folder(submission.out.as_deref(), &prepared.study.protocol.name);
     if !submission.dry_run {
-        client::begin_file(&folder)
+        remote::begin_file(&folder)
             .map_err(|error| Fault::input(format!("cannot write results to {}: {error}", folder.display())))?;
     }
     Ok(folder)
@@ -57,7 +61,7 @@ pub fn run(args: &Run) -> Result<(), Fault> {
         (Some(study), Some(flag)) if study != flag => {
             return Err(Fault::input(format!("the study requires device = \"{study}\", but --device is {flag}")));
         }
-        (Some(study), None) => study.to_string().parse().unwrap_or(DeviceChoice::One(Device::Cpu)),
+        (Some(study), None) => study.into(),
         _ => args.training.device,
     };
     file.protocol.device = device.required();
@@ -70,16 +74,26 @@ pub fn run(args: &Run) -> Result<(), Fault> {
         let coordinator = Coordinator::start(config).await?;
         // Not a log line: its token is this run's alone, but logs are kept.
         coordinator.dashboard().iter().for_each(|link| eprintln!("dashboard: {link}"));
-        local::with_own(coordinator, &args.state, (!dry_run).then_some(&training), async |connection| {
-            let response = client::patiently(async || client::submit(connection, &prepared, dry_run).await).await?;
+        let input = Path::new(&args.submission.input);
+        let origin = origin::beside_state(input, &args.state).or_else(|| origin::absolute(input));
+        let submitted = std::cell::Cell::new(None);
+        let work = async |connection: &Connection| {
+            let submit = async || remote::submit(connection, &prepared, origin.as_ref(), dry_run).await;
+            let response = remote::with_retries(submit).await?;
             drop(prepared);
             if dry_run {
                 return Ok(output::print(forecast(&response, "would"))?);
             }
+            submitted.set(Some(StudyId(response.id)));
             tracing::info!("{}", forecast(&response, "will"));
-            client::finish(connection, response.id, &folder).await
-        })
-        .await
+            results::wait_for(connection, StudyId(response.id), &folder).await
+        };
+        let after_interrupt = async |connection: &Connection| {
+            if let Some(id) = submitted.get() {
+                results::write_partial(connection, id, &folder).await;
+            }
+        };
+        local::with_own(coordinator, &args.state, (!dry_run).then_some(&training), work, after_interrupt).await
     })
 }
 
@@ -93,7 +107,8 @@ pub fn submit(args: &Submit) -> Result<(), Fault> {
         .transpose()?;
     block_on(async {
         let (connection, name) = (local::connect(&dial)?, printable(&prepared.study.protocol.name));
-        let response = client::submit(&connection, &prepared, dry_run).await?;
+        let origin = origin::absolute(Path::new(&args.submission.input));
+        let response = remote::submit(&connection, &prepared, origin.as_ref(), dry_run).await?;
         drop(prepared);
         let submitted = format!("submitted {name} as #{}: {}", response.id, forecast(&response, "will"));
         match folder {
@@ -101,7 +116,13 @@ pub fn submit(args: &Submit) -> Result<(), Fault> {
             None => Ok(output::print(submitted)?),
             Some(folder) => {
                 tracing::info!("{submitted}");
-                client::finish(&connection, response.id, &folder).await
+                let id = StudyId(response.id);
+                let waited =
+                    local::stop_signal()?.run_until_cancelled_owned(results::wait_for(&connection, id, &folder)).await;
+                if waited.is_none() {
+                    results::write_partial(&connection, id, &folder).await;
+                }
+                waited.unwrap_or_else(|| Err(Fault::failed(format!("stopped waiting; study {id} goes on"))))
             }
         }
     })

@@ -131,7 +131,7 @@ async fn malformed_requests_are_refused_and_harm_nothing() {
     );
     folder.write("s.toml", format!("{DATA}[models.m]\nkind = 'gru'\nsweep.hidden = [1, 2]"));
     let prepared =
-        tenfold_common::study::prepare(&tenfold_common::study::StudyFile::read(&folder.path("s.toml")).unwrap())
+        tenfold_client::study::prepare(&tenfold_client::study::StudyFile::read(&folder.path("s.toml")).unwrap())
             .unwrap();
     for (hash, bytes) in prepared.blobs {
         user.upload(hash, std::io::Cursor::new(bytes), || ()).await.unwrap();
@@ -147,7 +147,7 @@ async fn malformed_requests_are_refused_and_harm_nothing() {
     ] {
         let refusal = user
             .studies()
-            .submit(SubmitRequest { study_json: sound.replace(from, to), dry_run: true })
+            .submit(SubmitRequest { study_json: sound.replace(from, to), dry_run: true, origin: None })
             .await
             .unwrap_err();
         assert_eq!(refusal.code(), Code::InvalidArgument, "{to}: {refusal}");

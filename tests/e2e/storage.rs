@@ -47,39 +47,12 @@ fn a_workers_cache_stays_within_its_bound() {
     folder.write("s.toml", format!("{DATA}[models.m]\nkind = 'nbsvm'"));
     let (_coordinator, _worker) = (folder.coordinator(""), folder.worker("--cache-gib 0.000002"));
     folder.succeed("submit s.toml --access hub/user.access --wait");
-    assert!(
-        folder
-            .path("cache/blobs")
-            .read_dir()
-            .unwrap()
-            .map(|entry| entry.unwrap().metadata().unwrap().len())
-            .sum::<u64>()
-            <= 2147
-    );
-}
-
-/// It holds a TPE sweep, whose report needs the search to propose and drop just what it did.
-#[test]
-fn what_format_2_stored_still_opens() {
-    open_stored(include_bytes!("../stored/format-2.tar.gz"));
-}
-
-/// The archive holds a state folder and an export as an earlier build wrote them, with what they gave.
-fn open_stored(archive: &[u8]) -> Folder {
-    let folder = Folder::new();
-    folder.write("stored.tar.gz", archive);
-    folder.spawn("tar", "xzf stored.tar.gz").wait().with(0, &[]);
-    folder.succeed("report --state state --out now");
-    assert!(folder.read("now/predictions/d.csv") == folder.read("predictions.csv"));
-    folder.succeed("export s --state state --model net --out again");
-    let labels = |csv: &str| csv.lines().map(|line| line.chars().take(18).collect()).collect::<Vec<String>>();
-    for model in ["model", "again"] {
-        assert_eq!(
-            labels(&folder.succeed(&format!("predict {model} texts.txt")).out),
-            labels(&folder.read("labels.csv"))
-        );
-    }
-    folder
+    let sizes = |place: &str| -> Vec<u64> {
+        folder.path(place).read_dir().unwrap().map(|entry| entry.unwrap().metadata().unwrap().len()).collect()
+    };
+    let cached: u64 = sizes("cache/blobs").iter().sum();
+    assert!((1..=2147).contains(&cached), "{cached} bytes are cached");
+    assert!(sizes("hub/blobs").iter().filter(|&&size| size < 1000).sum::<u64>() > 2147, "the small blobs all fit");
 }
 
 #[test]

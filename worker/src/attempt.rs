@@ -9,9 +9,9 @@ use std::time::Duration;
 use tenfold_common::hash::Hash;
 use tenfold_common::task::{Failure, FailureKind};
 use tenfold_common::text::printable;
-use tenfold_common::work::{Assignment, AttemptId, Delivery, FromWorker, INLINE_BYTES, Offer, Payload, Pulse};
-use tenfold_proto::client::{Backoff, Connection, describe, is_passing};
+use tenfold_proto::client::{Backoff, Connection, describe, is_transient};
 use tenfold_proto::transfer::DownloadError;
+use tenfold_proto::work::{Assignment, AttemptId, Delivery, FromWorker, INLINE_BYTES, Offer, Payload, Pulse};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
@@ -154,7 +154,9 @@ impl Context {
             }
             match self.cache.download(&link.blobs, hash, folder, passing, || progress.step()).await {
                 Ok(()) => {}
-                Err(DownloadError::Remote(status)) if is_passing(&status) || status.code() == Code::Unauthenticated => {
+                Err(DownloadError::Remote(status))
+                    if is_transient(&status) || status.code() == Code::Unauthenticated =>
+                {
                     drop(turn);
                     backoff.wait().await;
                 }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use tenfold_common::task::DeviceKind;
-use tenfold_common::work::Offer;
+use tenfold_proto::work::Offer;
 use tenfold_training::device::{Device, DeviceError, Probe};
 use tracing::{info, warn};
 
@@ -31,6 +31,16 @@ impl DeviceChoice {
             Self::Auto => None,
             Self::AllCuda => Some(DeviceKind::Cuda),
             Self::One(device) => Some(device.kind()),
+        }
+    }
+}
+
+impl From<DeviceKind> for DeviceChoice {
+    fn from(kind: DeviceKind) -> Self {
+        match kind {
+            DeviceKind::Cpu => Self::One(Device::Cpu),
+            DeviceKind::Cuda => Self::AllCuda,
+            DeviceKind::Wgpu => Self::One(Device::Wgpu),
         }
     }
 }

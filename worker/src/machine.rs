@@ -10,7 +10,7 @@ pub fn cpu_slots() -> u32 {
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
     let own = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let memory = cgroup_limit(Path::new("/sys/fs/cgroup"), &own).into_iter().chain(physical_memory()).min();
-    cores.min(memory.map_or(u64::MAX, |bytes| bytes / BYTES_PER_SLOT)).clamp(1, tenfold_common::work::MAX_SLOTS.into())
+    cores.min(memory.map_or(u64::MAX, |bytes| bytes / BYTES_PER_SLOT)).clamp(1, tenfold_proto::work::MAX_SLOTS.into())
         as u32
 }
 

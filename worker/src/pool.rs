@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use tenfold_common::settings::Kind;
+use tenfold_common::models::Needs;
 use tenfold_common::task::{Failure, FailureKind};
 use tenfold_training::device::{Device, Probe};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -128,8 +128,8 @@ impl Pool {
             Some(trainer) => trainer.clone(),
             None => trainers.push_mut(self.spawn()?).clone(),
         };
-        let (id, (sender, events)) = (self.next_job.fetch_add(1, Ordering::Relaxed), mpsc::unbounded_channel());
-        let is_command = request.task.settings.kind == Kind::Command;
+        let (id, (sender, events)) = (JobId(self.next_job.fetch_add(1, Ordering::Relaxed)), mpsc::unbounded_channel());
+        let is_command = request.task.settings.family().needs() == Needs::Commands;
         locked(&trainer.jobs).0.insert(id, sender);
         let job = Job { id, trainer, events, is_command, clean: false };
         job.trainer

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use tenfold_common::work::{Assignment, AttemptId, FromWorker, Offer, ToWorker};
-use tenfold_proto::client::{Backoff, Connection, describe, is_passing};
+use tenfold_proto::client::{Backoff, Connection, describe, is_transient};
 use tenfold_proto::v1;
+use tenfold_proto::work::{Assignment, AttemptId, FromWorker, Offer, ToWorker};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout};
@@ -45,7 +45,7 @@ enum Break {
 
 impl From<Status> for Break {
     fn from(status: Status) -> Self {
-        if is_passing(&status) {
+        if is_transient(&status) {
             Self::Passing(describe(&status))
         } else {
             Self::Fatal(WorkerError::Refused(describe(&status)))

@@ -3,6 +3,7 @@
 mod deal;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -12,12 +13,16 @@ use crate::dataset::Dataset;
 use crate::parallel::side_by_side;
 use crate::seed::derive;
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct CrossValidation {
+    #[schemars(range(min = 2, max = Self::MAX_FOLDS))]
     pub folds: u32,
     /// Unless set: 1 with folds, and 3 with a fixed test set, where repeats are the only view of seed noise.
+    #[schemars(range(min = 1, max = Self::MAX_REPEATS))]
     pub repeats: Option<u32>,
     /// The share of each fold's training rows that picks the epoch.
+    #[schemars(range(min = 0.0, max = Self::MAX_VALIDATION))]
     pub validation: f64,
 }
 
@@ -67,7 +72,7 @@ pub struct Fold {
     pub split: Split,
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum FoldError {
     #[error("it has {found} {what}, fewer than the {folds} folds; lower cv.folds or add data")]
     TooFew { found: usize, what: &'static str, folds: u32 },
@@ -154,7 +159,7 @@ impl<'a> Dealer<'a> {
             return Err(FoldError::TooFew { found: self.bundles.len(), what, folds });
         }
         let shares = vec![1.0 / f64::from(folds); folds as usize];
-        let parts = Parts { shares: &shares, offsets: &staggered_offsets(&self.dataset.classes, seed) };
+        let parts = Parts { shares: &shares, offsets: &staggered_offsets(&self.dataset.classes().names, seed) };
         Ok(deal(&Vec::from_iter(&self.bundles), &parts, seed))
     }
 
@@ -172,7 +177,7 @@ impl<'a> Dealer<'a> {
         }
         let shares = if validation > 0.0 { vec![1.0 - validation, validation] } else { vec![1.0] };
         // With these offsets each class's share is rounded, so a rare class keeps its few rows for training.
-        let parts = Parts { shares: &shares, offsets: &vec![0.5; self.dataset.classes.len()] };
+        let parts = Parts { shares: &shares, offsets: &vec![0.5; self.dataset.targets.width()] };
         for (bundle, part) in rest.iter().zip(deal(&rest, &parts, seed)) {
             give(bundle, [Role::Training, Role::Validation][part]);
         }
@@ -200,7 +205,7 @@ fn bundle(dataset: &Dataset, rows: Vec<u32>) -> Bundle {
         let of_group = row.group.and_then(|group| dataset.group_keys.get(group as usize));
         of_group.copied().unwrap_or_else(|| xxh3_64(row.text.as_bytes()))
     };
-    let mut labels = dataset.labels(&rows);
+    let mut labels: Vec<u32> = rows.iter().map(|&row| dataset.targets.strata()[row as usize]).collect();
     labels.sort_unstable();
     Bundle {
         key: rows.iter().map(key_of_row).min().unwrap_or(0),

@@ -1,121 +1,18 @@
 //! Scores of predicted probabilities against true labels.
 
+mod metric;
 mod ranking;
 mod sensitivity;
 mod tally;
 
 use std::cell::OnceCell;
-use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::metric::Metric;
 use self::sensitivity::Cells;
 pub use self::sensitivity::Reach;
 pub use self::tally::Tally;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Metric {
-    #[default]
-    Accuracy,
-    MacroF1,
-    MacroPrecision,
-    MacroRecall,
-    /// These three are of the positive class.
-    F1,
-    Precision,
-    Recall,
-    Mcc,
-    RocAuc,
-    LogLoss,
-}
-
-impl Metric {
-    pub const ALL: [Self; 10] = [
-        Self::Accuracy,
-        Self::MacroF1,
-        Self::MacroPrecision,
-        Self::MacroRecall,
-        Self::F1,
-        Self::Precision,
-        Self::Recall,
-        Self::Mcc,
-        Self::RocAuc,
-        Self::LogLoss,
-    ];
-    pub const NAMES: [&str; 10] = [
-        "accuracy",
-        "macro_f1",
-        "macro_precision",
-        "macro_recall",
-        "f1",
-        "precision",
-        "recall",
-        "mcc",
-        "roc_auc",
-        "log_loss",
-    ];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
-    }
-
-    pub fn needs_positive(self) -> bool {
-        matches!(self, Self::F1 | Self::Precision | Self::Recall)
-    }
-
-    /// Whether it is a mean over rows or pairs of rows, so that the mean of its scores on folds has no bias.
-    pub fn is_mean_of_rows(self) -> bool {
-        matches!(self, Self::Accuracy | Self::RocAuc | Self::LogLoss)
-    }
-
-    /// The metric's name, with its class if it is the score of one.
-    pub fn title(self, positive: Option<&str>) -> String {
-        match positive.filter(|_| self.needs_positive()) {
-            Some(class) => format!("{self} of \"{class}\""),
-            None => self.to_string(),
-        }
-    }
-
-    /// The score with its sign set so that more is better.
-    pub fn merit(self, score: f64) -> f64 {
-        if self == Self::LogLoss { -score } else { score }
-    }
-
-    pub fn clamp(self, score: f64) -> f64 {
-        match self {
-            Self::LogLoss => score.max(0.0),
-            Self::Mcc => score.clamp(-1.0, 1.0),
-            _ => score.clamp(0.0, 1.0),
-        }
-    }
-
-    /// Whether people read it in percent.
-    pub fn is_share(self) -> bool {
-        !matches!(self, Self::LogLoss | Self::Mcc)
-    }
-
-    /// A score or a gap as tables show it: in percent, or to three places.
-    pub fn show(self, value: f64) -> String {
-        if self.is_share() { format!("{:.2}", 100.0 * value) } else { format!("{value:.3}") }
-    }
-}
-
-impl fmt::Display for Metric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let words = self.name().replace('_', " ");
-        f.write_str(&words.replace("f1", "F1").replace("mcc", "MCC").replace("roc auc", "ROC AUC"))
-    }
-}
-
-impl FromStr for Metric {
-    type Err = serde::de::value::Error;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        Self::deserialize(serde::de::value::StrDeserializer::new(name))
-    }
-}
 
 /// A metric, with the positive class if it needs one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -1,29 +1,61 @@
 //! A study: datasets, models, and how to compare them.
 //!
-//! The user writes a [`StudyFile`], full of names and paths. [`prepare`] reads what it points to, and gives the
-//! [`Study`] that a coordinator receives, in which data is named by its hash.
+//! The client makes it from a study file. Data is named by its hash in it, and never by a path.
 
-mod attachments;
-mod file;
 mod model;
-mod models;
-mod prepare;
-mod schema;
-mod section;
-mod sweep;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::file::{DatasetEntry, LINE_UP, StudyFile};
-pub use self::model::{Dimension, Domain, Model, Point};
-pub use self::prepare::{PrepareError, Prepared, prepare};
-pub use self::schema::json_schema;
-pub use self::section::StudyError;
+pub use self::model::{Attachment, Dimension, Domain, Model, Point};
+use crate::dataset::TextColumns;
 use crate::folds::CrossValidation;
 use crate::hash::Hash;
 use crate::metrics::Metric;
-use crate::read::TextColumns;
+use crate::models::Kind;
 use crate::task::DeviceKind;
+
+/// A submitted study's number on its coordinator.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StudyId(pub i64);
+
+/// As users write it: `#3`.
+impl fmt::Display for StudyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "#{}", self.0)
+    }
+}
+
+/// Which submissions of which study a user means.
+#[derive(Debug, Clone, PartialEq)]
+pub enum StudyRef {
+    /// Any study.
+    Latest,
+    Number(StudyId),
+    Name(String),
+    /// The submissions of one file, which has `name` in it. A file may be known by several origins.
+    File {
+        name: String,
+        origins: Vec<Origin>,
+    },
+}
+
+impl fmt::Display for StudyRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Latest => Ok(()),
+            Self::Number(id) => id.fmt(f),
+            Self::Name(name) | Self::File { name, .. } => name.fmt(f),
+        }
+    }
+}
+
+/// The file that a study was submitted from: `host:/path`, or a path from the folder that holds the state folder.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Origin(pub String);
 
 /// The most tasks that one study may come to.
 pub const MAX_TASKS: usize = 2_000_000;
@@ -32,7 +64,9 @@ pub const MAX_TRIALS: usize = 100_000;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Study {
     pub protocol: Protocol,
-    pub datasets: Vec<Contest>,
+    pub datasets: Vec<StudyDataset>,
+    /// The version of the family of each kind of model in it.
+    pub versions: BTreeMap<String, u32>,
 }
 
 /// What holds for every dataset and model of a study.
@@ -56,18 +90,29 @@ pub struct Protocol {
 
 impl Protocol {
     pub fn new(name: String) -> Self {
-        let (metric, cv, search) = Default::default();
-        Self { name, seed: 0, metric, skewed_dataset: None, rope: 0.01, cv, device: None, checkpoints: None, search }
+        Self {
+            name,
+            seed: 0,
+            metric: Metric::default(),
+            skewed_dataset: None,
+            rope: 0.01,
+            cv: CrossValidation::default(),
+            device: None,
+            checkpoints: None,
+            search: Search::default(),
+        }
     }
 }
 
 /// Whose checkpoints a study keeps.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Retention {
+    /// Those of every variant.
     All,
     /// Each dataset's leader.
     Best,
+    /// Nobody's.
     None,
 }
 
@@ -113,7 +158,7 @@ impl Search {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Method {
     Grid,
@@ -123,7 +168,7 @@ pub enum Method {
 
 /// One dataset, and the models as they are on it: their vectors differ from one dataset to the next.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Contest {
+pub struct StudyDataset {
     pub name: String,
     pub data: Hash,
     /// The class that precision, recall and F1 are of.
@@ -135,10 +180,25 @@ pub struct Contest {
 }
 
 impl Study {
+    /// A study of this release's versions of its models.
+    pub fn new(protocol: Protocol, datasets: Vec<StudyDataset>) -> Self {
+        let kinds = datasets.iter().flat_map(|dataset| &dataset.models).flat_map(Model::kinds);
+        let versions = kinds.map(|kind| (kind.name.clone(), kind.plain.family().version())).collect();
+        Self { protocol, datasets, versions }
+    }
+
+    /// Whether this release trains the kind to the same numbers as the one that made the study.
+    pub fn can_train(&self, kind: &str) -> bool {
+        Kind::named(kind).is_some_and(|known| self.versions.get(kind) == Some(&known.plain.family().version()))
+    }
+
     /// Every blob that the study names.
-    pub fn inputs(&self) -> std::collections::BTreeSet<Hash> {
-        let of_contest =
-            |contest: &Contest| Vec::from_iter(contest.models.iter().flat_map(Model::inputs).chain([contest.data]));
-        self.datasets.iter().flat_map(of_contest).collect()
+    pub fn inputs(&self) -> BTreeSet<Hash> {
+        let mut blobs = BTreeSet::new();
+        for dataset in &self.datasets {
+            blobs.insert(dataset.data);
+            blobs.extend(dataset.models.iter().flat_map(Model::inputs));
+        }
+        blobs
     }
 }

@@ -3,23 +3,46 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
+use crate::allowed::Allowed;
 use crate::hash::Hash;
-use crate::settings::Settings;
+use crate::models::{Kind, Setting, Settings, SettingsError, Table};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Model {
     pub name: String,
-    /// The settings as written, over those of `[defaults]`.
-    pub table: Map<String, Value>,
+    /// The settings as written, over those of `[defaults]`, over those that its family recommends for the dataset.
+    pub table: Table,
     pub sweep: Vec<Dimension>,
     /// Trains on only this many of the study's repeats.
     pub repeats: Option<u32>,
-    /// For each `vectors` as written: the blob of this dataset's words, and its width.
-    pub vectors: BTreeMap<String, (Hash, usize)>,
-    /// For each of a command's `files` as written: the blob of each file under it.
-    pub files: BTreeMap<String, BTreeMap<String, Hash>>,
+    pub attachments: Vec<Attachment>,
+}
+
+/// What the client found where a setting names files.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub key: String,
+    /// The setting's value in the study file.
+    pub written: Value,
+    /// The settings that take its place.
+    pub settings: Table,
+    pub blobs: Vec<Hash>,
+}
+
+impl Attachment {
+    /// Word vectors also decide the width of the embedding.
+    pub fn vectors(path: &str, blob: Hash, width: usize) -> Self {
+        let settings = Table::from_iter([("vectors".into(), json!(blob)), ("embedding".into(), width.into())]);
+        Self { key: "vectors".into(), written: path.into(), settings, blobs: vec![blob] }
+    }
+
+    /// A command's files, by the paths at which it finds them.
+    pub fn files(written: Value, files: BTreeMap<String, Hash>) -> Self {
+        let settings = Table::from_iter([("files".into(), json!(files))]);
+        Self { key: "files".into(), written, settings, blobs: files.into_values().collect() }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -102,7 +125,10 @@ impl Domain {
         match *self {
             Self::List(ref values) => !values.is_empty(),
             Self::Range { min, max, log, whole, steps } => {
+                // Ends that are very close can have the same logarithm.
+                let (low, high) = Self::scaled(min, max, log, whole);
                 min < max
+                    && low < high
                     && (max - min).is_finite()
                     && (!log || min >= if whole { 1.0 } else { f64::MIN_POSITIVE })
                     && steps.is_none_or(|steps| steps > 1)
@@ -130,28 +156,52 @@ impl Model {
     }
 
     /// The table that a user would write for the variant at `point`.
-    pub fn table_at(&self, point: &[Value]) -> Map<String, Value> {
+    pub fn table_at(&self, point: &[Value]) -> Table {
         let mut table = self.table.clone();
         for (Dimension { key, .. }, value) in self.sweep.iter().zip(point) {
             let (table, key) = match key.strip_prefix("params.") {
                 Some(key) => (table.entry("params").or_insert(Map::new().into()).as_object_mut(), key),
                 None => (Some(&mut table), key.as_str()),
             };
-            table.map(|table| table.insert(key.to_owned(), value.clone()));
+            if let Some(table) = table {
+                table.insert(key.to_owned(), value.clone());
+            }
         }
         table
     }
 
-    pub fn settings(&self, point: &[Value]) -> Result<Settings, serde_json::Error> {
-        let mut table = self.table_at(point);
-        let (vectors, files) = (table.remove("vectors"), table.remove("files"));
-        let mut settings: Settings = serde_json::from_value(table.into())?;
-        if let Some(&(hash, width)) = vectors.as_ref().and_then(|written| self.vectors.get(written.as_str()?)) {
-            (settings.vectors, settings.embedding) = (Some(hash), width);
+    pub fn settings(&self, point: &[Value]) -> Result<Settings, SettingsError> {
+        let written = self.table_at(point);
+        let attached = self.attachments.iter().filter(|found| written.get(&found.key) == Some(&found.written));
+        let attached: Table = attached.flat_map(|found| found.settings.clone()).collect();
+        let mut table = written;
+        table.retain(|key, value| match Setting::named(key).map(|setting| &setting.allowed) {
+            Some(allowed) if allowed.names_files() => false,
+            Some(Allowed::OrFalse(_)) => *value != false,
+            _ => true,
+        });
+        table.extend(attached);
+        table.try_into()
+    }
+
+    /// The model's name, followed by the values of the swept settings that the variant has.
+    pub fn variant_name(&self, point: &[Value], settings: &Settings) -> String {
+        if self.sweep.is_empty() {
+            return self.name.clone();
         }
-        let written = files.iter().filter_map(Value::as_array).flatten().filter_map(Value::as_str);
-        settings.files = written.filter_map(|written| self.files.get(written).cloned()).flatten().collect();
-        Ok(settings)
+        let mut parts = Vec::new();
+        for (Dimension { key, .. }, value) in self.sweep.iter().zip(point) {
+            if Setting::named(key).is_none() || settings.table().contains_key(key) {
+                let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                parts.push(format!("{}={value}", key.trim_start_matches("params.")));
+            }
+        }
+        format!("{}[{}]", self.name, parts.join(" "))
+    }
+
+    /// The kinds that its variants can have.
+    pub fn kinds(&self) -> impl Iterator<Item = &'static Kind> {
+        self.values_of("kind").into_iter().filter_map(|kind| Kind::named(kind.as_str()?))
     }
 
     /// Every value that `key` takes, where it is not a range.
@@ -164,6 +214,6 @@ impl Model {
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = Hash> {
-        self.vectors.values().map(|(hash, _)| *hash).chain(self.files.values().flat_map(BTreeMap::values).copied())
+        self.attachments.iter().flat_map(|attachment| attachment.blobs.iter().copied())
     }
 }

@@ -6,13 +6,15 @@ use tenfold_common::folds::{CrossValidation, Fold, FoldError, Role, folds};
 const ROLES: [Role; 3] = [Role::Training, Role::Validation, Role::Test];
 
 fn dataset(rows: u32, row: impl Fn(u32) -> (String, u32, Option<u32>)) -> Dataset {
-    let rows = (0..rows).map(|record| (record, row(record))).map(|(record, (text, label, group))| Row {
-        record,
-        text,
-        label,
-        group,
-    });
-    Dataset { rows: rows.collect(), classes: ["a", "b", "c"].map(String::from).into(), ..Dataset::default() }
+    let mut all = Vec::new();
+    let mut labels = Vec::new();
+    for record in 0..rows {
+        let (text, label, group) = row(record);
+        all.push(Row { record, text, group });
+        labels.push(label);
+    }
+    let names = (0..=*labels.iter().max().unwrap()).map(|class| class.to_string()).collect();
+    Dataset::with_classes(all, names, labels)
 }
 
 fn ten_folds(dataset: &Dataset) -> Vec<Fold> {
@@ -37,8 +39,9 @@ fn folds_and_validation_rows_are_stratified() {
     let folds = ten_folds(&dataset);
     assert_each_row_is_tested_once(&dataset, &folds);
     for fold in &folds {
-        let count =
-            |role, class| dataset.labels(&fold.split.rows(role)).iter().filter(|&&label| label == class).count();
+        let count = |role, class| {
+            dataset.classes().labels_of(&fold.split.rows(role)).iter().filter(|&&label| label == class).count()
+        };
         assert_eq!(
             [count(Role::Test, 0), count(Role::Test, 1), count(Role::Validation, 0), count(Role::Validation, 1)],
             [70, 30, 63, 27]
@@ -135,8 +138,7 @@ fn most_rows_keep_their_fold_when_rows_are_added_and_reordered() {
 
 #[test]
 fn the_remainders_of_the_classes_go_to_different_folds() {
-    let mut two_classes = dataset(30, |row| (format!("text {row}"), row % 2, None));
-    two_classes.classes.pop();
+    let two_classes = dataset(30, |row| (format!("text {row}"), row % 2, None));
     assert!(ten_folds(&two_classes).iter().all(|fold| fold.split.count(Role::Test) == 3));
 }
 
@@ -144,7 +146,8 @@ fn the_remainders_of_the_classes_go_to_different_folds() {
 fn a_rare_class_inside_mixed_groups_and_one_huge_group_leave_the_folds_even() {
     let rare = dataset(3000, |row| (format!("text {row}"), u32::from(row % 31 == 0), Some(row / 10)));
     for fold in ten_folds(&rare) {
-        let positives = rare.labels(&fold.split.rows(Role::Test)).iter().filter(|&&label| label == 1).count();
+        let positives =
+            rare.classes().labels_of(&fold.split.rows(Role::Test)).iter().filter(|&&label| label == 1).count();
         assert!((8..=11).contains(&positives), "{positives} of 97");
     }
     let huge = dataset(1000, |row| (format!("text {row}"), row % 3, Some(if row < 550 { 0 } else { row / 5 })));

@@ -1,54 +1,63 @@
-//! The coordinator without its I/O: joins the planner, the scheduler and the database, one event at a time.
+//! Joins the planner, the scheduler and the database, one event at a time. SQLite is its only I/O.
 //!
 //! The caller wraps a batch of calls in a transaction, ends it with [`Core::settle`], and sends no acknowledgement
 //! before the commit. After any [`Error::Storage`] it rolls back and starts from a new `Core`, as after a crash.
 
-mod runs;
+mod exports;
+pub mod lookup;
 mod status;
+mod studies;
 
 use std::collections::BTreeMap;
 
-use tenfold_common::hash::Hash;
-use tenfold_common::status::StudyId;
-use tenfold_common::task::Failure;
+use tenfold_common::record::TaskResult;
+use tenfold_common::status::Progress;
+use tenfold_common::study::StudyId;
+use tenfold_common::task::{Failure, FailureKind, TaskId};
 use tenfold_common::text::printable;
-use tenfold_common::work::{AttemptId, Delivery, FromWorker, ToWorker};
+use tenfold_proto::work::{AttemptId, Delivery, FromWorker, ToWorker};
 
-use self::runs::{Errand, Running};
-pub use self::runs::{Forecast, forecast, replay};
-pub use self::status::{CellState, Grid};
+use self::studies::RunningStudy;
+pub use self::studies::{Forecast, forecast, record};
 use crate::error::Error;
-use crate::plan::Ending;
-use crate::scheduler::{Effect, Policy, RunId, Scheduler, SessionId, Time};
+use crate::scheduler::{Effect, ExportId, Policy, RunId, Scheduler, SessionId, Time};
+use crate::search::Tuning;
 use crate::store::Db;
 
-/// About a tenth of a second's work. Every batch plans on.
-const PLANNED_AT_ONCE: usize = 10_000;
+/// About a tenth of a second's work. A larger study is planned over several batches.
+const TASKS_PLANNED_AT_ONCE: usize = 10_000;
 
 pub struct Core {
     pub scheduler: Scheduler,
     /// Whether its studies end with this process, as under `tenfold run`.
     attached: bool,
-    studies: BTreeMap<StudyId, Running>,
-    /// Their numbers are below zero, to keep them apart from the studies'.
-    errands: BTreeMap<RunId, Errand>,
-    news: News,
+    /// For the searches of the studies that it resumes.
+    tuning: Tuning,
+    studies: BTreeMap<StudyId, RunningStudy>,
+    exports: BTreeMap<ExportId, Progress>,
+    outgoing: Outgoing,
 }
 
 /// What a batch has for the world outside.
 #[derive(Default)]
-pub struct News {
+pub struct Outgoing {
     /// `None` closes the session.
     pub messages: Vec<(SessionId, Option<ToWorker>)>,
     pub run_ended: bool,
     /// Some blob may have lost its last reference.
-    pub garbage: bool,
+    pub has_garbage: bool,
 }
 
 impl Core {
-    pub fn new(policy: Policy, attached: bool) -> Self {
-        let (studies, errands, news) = Default::default();
-        Self { scheduler: Scheduler::new(policy), attached, studies, errands, news }
+    pub fn new(policy: Policy, attached: bool, tuning: Tuning) -> Self {
+        Self {
+            scheduler: Scheduler::new(policy),
+            attached,
+            tuning,
+            studies: BTreeMap::new(),
+            exports: BTreeMap::new(),
+            outgoing: Outgoing::default(),
+        }
     }
 
     /// A worker's message. For a result, `probabilities` is how many its predictions hold, if they could be read.
@@ -73,11 +82,11 @@ impl Core {
                     db.set_snapshot(attempt.task, blob)?;
                     self.scheduler.set_snapshot(attempt.task, blob);
                 }
-                self.news.garbage = true;
+                self.outgoing.has_garbage = true;
             }
             FromWorker::Finished(attempt, delivery) => {
                 self.finished(db, session, attempt, &delivery, probabilities, now)?;
-                self.news.messages.push((session, Some(ToWorker::Ack(attempt))));
+                self.outgoing.messages.push((session, Some(ToWorker::Ack(attempt))));
             }
             FromWorker::Failed(attempt, failure) => self.scheduler.failed(session, attempt, &failure, now),
         }
@@ -95,7 +104,7 @@ impl Core {
     ) -> Result<(), Error> {
         let (task, outcome) = (attempt.task, &delivery.outcome);
         let Some(order) = self.scheduler.order(task) else {
-            self.news.garbage |= delivery.checkpoint.is_some();
+            self.outgoing.has_garbage |= delivery.checkpoint.is_some();
             return Ok(());
         };
         let is_valid =
@@ -112,36 +121,55 @@ impl Core {
         }
         db.add_result(task, delivery)?;
         let [test, validation] = [outcome.test, outcome.validation].map(|scores| scores.map(|scores| scores.score));
-        served.into_iter().for_each(|run| self.record(run, task, Ending::Scored { test, validation }));
+        let result = TaskResult::Scored { device: outcome.device, test, validation };
+        for run in served {
+            if let RunId::Study(study) = run {
+                db.set_task_result(study, task, result)?;
+            }
+            self.tell(db, run, task, result)?;
+        }
         Ok(())
     }
 
-    fn record(&mut self, run: RunId, task: Hash, ending: Ending) {
-        let counts = match (self.studies.get_mut(&run), self.errands.get_mut(&run)) {
-            (Some(study), _) => {
-                study.plan.record(task, ending);
-                &mut study.counts
+    /// Tells a run how one of its tasks has ended.
+    fn tell(&mut self, db: &Db, run: RunId, task: TaskId, result: TaskResult) -> Result<(), Error> {
+        let has_failed = matches!(result, TaskResult::Failed { .. });
+        match run {
+            RunId::Study(id) => self.isolated(db, id, |core| {
+                if let Some(study) = core.studies.get_mut(&id) {
+                    study.counts.add(has_failed);
+                    study.plan.tell(task, result);
+                }
+                Ok(())
+            }),
+            RunId::Export(id) => {
+                if let Some(progress) = self.exports.get_mut(&id) {
+                    progress.tasks.add(has_failed);
+                }
+                self.outgoing.run_ended = true;
+                Ok(())
             }
-            (_, Some(errand)) => &mut errand.progress.tasks,
-            _ => return,
-        };
-        *if ending == Ending::Failed { &mut counts.failed } else { &mut counts.trained } += 1;
-        self.news.run_ended |= run < 0;
+        }
     }
 
     fn apply_effects(&mut self, db: &Db) -> Result<(), Error> {
         for effect in self.scheduler.take_effects() {
             match effect {
-                Effect::Send(session, message) => self.news.messages.push((session, Some(message))),
-                Effect::Close(session) => self.news.messages.push((session, None)),
+                Effect::Send(session, message) => self.outgoing.messages.push((session, Some(message))),
+                Effect::Close(session) => self.outgoing.messages.push((session, None)),
                 Effect::Failed { run, task, attempt, spent } => {
                     tracing::warn!("{}", printable(&attempt.to_string()));
                     if attempt.last {
-                        self.record(run, task, Ending::Failed);
+                        self.tell(
+                            db,
+                            run,
+                            task,
+                            TaskResult::Failed { diverged: attempt.kind == FailureKind::Diverged },
+                        )?;
                     }
-                    match self.errands.get_mut(&run) {
-                        Some(errand) => errand.progress.failures = vec![attempt],
-                        None => db.add_failure(run, task, &attempt, spent)?,
+                    match run {
+                        RunId::Study(study) => db.add_failure(study, task, &attempt, spent)?,
+                        RunId::Export(export) => self.exports.entry(export).or_default().failures = vec![attempt],
                     }
                 }
             }
@@ -152,25 +180,22 @@ impl Core {
     /// Ends the leases, attempts and time budgets that have run out.
     pub fn tick(&mut self, db: &Db, now: Time) -> Result<(), Error> {
         self.scheduler.tick(now);
-        for (&id, study) in &mut self.studies {
+        for study in self.studies.values_mut() {
             if study.deadline.take_if(|deadline| *deadline <= now).is_some() {
-                let caps: Vec<usize> = study.plan.entries.iter().map(|entry| entry.searcher.trials()).collect();
-                study.plan.entries.iter_mut().zip(&caps).for_each(|(entry, &cap)| entry.searcher.cap(cap));
-                db.set_caps(id, &caps)?;
+                study.plan.stop_proposing();
             }
         }
         self.apply_effects(db)
     }
 
-    /// Plans on from the batch's results, ends the studies that want nothing more, and fills the free slots.
-    pub fn settle(&mut self, db: &Db, now: Time) -> Result<News, Error> {
-        for id in
-            self.studies.iter().filter(|(_, study)| !study.plan.is_current()).map(|(&id, _)| id).collect::<Vec<_>>()
-        {
-            self.plan_on(db, id, PLANNED_AT_ONCE)?;
+    /// Plans from the batch's results, ends the studies that want nothing more, and fills the free slots.
+    pub fn settle(&mut self, db: &Db, now: Time) -> Result<Outgoing, Error> {
+        let behind = self.studies.iter().filter(|(_, study)| !study.plan.is_current());
+        for id in behind.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.isolated(db, id, |core| core.advance(db, id, TASKS_PLANNED_AT_ONCE))?;
         }
         self.scheduler.dispatch(now);
         self.apply_effects(db)?;
-        Ok(std::mem::take(&mut self.news))
+        Ok(std::mem::take(&mut self.outgoing))
     }
 }

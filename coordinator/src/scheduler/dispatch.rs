@@ -1,7 +1,7 @@
 //! Fills free slots: the run with the fewest tasks under way goes first, and within it the costliest task.
 
-use tenfold_common::hash::Hash;
-use tenfold_common::work::{Assignment, AttemptId, ToWorker};
+use tenfold_common::task::TaskId;
+use tenfold_proto::work::{Assignment, AttemptId, ToWorker};
 
 use super::{Attempt, Effect, Open, Run, RunId, Scheduler, SessionId, Time, Worker};
 
@@ -48,7 +48,7 @@ impl Scheduler {
     }
 
     fn choose<'a>(&self, run: &'a Run, worker: &Worker, now: Time) -> Option<&'a Open> {
-        let first_of = |queue: &'a std::collections::BTreeMap<_, Hash>| {
+        let first_of = |queue: &'a std::collections::BTreeMap<_, TaskId>| {
             let mut nearby = queue
                 .values()
                 .map(|task| &run.open[task])
@@ -75,7 +75,7 @@ impl Scheduler {
             && (failures(worker) == 0 || !self.workers.values().any(is_better))
     }
 
-    fn assign(&mut self, session: SessionId, run: RunId, task: Hash, weight: u32, now: Time) {
+    fn assign(&mut self, session: SessionId, run: RunId, task: TaskId, weight: u32, now: Time) {
         let wanting = || self.runs.values().filter_map(|run| run.open.get(&task));
         let order = &self.runs[&run].open[&task].order;
         let number = wanting().map(|open| open.history.attempts).max().unwrap_or(0).saturating_add(1);

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use tenfold_common::hash::Hash;
 use tenfold_common::status::FailedAttempt;
+use tenfold_common::task::TaskId;
 use tenfold_common::task::{Failure, FailureKind};
-use tenfold_common::work::{AttemptId, Offer, Pulse, ToWorker};
+use tenfold_proto::work::{AttemptId, Offer, Pulse, ToWorker};
 
 use super::{Attempt, Effect, Lane, RunId, Scheduler, SessionId, Time, Worker};
 
@@ -25,7 +26,7 @@ impl Scheduler {
                 return self.effects.push(Effect::Close(session));
             }
             (streak, resting_until) = (worker.streak, worker.resting_until);
-            let tasks: Vec<Hash> = worker.attempts.keys().copied().collect();
+            let tasks: Vec<TaskId> = worker.attempts.keys().copied().collect();
             known.extend(tasks.into_iter().filter_map(|task| Some((task, self.remove_attempt(earlier, task)?))));
             self.forget(earlier);
         }
@@ -138,8 +139,8 @@ impl Scheduler {
 
     /// A worker that gives tasks back always rests, as it would only give the next back too. One whose tasks crash
     /// rests only if another can take them: alone, it cannot be told from a bad variant.
-    fn suspect(&mut self, session: SessionId, task: Hash, kind: FailureKind, now: Time) {
-        let lane = self.order(task).map_or(Lane::Nbsvm, |order| order.lane);
+    fn suspect(&mut self, session: SessionId, task: TaskId, kind: FailureKind, now: Time) {
+        let lane = self.order(task).map_or(Lane::Cpu, |order| order.lane);
         let stands_in = |(id, other): (&SessionId, &Worker)| {
             *id != session && other.connected && other.streak == 0 && lane.fits(&other.offer)
         };

@@ -1,9 +1,7 @@
 //! The scheduler's state in the words of `tenfold status`.
 
-use std::collections::BTreeMap;
-
-use tenfold_common::hash::Hash;
-use tenfold_common::status::{Progress, RunningAttempt, WorkerStatus};
+use tenfold_common::status::{Demand, Progress, RunningAttempt, WorkerState, WorkerStatus};
+use tenfold_common::task::{DeviceKind, TaskId};
 
 use super::{Attempt, Lane, Run, RunId, Scheduler, Time, Worker};
 
@@ -39,7 +37,7 @@ impl Scheduler {
         let attempts = self.workers.values().flat_map(|worker| &worker.attempts);
         let seconds_per_cost =
             Some(run.done_seconds / run.done_cost).filter(|rate| rate.is_finite() && run.running() > 0)?;
-        let done = |(task, attempt): (&Hash, &Attempt)| {
+        let done = |(task, attempt): (&TaskId, &Attempt)| {
             let whole = run.open.get(task)?.order.cost as f64 * seconds_per_cost;
             Some(now.saturating_sub(attempt.started).as_secs_f64().min(0.9 * whole))
         };
@@ -51,12 +49,12 @@ impl Scheduler {
         self.idle.iter().map(|session| self.workers[session].free()).sum()
     }
 
-    pub fn is_running(&self, task: Hash) -> bool {
-        self.runners.contains_key(&task)
+    pub fn running_tasks(&self) -> foldhash::HashSet<TaskId> {
+        self.runners.keys().copied().collect()
     }
 
     pub fn workers(&self, now: Time) -> Vec<WorkerStatus> {
-        let attempt = |(&task, attempt): (&Hash, &Attempt)| RunningAttempt {
+        let attempt = |(&task, attempt): (&TaskId, &Attempt)| RunningAttempt {
             task: self.order(task).map(|order| order.label.clone()).unwrap_or_default(),
             attempt: attempt.number,
             epoch: attempt.epoch,
@@ -69,27 +67,27 @@ impl Scheduler {
             slots: worker.offer.slots,
             commands: worker.offer.commands,
             state: match worker.connected {
-                false => "disconnected",
-                true if worker.resting_until > now => "resting",
-                true => "ready",
-            }
-            .into(),
+                false => WorkerState::Disconnected,
+                true if worker.resting_until > now => WorkerState::Resting,
+                true => WorkerState::Ready,
+            },
             running: worker.attempts.iter().map(attempt).collect(),
         };
         self.workers.values().map(describe).collect()
     }
 
-    /// Queued and running tasks by what they need, as in `Status::demand`.
-    pub fn demand(&self) -> BTreeMap<String, usize> {
-        let mut demand: BTreeMap<String, usize> =
-            ["any", "cpu", "cuda", "wgpu", "nbsvm", "command"].map(|kind| (kind.to_owned(), 0)).into();
-        let mut add = |lane: Lane, tasks| {
-            let need = match lane {
-                Lane::Network(device) => device.map_or("any".into(), |kind| kind.to_string()),
-                Lane::Nbsvm => "nbsvm".into(),
-                Lane::Command => "command".into(),
+    pub fn demand(&self) -> Demand {
+        let mut demand = Demand::default();
+        let mut add = |lane: Lane, tasks: usize| {
+            let count = match lane {
+                Lane::Device(None) => &mut demand.any,
+                Lane::Device(Some(DeviceKind::Cpu)) => &mut demand.cpu,
+                Lane::Device(Some(DeviceKind::Cuda)) => &mut demand.cuda,
+                Lane::Device(Some(DeviceKind::Wgpu)) => &mut demand.wgpu,
+                Lane::Cpu => &mut demand.cpu_only,
+                Lane::Command => &mut demand.command,
             };
-            *demand.entry(need).or_default() += tasks;
+            *count += tasks;
         };
         self.runs.values().flat_map(|run| &run.queues).for_each(|(&lane, queue)| add(lane, queue.len()));
         self.runners.keys().filter_map(|&task| self.order(task)).for_each(|order| add(order.lane, 1));

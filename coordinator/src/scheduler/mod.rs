@@ -14,7 +14,9 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use tenfold_common::hash::Hash;
 use tenfold_common::status::FailedAttempt;
-use tenfold_common::work::{AttemptId, Offer, ToWorker};
+use tenfold_common::study::StudyId;
+use tenfold_common::task::TaskId;
+use tenfold_proto::work::{AttemptId, Offer, ToWorker};
 
 pub use self::order::{Lane, Order};
 
@@ -22,10 +24,18 @@ pub use self::order::{Lane, Order};
 pub type Time = Duration;
 
 /// One stream of a worker. Each reconnection is a new session.
-pub type SessionId = u64;
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SessionId(pub u64);
 
 /// Whatever wants tasks: a study, or an export that has to train.
-pub type RunId = i64;
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RunId {
+    Export(ExportId),
+    Study(StudyId),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ExportId(pub u64);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Policy {
@@ -56,7 +66,7 @@ pub enum Effect {
     /// When `attempt.last`, the run has given the task up.
     Failed {
         run: RunId,
-        task: Hash,
+        task: TaskId,
         attempt: FailedAttempt,
         spent: bool,
     },
@@ -69,8 +79,8 @@ pub struct Scheduler {
     /// The workers with a free slot.
     idle: BTreeSet<SessionId>,
     /// The workers that have an attempt at each task.
-    runners: HashMap<Hash, Vec<SessionId>>,
-    snapshots: HashMap<Hash, Hash>,
+    runners: HashMap<TaskId, Vec<SessionId>>,
+    snapshots: HashMap<TaskId, Hash>,
     /// Counts orders and assignments, to break ties by age.
     sequence: u64,
     paused_until: Time,
@@ -79,9 +89,9 @@ pub struct Scheduler {
 
 #[derive(Default)]
 struct Run {
-    open: HashMap<Hash, Open>,
+    open: HashMap<TaskId, Open>,
     /// The open tasks that no suitable worker has, costliest first.
-    queues: BTreeMap<Lane, BTreeMap<Place, Hash>>,
+    queues: BTreeMap<Lane, BTreeMap<Place, TaskId>>,
     last_served: u64,
     open_cost: f64,
     /// Of finished attempts, to estimate the rest by.
@@ -100,7 +110,7 @@ impl Run {
         self.open.len() - self.queued()
     }
 
-    fn close(&mut self, task: Hash) -> Option<Open> {
+    fn close(&mut self, task: TaskId) -> Option<Open> {
         let open = self.open.remove(&task)?;
         self.queues.entry(open.order.lane).or_default().remove(&open.place);
         self.open_cost -= open.order.cost as f64;
@@ -132,7 +142,7 @@ struct Worker {
     offer: Offer,
     connected: bool,
     deadline: Time,
-    attempts: BTreeMap<Hash, Attempt>,
+    attempts: BTreeMap<TaskId, Attempt>,
     cached: HashSet<Hash>,
     /// Failures since its last result.
     streak: u32,
@@ -164,8 +174,17 @@ impl Attempt {
 
 impl Scheduler {
     pub fn new(policy: Policy) -> Self {
-        let (runs, workers, idle, runners, snapshots, effects) = Default::default();
-        Self { policy, runs, workers, idle, runners, snapshots, sequence: 0, paused_until: Time::ZERO, effects }
+        Self {
+            policy,
+            runs: BTreeMap::new(),
+            workers: BTreeMap::new(),
+            idle: BTreeSet::new(),
+            runners: HashMap::default(),
+            snapshots: HashMap::default(),
+            sequence: 0,
+            paused_until: Time::ZERO,
+            effects: Vec::new(),
+        }
     }
 
     /// After a restart: assigns nothing until workers have had time to say what they are still running.
@@ -188,19 +207,19 @@ impl Scheduler {
     }
 
     pub fn drop_run(&mut self, run: RunId) {
-        let mut tasks: Vec<Hash> = self.runs.remove(&run).into_iter().flat_map(|run| run.open.into_keys()).collect();
+        let mut tasks: Vec<TaskId> = self.runs.remove(&run).into_iter().flat_map(|run| run.open.into_keys()).collect();
         tasks.retain(|task| self.runners.contains_key(task) || self.snapshots.contains_key(task));
         tasks.sort();
         tasks.into_iter().for_each(|task| self.reconcile(task));
     }
 
     /// Later attempts at the task start from this blob.
-    pub fn set_snapshot(&mut self, task: Hash, blob: Hash) {
+    pub fn set_snapshot(&mut self, task: TaskId, blob: Hash) {
         self.snapshots.insert(task, blob);
         self.runs.values_mut().filter_map(|run| run.open.get_mut(&task)).for_each(|open| open.losses = 0);
     }
 
-    pub fn order(&self, task: Hash) -> Option<&Order> {
+    pub fn order(&self, task: TaskId) -> Option<&Order> {
         self.runs.values().find_map(|run| run.open.get(&task)).map(|open| &open.order)
     }
 
@@ -210,7 +229,7 @@ impl Scheduler {
 
     /// After any change to who wants or runs a task: aborts the attempts that nobody wants, and queues the task for
     /// each run that no attempt serves.
-    fn reconcile(&mut self, task: Hash) {
+    fn reconcile(&mut self, task: TaskId) {
         let mut devices = Vec::new();
         for session in self.runners.get(&task).cloned().unwrap_or_default() {
             let device = self.workers[&session].offer.device;
@@ -241,7 +260,7 @@ impl Scheduler {
         }
     }
 
-    fn add_attempt(&mut self, session: SessionId, task: Hash, mut attempt: Attempt) {
+    fn add_attempt(&mut self, session: SessionId, task: TaskId, mut attempt: Attempt) {
         let Some(worker) = self.workers.get_mut(&session).filter(|worker| !worker.attempts.contains_key(&task)) else {
             return;
         };
@@ -258,7 +277,7 @@ impl Scheduler {
     }
 
     /// The caller reconciles.
-    fn remove_attempt(&mut self, session: SessionId, task: Hash) -> Option<Attempt> {
+    fn remove_attempt(&mut self, session: SessionId, task: TaskId) -> Option<Attempt> {
         let attempt = self.workers.get_mut(&session)?.attempts.remove(&task)?;
         let runners = self.runners.entry(task).or_default();
         runners.retain(|&runner| runner != session);

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tenfold_common::hash::Hash;
-use tenfold_common::settings::{Kind, Settings};
+use tenfold_common::models::{Needs, Settings};
+use tenfold_common::task::TaskId;
 use tenfold_common::task::{DeviceKind, Task};
-use tenfold_common::work::Offer;
+use tenfold_proto::work::Offer;
 
 #[derive(Debug, Clone)]
 pub struct Order {
-    pub id: Hash,
+    pub id: TaskId,
     pub task: Arc<Task>,
     pub label: String,
     pub lane: Lane,
@@ -24,23 +24,24 @@ pub struct Order {
 /// Which workers can take a task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
-    Network(Option<DeviceKind>),
+    /// Any kind of device, or the one that the study requires.
+    Device(Option<DeviceKind>),
     /// It never holds a GPU's slot, and neither does a command.
-    Nbsvm,
+    Cpu,
     Command,
 }
 
 impl Lane {
     pub fn of(settings: &Settings, required: Option<DeviceKind>) -> Self {
-        match settings.kind {
-            Kind::Nbsvm => Self::Nbsvm,
-            Kind::Command => Self::Command,
-            _ => Self::Network(required),
+        match settings.family().needs() {
+            Needs::AnyDevice => Self::Device(required),
+            Needs::Cpu => Self::Cpu,
+            Needs::Commands => Self::Command,
         }
     }
 
     pub fn device(self) -> Option<DeviceKind> {
-        if let Self::Network(required) = self { required } else { Some(DeviceKind::Cpu) }
+        if let Self::Device(required) = self { required } else { Some(DeviceKind::Cpu) }
     }
 
     pub fn takes_result_of(self, device: DeviceKind) -> bool {
@@ -49,8 +50,8 @@ impl Lane {
 
     pub fn fits(self, offer: &Offer) -> bool {
         let willing = match self {
-            Self::Network(required) => offer.networks || required.is_some(),
-            Self::Nbsvm => true,
+            Self::Device(required) => offer.networks || required.is_some(),
+            Self::Cpu => true,
             Self::Command => offer.commands,
         };
         willing && self.takes_result_of(offer.device)
@@ -61,8 +62,8 @@ impl Lane {
 impl fmt::Display for Lane {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Network(Some(device)) => write!(f, "a {device} worker"),
-            Self::Network(None) | Self::Nbsvm => write!(f, "a worker"),
+            Self::Device(Some(device)) => write!(f, "a {device} worker"),
+            Self::Device(None) | Self::Cpu => write!(f, "a worker"),
             Self::Command => write!(f, "a worker started with --allow-commands"),
         }
     }

@@ -6,27 +6,30 @@
 mod racing;
 mod sampler;
 mod tpe;
+mod tuning;
 
-use foldhash::HashMap;
+use foldhash::HashSet;
 use tenfold_common::hash::Hash;
-use tenfold_common::results::VariantState;
-use tenfold_common::settings::Settings;
+use tenfold_common::models::{Settings, SettingsError};
+use tenfold_common::record::{ModelRecord, SearchState, VariantState};
+use tenfold_common::selection;
 use tenfold_common::study::{Method, Model, Point, Search};
+use tenfold_report::stats::mean;
 
 use self::racing::Rung;
 use self::sampler::Sampler;
-use crate::stats::mean;
+pub use self::tuning::Tuning;
 
-/// After this many trials in a row that found nothing new, a space counts as exhausted.
-const MOST_REPEATS: usize = 20;
-
+/// What a search knows of one variant on one fold.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Cell {
     Unasked,
     Asked,
     /// More is better.
     Merit(f64),
-    Failed,
+    Failed {
+        diverged: bool,
+    },
 }
 
 impl Cell {
@@ -36,6 +39,8 @@ impl Cell {
 }
 
 pub struct Variant {
+    /// The trial that proposed it.
+    pub trial: usize,
     pub point: Point,
     pub settings: Settings,
     /// One for each fold.
@@ -45,12 +50,17 @@ pub struct Variant {
 
 impl Variant {
     pub fn state(&self) -> VariantState {
+        let has_only_failures = || self.cells.iter().all(|cell| cell.merit().is_none());
         if self.dropped {
             VariantState::Dropped
         } else if self.cells.iter().all(|cell| cell.merit().is_some()) {
             VariantState::Complete
+        } else if self.cells.contains(&Cell::Asked) {
+            VariantState::Open
+        } else if self.cells.contains(&Cell::Failed { diverged: true }) || has_only_failures() {
+            VariantState::Failed
         } else {
-            VariantState::Incomplete
+            VariantState::Open
         }
     }
 
@@ -60,50 +70,92 @@ impl Variant {
     }
 }
 
+/// The folds that a search has to work with.
+#[derive(Clone, Copy)]
+pub struct SearchFolds {
+    pub count: usize,
+    /// `None` with a fixed test set. The folds are then seeds and their merits validation scores, so there is nothing to
+    /// race over, and nothing to keep unseen.
+    pub per_repeat: Option<usize>,
+}
+
+/// What a search has newly decided.
+#[derive(Default)]
+pub struct Decisions {
+    /// The variants and folds that it wants trained.
+    pub asked: Vec<(usize, usize)>,
+    pub dropped: Vec<usize>,
+}
+
 pub struct Searcher {
     pub model: Model,
     pub variants: Vec<Variant>,
     /// The first folds, which racing and TPE decide by. The rest stay unseen, so that a score on them is honest.
-    pub searched_folds: usize,
+    searched_folds: usize,
     folds: usize,
+    tuning: Tuning,
     sampler: Sampler,
     rungs: Vec<Rung>,
-    /// The variant that each trial came to. Trials with the same settings share one.
-    trials: Vec<usize>,
-    /// The trial that brought each variant.
-    first_trials: Vec<usize>,
-    by_settings: HashMap<Hash, usize>,
+    /// The points proposed so far. One that repeats a variant's settings, or is invalid, makes no variant.
+    trials: usize,
+    fingerprints: HashSet<Hash>,
     budget: usize,
     /// How far proposals may run ahead of the settled trials.
     window: usize,
-    /// The trials before this one are settled.
+    /// How many of the first variants have told the search all that they will.
     settled: usize,
+    /// How many cells wait for a result.
+    waiting: usize,
+    /// The best complete variant, and its mean merit.
+    winner: Option<(usize, f64)>,
 }
 
 impl Searcher {
-    /// With a fixed test set the `folds` are seeds and their merits validation scores: there is nothing to race over,
-    /// and nothing to keep unseen.
-    pub fn new(model: Model, search: &Search, folds: usize, folds_per_repeat: Option<usize>, seed: u64) -> Self {
-        let (method, budget) = (search.method_for(&model), search.trials_for(&model));
-        let half = folds_per_repeat.map(|folds| folds / 2).filter(|_| !model.sweep.is_empty());
+    pub fn new(model: Model, search: &Search, folds: SearchFolds, seed: u64, tuning: Tuning) -> Self {
+        let method = search.method_for(&model);
+        let half = folds.per_repeat.map(|folds| folds / 2).filter(|_| !model.sweep.is_empty());
         let rungs = half.filter(|_| search.racing).map_or_else(Vec::new, racing::rungs);
-        let searched_folds = if method == Method::Tpe || !rungs.is_empty() { half.unwrap_or(folds) } else { 0 };
-        let window = if method == Method::Tpe || search.seconds.is_some() { search.parallel } else { usize::MAX };
-        let (variants, trials, first_trials, by_settings) = Default::default();
-        let sampler = Sampler::new(method, seed);
         Self {
-            model,
-            variants,
-            searched_folds,
-            folds,
-            sampler,
+            variants: Vec::new(),
+            searched_folds: if method == Method::Tpe || !rungs.is_empty() { half.unwrap_or(folds.count) } else { 0 },
+            folds: folds.count,
+            tuning,
+            sampler: Sampler::new(method, seed, tuning),
             rungs,
-            trials,
-            first_trials,
-            by_settings,
-            budget,
-            window,
+            trials: 0,
+            fingerprints: HashSet::default(),
+            budget: search.trials_for(&model),
+            window: if method == Method::Tpe || search.seconds.is_some() { search.parallel } else { usize::MAX },
             settled: 0,
+            waiting: 0,
+            winner: None,
+            model,
+        }
+    }
+
+    /// Takes over what a stored search proposed and dropped, and asks again for the folds that it had asked for.
+    pub fn restore(&mut self, record: &ModelRecord) -> Result<Decisions, SettingsError> {
+        let mut decisions = Decisions::default();
+        for stored in &record.variants {
+            let variant = self.add_variant(stored.trial, stored.point.clone(), stored.settings.clone().try_into()?);
+            self.variants[variant].dropped = stored.state == VariantState::Dropped;
+            self.ask(variant, stored.cells.len().clamp(self.first_folds(), self.folds), &mut decisions);
+        }
+        self.trials = record.search.trials;
+        self.budget = record.search.budget;
+        self.searched_folds = self.searched_folds.max(record.search.searched_folds);
+        self.sampler.skip(&self.model, self.trials);
+        Ok(decisions)
+    }
+
+    /// It is up to date after [`Self::advance`].
+    pub fn state(&self) -> SearchState {
+        SearchState {
+            trials: self.trials,
+            budget: self.budget,
+            searched_folds: self.searched_folds,
+            winner: self.winner.map(|(variant, _)| variant),
+            is_finished: self.unproposed() == 0 && self.waiting == 0,
         }
     }
 
@@ -111,37 +163,46 @@ impl Searcher {
         !self.model.sweep.is_empty()
     }
 
-    pub fn trials(&self) -> usize {
-        self.trials.len()
-    }
-
     /// Proposes no more than this many trials in all.
     pub fn cap(&mut self, trials: usize) {
         self.budget = self.budget.min(trials);
     }
 
-    pub fn record(&mut self, variant: usize, fold: usize, merit: Option<f64>) {
-        self.variants[variant].cells[fold] = merit.map_or(Cell::Failed, Cell::Merit);
+    /// Tells it the result of a cell that it has asked for.
+    pub fn tell(&mut self, variant: usize, fold: usize, result: Cell) {
+        self.variants[variant].cells[fold] = result;
+        self.waiting -= 1;
+        if self.variants[variant].state() == VariantState::Complete {
+            let merit = self.variants[variant].merits().sum::<f64>() / self.folds as f64;
+            let mut candidates: Vec<(usize, f64)> = self.winner.into_iter().chain([(variant, merit)]).collect();
+            candidates.sort_by_key(|&(variant, _)| variant);
+            self.winner = selection::best(candidates);
+        }
     }
 
-    /// Makes every decision that the results so far allow, and returns the variants and folds that it newly wants.
-    pub fn advance(&mut self) -> Result<Vec<(usize, usize)>, serde_json::Error> {
-        let mut asked = Vec::new();
+    /// Makes every decision that the results so far allow.
+    pub fn advance(&mut self) -> Decisions {
+        let mut decisions = Decisions::default();
         for rung in 0..self.rungs.len() {
             let arrived = rung.checked_sub(1).map_or(self.variants.len(), |before| self.rungs[before].decided);
-            let next = self.rungs.get(rung + 1).map_or(self.folds, |next| next.folds);
-            for survivor in self.rungs[rung].decide(&mut self.variants[..arrived]) {
-                self.ask(survivor, next, &mut asked);
+            let next_folds = self.rungs.get(rung + 1).map_or(self.folds, |next| next.folds);
+            for variant in self.rungs[rung].decide(&mut self.variants[..arrived], self.tuning.significance) {
+                if self.variants[variant].dropped {
+                    decisions.dropped.push(variant);
+                } else {
+                    self.ask(variant, next_folds, &mut decisions);
+                }
             }
         }
         loop {
-            while self.trials.get(self.settled).is_some_and(|&variant| self.is_settled(variant)) {
+            while self.settled < self.variants.len() && self.is_settled(self.settled) {
                 self.settled += 1;
             }
-            if self.trials.len() >= self.budget || self.trials.len() - self.settled >= self.window {
-                return Ok(asked);
+            let settled_trials = self.variants.get(self.settled).map_or(self.trials, |variant| variant.trial);
+            if self.trials >= self.budget || self.trials - settled_trials >= self.window {
+                return decisions;
             }
-            self.propose(&mut asked)?;
+            self.propose(&mut decisions);
         }
     }
 
@@ -154,42 +215,51 @@ impl Searcher {
         }
     }
 
-    fn propose(&mut self, asked: &mut Vec<(usize, usize)>) -> Result<(), serde_json::Error> {
+    fn propose(&mut self, decisions: &mut Decisions) {
+        let trial = self.trials;
+        self.trials += 1;
         // What a trial may know is fixed by its number, not by what happens to have finished.
-        let visible = (self.trials.len() + 1).saturating_sub(self.window);
-        let known = self.first_trials.partition_point(|&trial| trial < visible);
-        let name = |settings: &Settings| serde_json::to_vec(settings).map(|json| Hash::of(&json));
-        let is_new = |point: &Point| {
-            self.model.settings(point).and_then(|s| name(&s)).is_ok_and(|name| !self.by_settings.contains_key(&name))
+        let visible = self.trials.saturating_sub(self.window);
+        let known = self.variants.partition_point(|variant| variant.trial < visible);
+        let new_settings = |point: &Point| {
+            self.model.settings(point).ok().filter(|settings| !self.fingerprints.contains(&settings.fingerprint()))
         };
         let evidence = sampler::Evidence { variants: &self.variants, known, folds: self.searched_folds };
-        let point = self.sampler.propose(&self.model, self.trials.len(), &evidence, is_new);
-        let settings = self.model.settings(&point)?;
-        let variant = *self.by_settings.entry(name(&settings)?).or_insert(self.variants.len());
-        self.trials.push(variant);
-        let repeats = self.trials.len() - self.first_trials.last().map_or(0, |trial| trial + 1);
-        if variant < self.variants.len() && repeats >= MOST_REPEATS && self.sampler.method != Method::Grid {
-            self.cap(self.trials.len());
+        let point = self.sampler.propose(&self.model, trial, &evidence, |point| new_settings(point).is_some());
+        if let Some(settings) = new_settings(&point) {
+            let variant = self.add_variant(trial, point, settings);
+            self.ask(variant, self.first_folds(), decisions);
+            return;
         }
-        if variant == self.variants.len() {
-            self.first_trials.push(self.trials.len() - 1);
-            self.variants.push(Variant { point, settings, cells: vec![Cell::Unasked; self.folds], dropped: false });
-            self.ask(variant, self.rungs.first().map_or(self.folds, |rung| rung.folds), asked);
+        let repeats = self.trials - self.variants.last().map_or(0, |variant| variant.trial + 1);
+        if repeats >= self.tuning.max_repeats && self.sampler.method != Method::Grid {
+            self.cap(self.trials);
         }
-        Ok(())
     }
 
-    fn ask(&mut self, variant: usize, folds: usize, asked: &mut Vec<(usize, usize)>) {
-        for (fold, cell) in
-            self.variants[variant].cells[..folds].iter_mut().enumerate().filter(|(_, cell)| **cell == Cell::Unasked)
-        {
-            *cell = Cell::Asked;
-            asked.push((variant, fold));
+    fn add_variant(&mut self, trial: usize, point: Point, settings: Settings) -> usize {
+        self.fingerprints.insert(settings.fingerprint());
+        self.variants.push(Variant { trial, point, settings, cells: vec![Cell::Unasked; self.folds], dropped: false });
+        self.variants.len() - 1
+    }
+
+    /// How many folds every variant gets.
+    fn first_folds(&self) -> usize {
+        self.rungs.first().map_or(self.folds, |rung| rung.folds)
+    }
+
+    fn ask(&mut self, variant: usize, folds: usize, decisions: &mut Decisions) {
+        for (fold, cell) in self.variants[variant].cells[..folds].iter_mut().enumerate() {
+            if *cell == Cell::Unasked {
+                *cell = Cell::Asked;
+                self.waiting += 1;
+                decisions.asked.push((variant, fold));
+            }
         }
     }
 
     pub fn unproposed(&self) -> usize {
-        self.budget.saturating_sub(self.trials.len())
+        self.budget.saturating_sub(self.trials)
     }
 
     /// The most tasks that it may yet ask for.
@@ -205,14 +275,6 @@ impl Searcher {
     /// A guess at the tasks that it will yet ask for: racing spares about half.
     pub fn likely_to_come(&self) -> usize {
         if self.rungs.is_empty() { self.most_to_come() } else { self.most_to_come() / 2 }
-    }
-
-    /// The complete variant with the best mean merit; the first of equals.
-    pub fn leader(&self) -> Option<(usize, f64)> {
-        let complete =
-            self.variants.iter().enumerate().filter(|(_, variant)| variant.state() == VariantState::Complete);
-        let means = complete.map(|(at, variant)| (at, variant.merits().sum::<f64>() / self.folds as f64));
-        means.reduce(|best, next| if next.1 > best.1 { next } else { best })
     }
 
     /// The place in `variants` of the least promising one: a dropped one, or else the one furthest below the others on
@@ -232,26 +294,5 @@ impl Searcher {
             .enumerate()
             .reduce(|least, next| if next.1 < least.1 { next } else { least })
             .map_or(0, |(at, _)| at)
-    }
-
-    /// The model's name, and for a variant of a sweep the swept settings that it has.
-    pub fn name(&self, variant: usize) -> String {
-        if !self.is_swept() {
-            return self.model.name.clone();
-        }
-        let Variant { point, settings, .. } = &self.variants[variant];
-        let has = |key: &str| {
-            tenfold_common::settings::Key::named(key).is_none_or(|key| settings.has(key.scope) || key.name == "vectors")
-        };
-        let parts = self.model.sweep.iter().zip(point).filter(|(dimension, _)| has(&dimension.key)).map(
-            |(dimension, value)| {
-                format!(
-                    "{}={}",
-                    dimension.key.trim_start_matches("params."),
-                    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-                )
-            },
-        );
-        format!("{}[{}]", self.model.name, parts.collect::<Vec<_>>().join(" "))
     }
 }

@@ -1,15 +1,12 @@
 //! Drops the variants that a paired test on their first folds shows to be behind.
 
 use super::{Cell, Variant};
-use crate::stats::{mean, student, variance};
-
-/// One-sided.
-const SIGNIFICANCE: f64 = 0.1;
+use tenfold_report::stats::{mean, student, variance};
 
 /// A point at which variants are compared, once they have this many folds.
 pub struct Rung {
     pub folds: usize,
-    /// The variants before this one have had their turn.
+    /// How many variants have had their turn.
     pub decided: usize,
     /// The merits of the best variant to have come this far.
     rival: Option<Vec<f64>>,
@@ -27,24 +24,27 @@ pub fn rungs(searched_folds: usize) -> Vec<Rung> {
 }
 
 impl Rung {
-    /// Takes the variants in order, as far as their results are in, and returns those that go on.
-    pub fn decide(&mut self, variants: &mut [Variant]) -> Vec<usize> {
-        let mut survivors = Vec::new();
+    /// Takes the variants in order, as far as their results are in, and returns those that it has either dropped or let through.
+    pub fn decide(&mut self, variants: &mut [Variant], significance: f64) -> Vec<usize> {
+        let mut decisions = Vec::new();
         while let Some(variant) =
             variants.get_mut(self.decided).filter(|variant| !variant.cells[..self.folds].contains(&Cell::Asked))
         {
             let merits: Vec<f64> = variant.merits().take(self.folds).collect();
-            if merits.len() == self.folds && !variant.dropped {
-                variant.dropped = self.is_behind(merits);
-                survivors.extend((!variant.dropped).then_some(self.decided));
+            if merits.len() == self.folds {
+                let is_behind = self.is_behind(merits, significance);
+                // A variant of a resumed study may have been dropped here, or sent on, before the restart. That stands.
+                let went_on = variant.cells.get(self.folds).is_some_and(|cell| *cell != Cell::Unasked);
+                variant.dropped |= is_behind && !went_on;
+                decisions.push(self.decided);
             }
             self.decided += 1;
         }
-        survivors
+        decisions
     }
 
     /// The variant's own variance counts where it is the larger, so one bad fold never drops it.
-    fn is_behind(&mut self, merits: Vec<f64>) -> bool {
+    fn is_behind(&mut self, merits: Vec<f64>, significance: f64) -> bool {
         let gaps: Vec<f64> =
             merits.iter().zip(self.rival.as_ref().unwrap_or(&merits)).map(|(own, rival)| own - rival).collect();
         let (gap, own) = (mean(&gaps), variance(&gaps));
@@ -56,6 +56,6 @@ impl Rung {
             return false;
         }
         let error = (own.max(self.pooled.0 / self.pooled.1) / self.folds as f64).sqrt();
-        error > 0.0 && student::tail(-gap / error, self.pooled.1 * (self.folds - 1) as f64) < SIGNIFICANCE
+        error > 0.0 && student::tail(-gap / error, self.pooled.1 * (self.folds - 1) as f64) < significance
     }
 }

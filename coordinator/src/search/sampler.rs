@@ -5,15 +5,14 @@ use rand::RngExt;
 use tenfold_common::seed::generator;
 use tenfold_common::study::{Method, Model, Point};
 
-use super::{Variant, tpe};
-use crate::stats::mean;
-
-/// A point whose settings have been tried is drawn again, this many times at most.
-const DRAWS: usize = 24;
+use super::{Tuning, Variant, tpe};
+use tenfold_report::stats::mean;
 
 pub struct Sampler {
     pub method: Method,
     seed: u64,
+    tuning: Tuning,
+    /// The points of a grid that have been proposed.
     taken: HashSet<usize>,
 }
 
@@ -26,7 +25,7 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    /// Dropped variants have fewer folds, and folds differ in difficulty, so each merit is taken against the mean of
+    /// The value of each known variant. Dropped variants have fewer folds, and folds differ in difficulty, so each merit is taken against the mean of
     /// its fold among the variants that have them all.
     fn values(&self) -> Vec<Option<f64>> {
         let merits: Vec<Vec<f64>> =
@@ -43,8 +42,30 @@ impl Evidence<'_> {
 }
 
 impl Sampler {
-    pub fn new(method: Method, seed: u64) -> Self {
-        Self { method, seed, taken: HashSet::default() }
+    pub fn new(method: Method, seed: u64, tuning: Tuning) -> Self {
+        Self { method, seed, tuning, taken: HashSet::default() }
+    }
+
+    /// Passes over the trials that a stored search has had already.
+    pub fn skip(&mut self, model: &Model, trials: usize) {
+        if self.method == Method::Grid {
+            for trial in 0..trials.min(model.grid_size().unwrap_or(0)) {
+                self.next_in_grid(model, trial);
+            }
+        }
+    }
+
+    /// The order is random, so that a budget takes a fair sample and racing meets a good rival early.
+    fn next_in_grid(&mut self, model: &Model, trial: usize) -> usize {
+        let mut generator = generator(self.seed, "search", &[trial as u64]);
+        let size = model.grid_size().unwrap_or(1);
+        assert!(self.taken.len() < size, "the budget is within the grid");
+        loop {
+            let index = generator.random_range(0..size);
+            if self.taken.insert(index) {
+                return index;
+            }
+        }
     }
 
     pub fn propose(
@@ -59,14 +80,13 @@ impl Sampler {
             model.sweep.iter().zip(places).map(|(dimension, place)| dimension.domain.at(place)).collect()
         };
         if self.method == Method::Grid {
-            // In a random order: a budget then takes a fair sample, and racing meets a good rival early.
-            let size = model.grid_size().unwrap_or(1);
-            let fresh =
-                std::iter::repeat_with(|| generator.random_range(0..size)).find(|&index| self.taken.insert(index));
-            return model.grid_point(fresh.expect("the budget is within the grid"));
+            return model.grid_point(self.next_in_grid(model, trial));
         }
         let mut candidates = Vec::new();
-        if self.method == Method::Tpe && trial >= tpe::STARTUP_TRIALS && evidence.known >= tpe::STARTUP_RESULTS {
+        if self.method == Method::Tpe
+            && trial >= self.tuning.startup_trials
+            && evidence.known >= self.tuning.startup_results
+        {
             let places = |variant: &Variant| {
                 model.sweep.iter().zip(&variant.point).map(|(dimension, value)| dimension.domain.place(value)).collect()
             };
@@ -74,11 +94,16 @@ impl Sampler {
             candidates = tpe::candidates(
                 &model.sweep,
                 evidence.variants.iter().map(places).zip(values).collect(),
+                &self.tuning,
                 &mut generator,
             );
         }
         let mut random = || at(model.sweep.iter().map(|_| generator.random()).collect());
-        let fresh = candidates.into_iter().map(at).chain(std::iter::repeat_with(&mut random).take(DRAWS)).find(is_new);
+        let fresh = candidates
+            .into_iter()
+            .map(at)
+            .chain(std::iter::repeat_with(&mut random).take(self.tuning.max_draws))
+            .find(is_new);
         fresh.unwrap_or_else(random)
     }
 }

@@ -8,35 +8,30 @@ use statrs::distribution::{ContinuousCDF, Normal};
 use tenfold_common::seed::Generator;
 use tenfold_common::study::{Dimension, Domain};
 
-/// Points are drawn at random until there are this many trials, and this many of them have results.
-pub const STARTUP_TRIALS: usize = 8;
-pub const STARTUP_RESULTS: usize = 3;
-const CANDIDATES: usize = 24;
-/// The share of trials that count as good, and the most that do.
-const GOOD_SHARE: f64 = 0.1;
-const MOST_GOOD: usize = 25;
-/// Only the latest of the other trials are kept, so that a proposal's cost is bounded.
-const MOST_BAD: usize = 500;
+use super::Tuning;
 
 /// Best first. A trial with no value has failed or is still running. It counts as bad, which steers the trials that
 /// run at the same time apart.
 pub fn candidates(
     space: &[Dimension],
     trials: Vec<(Vec<f64>, Option<f64>)>,
+    tuning: &Tuning,
     generator: &mut Generator,
 ) -> Vec<Vec<f64>> {
     let mut ranked: Vec<(usize, f64)> =
         trials.iter().enumerate().filter_map(|(at, (_, value))| Some((at, (*value)?))).collect();
     ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-    // Kernels narrow as evidence grows. Running trials are none, but each should keep others off its own spot only.
-    let (reach, berth) = (0.6 / (ranked.len().max(STARTUP_TRIALS) as f64).sqrt(), 0.4 / (trials.len() as f64).sqrt());
-    ranked.truncate(((ranked.len() as f64 * GOOD_SHARE).ceil() as usize).min(MOST_GOOD));
-    let others = (0..trials.len()).rev().filter(|at| ranked.iter().all(|(good, _)| good != at)).take(MOST_BAD);
-    let bad = Density::new(space, others.map(|at| (&trials[at].0[..], 1.0)).collect(), berth);
+    // Kernels narrow as results come in. The bad ones also narrow with each running trial, so that it keeps new trials
+    // away from its own neighbourhood only.
+    let good_bandwidth = tuning.good_bandwidth / (ranked.len().max(tuning.startup_trials) as f64).sqrt();
+    let bad_bandwidth = tuning.bad_bandwidth / (trials.len() as f64).sqrt();
+    ranked.truncate(((ranked.len() as f64 * tuning.good_share).ceil() as usize).min(tuning.max_good));
+    let others = (0..trials.len()).rev().filter(|at| ranked.iter().all(|(good, _)| good != at)).take(tuning.max_bad);
+    let bad = Density::new(space, others.map(|at| (&trials[at].0[..], 1.0)).collect(), bad_bandwidth);
     // The better a trial, the more it counts.
     let by_rank = (1..).zip(&ranked).map(|(rank, &(at, _))| (&trials[at].0[..], f64::from(rank).powi(-2)));
-    let good = Density::new(space, by_rank.collect(), reach);
-    let drawn = (0..CANDIDATES).map(|_| good.draw(generator));
+    let good = Density::new(space, by_rank.collect(), good_bandwidth);
+    let drawn = (0..tuning.candidates).map(|_| good.draw(generator));
     let mut scored: Vec<(f64, Vec<f64>)> = drawn.map(|point| (good.at(&point) / bad.at(&point), point)).collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     scored.into_iter().map(|(_, point)| point).collect()

@@ -22,11 +22,8 @@ impl Blobs for Service {
     type GetStream = Replies<Chunk>;
 
     async fn missing(&self, request: Request<Hashes>) -> Result<Response<Hashes>, Status> {
-        let lacks =
-            |hash: Hash| async move { self.0.blobs.has(hash).await.map(|has| (!has).then(|| hash.to_string())) };
-        let answers = futures::stream::iter(parse_all(&request.into_inner().hashes)?).map(lacks).buffered(16);
-        let hashes: Vec<Option<String>> = answers.try_collect().await?;
-        Ok(Response::new(Hashes { hashes: hashes.into_iter().flatten().collect() }))
+        let missing = self.0.missing_blobs(parse_all(&request.into_inner().hashes)?).await?;
+        Ok(Response::new(Hashes { hashes: missing.into_iter().map(String::from).collect() }))
     }
 
     async fn put(&self, request: Request<Streaming<Chunk>>) -> Result<Response<Empty>, Status> {
@@ -56,6 +53,13 @@ impl Blobs for Service {
 }
 
 impl Shared {
+    pub(super) async fn missing_blobs(&self, hashes: Vec<Hash>) -> Result<Vec<Hash>, Error> {
+        let if_missing = |hash: Hash| async move { self.blobs.has(hash).await.map(|has| (!has).then_some(hash)) };
+        let answers: Vec<Option<Hash>> =
+            futures::stream::iter(hashes).map(if_missing).buffered(16).try_collect().await?;
+        Ok(answers.into_iter().flatten().collect())
+    }
+
     /// Returns how many blobs and bytes it removed.
     pub async fn collect(&self) -> Result<(u64, u64), Error> {
         let _alone = self.collecting.lock().await;

@@ -1,27 +1,24 @@
-//! Finds the checkpoints of a model, and has those trained that are missing.
+//! Finds the checkpoints of a model's winner in the study's record, and has those trained that are missing.
 
-use tenfold_common::blob::Blob;
 use tenfold_common::dataset::Dataset;
 use tenfold_common::folds::whole;
 use tenfold_common::hash::Hash;
-use tenfold_common::read::list;
-use tenfold_common::settings::Scope;
-use tenfold_common::status::{StudyId, StudyState};
-use tenfold_common::task::TRAINER_VERSION;
+use tenfold_common::layout::FoldLayout;
+use tenfold_common::models::Settings;
+use tenfold_common::record::{StudyRecord, TaskResult, VariantRecord};
+use tenfold_common::status::StudyState;
+use tenfold_common::study::{Study, StudyId};
 use tenfold_proto::convert::to_json;
 use tenfold_proto::v1::export_event::Event;
 use tenfold_proto::v1::{ExportEvent, ExportRequest, Exported};
 use tokio::sync::mpsc;
 use tonic::Status;
 
-use super::Shared;
-use super::studies::wire;
-use crate::core::replay;
+use super::{Shared, Snapshot};
+use crate::core::record;
 use crate::error::Error;
-use crate::layout::FoldLayout;
-use crate::plan::Plan;
-use crate::report::Sources;
-use crate::scheduler::{Order, RunId};
+use crate::plan::{fold_label, order};
+use crate::scheduler::{ExportId, Order};
 
 type Events = mpsc::Sender<Result<ExportEvent, Status>>;
 
@@ -33,45 +30,58 @@ struct Choice {
     split: Option<Vec<u8>>,
 }
 
+async fn send(events: &Events, event: Event) -> Result<(), Error> {
+    events.send(Ok(ExportEvent { event: Some(event) })).await.map_err(|_| Error::Interrupted)
+}
+
 impl Shared {
     pub(super) async fn export(&self, request: ExportRequest, events: &Events) -> Result<(), Error> {
-        let study = self.latest(request.study.clone()).await?;
-        let Choice { mut exported, orders, split } = self.read(move |sources| choose(sources, study, &request)).await?;
+        let study = self.latest(request.study.clone().unwrap_or_default()).await?;
+        let Choice { mut exported, orders, split } =
+            self.read(move |snapshot| choose(snapshot, study, &request)).await?;
         let mut missing = Vec::new();
         for order in &orders {
             if self.checkpoint(order).await?.is_none() {
                 missing.push(order.clone());
             }
         }
-        if missing.iter().any(|order| order.task.trainer != TRAINER_VERSION) {
-            return Err(Error::Incomplete(format!(
-                "study #{study} kept no checkpoints of this model, and its release trained to other numbers; run the study again, or use --refit"
-            )));
-        }
-        if !missing.is_empty() {
-            let (run, split) = (
-                -self.next_number(),
-                futures::future::OptionFuture::from(split.map(|split| self.blobs.add(split))).await,
-            );
-            let hold = self.blobs.hold(split.transpose()?.into_iter().collect()).await?;
-            self.driver
-                .call(move |core, db, _| core.start_errand(db, run, study, missing).map(|()| hold))
-                .await?
-                .settle();
-            let followed = self.follow(run, events).await;
-            self.driver
-                .call(move |core, _, _| {
-                    core.end_errand(run);
-                    Ok(())
-                })
-                .await?;
-            followed?;
+        if missing.iter().any(|order| order.task.version != order.task.settings.family().version()) {
+            return Err(Error::OtherVersion(study));
+        } else if !missing.is_empty() {
+            self.train(study, missing, split, events).await?;
         }
         for order in &orders {
             // An attempt that was under way for another study may have kept none. Asking again trains it.
             exported.checkpoints.push(self.checkpoint(order).await?.ok_or(Error::Interrupted)?.into());
         }
-        events.send(Ok(ExportEvent { event: Some(Event::Exported(exported)) })).await.map_err(|_| Error::Interrupted)
+        send(events, Event::Exported(exported)).await
+    }
+
+    async fn train(
+        &self,
+        study: StudyId,
+        orders: Vec<Order>,
+        split: Option<Vec<u8>>,
+        events: &Events,
+    ) -> Result<(), Error> {
+        let export = ExportId(self.next_number());
+        let mut blobs = Vec::new();
+        if let Some(split) = split {
+            blobs.push(self.blobs.add(split).await?);
+        }
+        let hold = self.blobs.hold(blobs).await?;
+        self.driver
+            .call(move |core, db, _| core.start_export(db, export, study, orders).map(|()| hold))
+            .await?
+            .settle();
+        let followed = self.follow(export, events).await;
+        self.driver
+            .call(move |core, _, _| {
+                core.end_export(export);
+                Ok(())
+            })
+            .await?;
+        followed
     }
 
     async fn checkpoint(&self, order: &Order) -> Result<Option<Hash>, Error> {
@@ -82,100 +92,94 @@ impl Shared {
         Ok(self.blobs.has(hash).await?.then_some(hash))
     }
 
-    async fn follow(&self, run: RunId, events: &Events) -> Result<(), Error> {
+    async fn follow(&self, export: ExportId, events: &Events) -> Result<(), Error> {
         let mut endings = self.driver.signals.endings.subscribe();
         loop {
-            let progress =
-                self.driver.call(move |core, _, now| core.errand_progress(run, now).ok_or(Error::Interrupted)).await?;
-            events
-                .send(Ok(ExportEvent { event: Some(Event::Progress(wire(&progress))) }))
-                .await
-                .map_err(|_| Error::Interrupted)?;
+            let progress = self
+                .driver
+                .call(move |core, _, now| core.export_progress(export, now).ok_or(Error::Interrupted))
+                .await?;
+            send(events, Event::Progress(progress.clone().into())).await?;
             match progress.state {
                 StudyState::Running => Self::pause(&mut endings).await,
                 StudyState::Done => return Ok(()),
-                _ => {
-                    return Err(Error::Incomplete(format!(
-                        "training for the export failed: {}",
-                        list(&progress.failures)
-                    )));
-                }
+                _ => return Err(Error::ExportFailed(progress.failures)),
             }
         }
     }
 }
 
-/// The place of `wanted` among `names`, or of the only one if none is wanted.
-fn pick<'a>(what: &'static str, wanted: &str, names: impl Iterator<Item = &'a String> + Clone) -> Result<usize, Error> {
-    match names.clone().position(|name| name == wanted) {
-        Some(at) => Ok(at),
-        None if !wanted.is_empty() => Err(Error::Unknown { what, wanted: wanted.into(), known: list(names) }),
-        None if names.clone().count() == 1 => Ok(0),
-        None => Err(Error::Invalid(format!("choose a {what} with --{what}: {}", list(names)))),
+/// The index of `wanted` among `names`, or of the only one if none is wanted.
+fn pick<'a>(what: &'static str, wanted: &str, names: impl Iterator<Item = &'a String>) -> Result<usize, Error> {
+    let known: Vec<String> = names.cloned().collect();
+    match known.iter().position(|name| name == wanted) {
+        Some(index) => Ok(index),
+        None if !wanted.is_empty() => Err(Error::Unknown { what, wanted: wanted.into(), known }),
+        None if known.len() == 1 => Ok(0),
+        None => Err(Error::NoChoice { what, known }),
     }
 }
 
-fn choose(sources: &Sources, study: StudyId, request: &ExportRequest) -> Result<Choice, Error> {
-    let mut plan = replay(sources.db, study)?;
-    let dataset = pick("dataset", &request.dataset, plan.study.datasets.iter().map(|contest| &contest.name))?;
-    let contest = &plan.study.datasets[dataset];
-    let model = pick("model", &request.model, contest.models.iter().map(|model| &model.name))?;
-    let entry = model + plan.entries.partition_point(|entry| entry.dataset < dataset);
-    let searcher = &plan.entries[entry].searcher;
-    let unfinished = || {
-        Error::Incomplete(format!(
-            "\"{}\" has not finished all its folds on {}; run the study again",
-            searcher.model.name, contest.name
-        ))
-    };
-    let (variant, _) = searcher.leader().ok_or_else(unfinished)?;
-    let mut orders: Vec<Order> =
-        (0..searcher.variants[variant].cells.len()).map(|fold| plan.order(entry, variant, fold)).collect();
-    let (mut split, name) = (None, searcher.name(variant));
+fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<Choice, Error> {
+    let record = record(&snapshot.db, id)?;
+    let index = pick("dataset", &request.dataset, record.study.datasets.iter().map(|dataset| &dataset.name))?;
+    let dataset = &record.study.datasets[index];
+    let layout = &record.layouts[index];
+    let model = pick("model", &request.model, dataset.models.iter().map(|model| &model.name))?;
+    let unfinished = || Error::Unfinished { model: dataset.models[model].name.clone(), dataset: dataset.name.clone() };
+    let winner = record.models_on(index).nth(model).and_then(|model| model.winner()).ok_or_else(unfinished)?;
+    let settings = Settings::try_from(winner.settings.clone())?;
+    let mut orders = Vec::new();
+    let mut split = None;
     if request.refit {
-        plan.trainer = TRAINER_VERSION;
-        let data = Dataset::decode(&(sources.blob)(contest.data)?)?;
-        if request.dataset_hashes.get(&contest.name).is_some_and(|now| *now != data.content_hash().to_string()) {
-            return Err(Error::Invalid(format!(
-                "the data of \"{}\" has changed since the study was run; run it again, or export '#{study}' to refit on \
-                 the rows that it had then",
-                contest.name
-            )));
+        let data: Dataset = snapshot.open(dataset.data)?;
+        if request.dataset_hashes.get(&dataset.name).is_some_and(|now| *now != data.content_hash().to_string()) {
+            return Err(Error::DataChanged { dataset: dataset.name.clone(), study: id });
         }
-        let (order, blob) = refit(sources, &plan, dataset, data, &orders, &name)?;
-        (orders, split) = (vec![order], Some(blob));
+        let refit = settings.family().refit(median_best_epoch(snapshot, winner)?);
+        let protocol = &record.study.protocol;
+        let validation = if refit.has_validation { protocol.cv.validation } else { 0.0 };
+        let (fold, blob) = FoldLayout::new(0, 0, &whole(data, validation, protocol.seed));
+        let label = format!("{} refit", winner.name);
+        orders.push(order(
+            &with_current_versions(&record),
+            index,
+            layout,
+            &fold,
+            settings.with(refit.changes)?,
+            &label,
+        ));
+        split = Some(blob);
+    } else {
+        for fold in layout.folds.iter().take(winner.cells.len()) {
+            let label = format!("{} {}", winner.name, fold_label(layout, fold));
+            orders.push(order(&record.study, index, layout, fold, settings.clone(), &label));
+        }
     }
-    let (study, settings_json) = (plan.study.protocol.name.clone(), to_json(&orders[0].task.settings));
     let exported = Exported {
-        study,
-        dataset: contest.name.clone(),
-        variant: name,
-        settings_json,
+        study: record.study.protocol.name.clone(),
+        dataset: dataset.name.clone(),
+        variant: winner.name.clone(),
+        settings_json: to_json(&orders[0].task.settings),
         checkpoints: Vec::new(),
-        text_columns_json: to_json(&contest.text_columns),
-        rows: plan.layouts[dataset].rows as u64,
+        text_columns_json: to_json(&dataset.text_columns),
+        rows: layout.rows as u64,
     };
     Ok(Choice { exported, orders, split })
 }
 
-/// A network trains on all rows for its folds' median best epoch. The other models keep their validation rows, and
-/// learn from those too: nbsvm once they have set its probabilities, and a command because it finds them in both files.
-fn refit(
-    sources: &Sources,
-    plan: &Plan,
-    dataset: usize,
-    data: Dataset,
-    folds: &[Order],
-    name: &str,
-) -> Result<(Order, Vec<u8>), Error> {
-    let (protocol, mut settings) = (&plan.study.protocol, folds[0].task.settings.clone());
-    let results = folds.iter().filter_map(|order| sources.db.result(order.id, order.lane.device()).transpose());
-    let mut epochs =
-        results.map(|result| result.map(|found| found.outcome.best_epoch)).collect::<Result<Vec<_>, _>>()?;
+/// A refit is a new model, so this release trains it even if another ran the study.
+fn with_current_versions(record: &StudyRecord) -> Study {
+    Study::new(record.study.protocol.clone(), record.study.datasets.clone())
+}
+
+fn median_best_epoch(snapshot: &Snapshot, variant: &VariantRecord) -> Result<u32, Error> {
+    let mut epochs = Vec::new();
+    for cell in &variant.cells {
+        if let Some(TaskResult::Scored { device, .. }) = cell.result {
+            epochs.push(snapshot.db.result(cell.task, device)?.ok_or(Error::MissingResult)?.outcome.best_epoch);
+        }
+    }
     epochs.sort_unstable();
-    settings.epochs = epochs.get(epochs.len() / 2).map_or(1, |&median| median.clamp(1, settings.epochs));
-    let validation = if settings.has(Scope::Networks) { 0.0 } else { protocol.cv.validation };
-    let split = whole(data, validation, protocol.seed);
-    let (layout, blob) = FoldLayout::new(0, 0, &split);
-    Ok((plan.order_for(dataset, settings, &layout, &format!("{name} refit")), blob))
+    Ok(epochs.get(epochs.len() / 2).copied().unwrap_or(1))
 }

@@ -2,12 +2,13 @@
 
 mod blobs;
 mod export;
+mod snapshot;
 mod studies;
 mod work;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
@@ -15,7 +16,7 @@ use tenfold_proto::client::WINDOW_BYTES;
 use tenfold_proto::v1::blobs_server::BlobsServer;
 use tenfold_proto::v1::studies_server::StudiesServer;
 use tenfold_proto::v1::work_server::WorkServer;
-use tenfold_proto::{DESCRIPTORS, MAX_BLOB_BYTES, MAX_MESSAGE_BYTES, VERSION_HEADER, version};
+use tenfold_proto::{DESCRIPTORS, MAX_MESSAGE_BYTES, VERSION_HEADER, version};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tonic::service::interceptor::InterceptedService;
@@ -24,11 +25,11 @@ use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Status};
 
 pub use self::blobs::collect_forever;
+pub use self::snapshot::Snapshot;
 use crate::StartError;
 use crate::credentials::{Credentials, Role};
 use crate::driver::Handle;
 use crate::error::Error;
-use crate::report::Sources;
 use crate::store::Db;
 use crate::store::blobs::Blobs;
 
@@ -45,8 +46,8 @@ pub struct Shared {
     pub credentials: Credentials,
     pub dashboard: Option<String>,
     database: PathBuf,
-    /// Numbers sessions and errands.
-    counter: AtomicI64,
+    /// Numbers sessions and exports.
+    counter: AtomicU64,
     sessions: Arc<Semaphore>,
     heavy: Arc<Semaphore>,
     /// Bounds the large predictions that are held to be checked.
@@ -69,7 +70,7 @@ impl Shared {
             credentials,
             dashboard,
             database,
-            counter: AtomicI64::new(1),
+            counter: AtomicU64::new(1),
             sessions,
             heavy,
             checking: Semaphore::new(2),
@@ -77,33 +78,24 @@ impl Shared {
         }
     }
 
-    fn next_number(&self) -> i64 {
+    fn next_number(&self) -> u64 {
         self.counter.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
     }
 
     /// Runs slow reading on a thread of its own, on a snapshot of the database, so that the driver goes on meanwhile.
     pub async fn read<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&Sources) -> Result<T, Error> + Send + 'static,
+        job: impl FnOnce(&Snapshot) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let turn = self.heavy.clone().acquire_owned().await;
-        let (database, blobs, driver, runtime) =
-            (self.database.clone(), self.blobs.clone(), self.driver.clone(), tokio::runtime::Handle::current());
+        let database = self.database.clone();
+        let blobs = self.blobs.clone();
+        let runtime = tokio::runtime::Handle::current();
         let read = move || {
-            let blob = |hash| {
-                let found = runtime.block_on(blobs.read(hash, MAX_BLOB_BYTES));
-                if let Err(Error::MissingBlob(_) | Error::DamagedBlob(_)) = found {
-                    runtime.block_on(driver.call(move |_, db, _| Ok(db.forget_results_with(hash)?)))?;
-                }
-                found
-            };
-            let result = job(&Sources { db: &Db::snapshot(&database)?, blob: &blob });
-            drop(turn);
-            result
+            let _turn = turn;
+            job(&Snapshot { db: Db::snapshot(&database)?, blobs, runtime })
         };
-        tokio::task::spawn_blocking(read)
-            .await
-            .unwrap_or_else(|error| Err(Error::Incomplete(format!("an internal error: {error}"))))
+        tokio::task::spawn_blocking(read).await.unwrap_or(Err(Error::Panicked))
     }
 }
 
@@ -136,7 +128,7 @@ fn guard(
         }
         match request.metadata().get(VERSION_HEADER).map(|theirs| theirs.to_str().unwrap_or("unknown")) {
             Some(theirs) if theirs != own => Err(Status::unimplemented(format!(
-                "this is Tenfold {theirs:.60} but the coordinator is {own}; use the same release on both"
+                "this is Tenfold {theirs:.200} but the coordinator is {own}; use the same release on both"
             ))),
             _ => Ok(request),
         }

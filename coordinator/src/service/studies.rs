@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use tenfold_common::blob::Blob;
 use tenfold_common::dataset::Dataset;
-use tenfold_common::status::{Progress, StudyId, StudyState};
-use tenfold_common::study::Study;
+use tenfold_common::layout::Layout;
+use tenfold_common::status::StudyState;
+use tenfold_common::study::{Origin, Study, StudyId};
 use tenfold_proto::CHUNK_BYTES;
-use tenfold_proto::convert::{from_json, parse, to_json};
+use tenfold_proto::convert::{from_json, parse};
 use tenfold_proto::v1::report_chunk::File;
 use tenfold_proto::v1::studies_server::Studies;
 use tenfold_proto::v1::{
@@ -19,22 +19,17 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use super::{Replies, Service, Shared};
-use crate::core::{Core, forecast};
+use crate::core::{Core, forecast, lookup};
 use crate::error::Error;
-use crate::layout::Layout;
 use crate::plan::Plan;
-use crate::report::{self, Report};
+use crate::search::Tuning;
 use crate::store::Db;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
-pub(super) fn wire(progress: &Progress) -> v1::Progress {
-    v1::Progress { progress_json: to_json(progress) }
-}
-
 impl Shared {
-    pub(super) async fn latest(&self, reference: String) -> Result<StudyId, Error> {
-        self.driver.call(move |_, db, _| Ok(db.resolve(&reference)?[0])).await
+    pub(super) async fn latest(&self, reference: StudyRef) -> Result<StudyId, Error> {
+        self.driver.call(move |_, db, _| lookup::latest(db, &reference.into())).await
     }
 
     /// Returns when it is time to look at a run's progress again.
@@ -42,16 +37,28 @@ impl Shared {
         let _ = tokio::time::timeout(WATCH_INTERVAL, endings.changed()).await;
     }
 
-    /// Also returns the blobs of the splits.
+    /// A study that is submitted again trains the tasks whose predictions have been lost.
+    async fn forget_lost_results(&self, study: Study, origin: Option<Origin>) -> Result<(), Error> {
+        let blobs = self.driver.call(move |_, db, _| match db.same_submission(&study, origin.as_ref())? {
+            Some(earlier) => Ok(db.prediction_blobs(earlier.id)?),
+            None => Ok(Vec::new()),
+        });
+        for blob in self.missing_blobs(blobs.await?).await? {
+            self.driver.call(move |_, db, _| Ok(db.forget_results_with(blob)?)).await?;
+        }
+        Ok(())
+    }
+
+    /// The study's plan, and the blobs of its splits.
     async fn plan(&self, study: Study) -> Result<(Plan, Vec<Vec<u8>>), Error> {
-        self.read(move |sources| {
+        self.read(move |snapshot| {
             let (mut layouts, mut splits) = (Vec::new(), Vec::new());
-            for contest in &study.datasets {
-                let (layout, blobs) = Layout::new(&Dataset::decode(&(sources.blob)(contest.data)?)?, &study.protocol)?;
+            for dataset in &study.datasets {
+                let (layout, blobs) = Layout::new(&snapshot.open::<Dataset>(dataset.data)?, &study.protocol)?;
                 layouts.push(layout);
                 splits.extend(blobs);
             }
-            Ok((Plan::new(study, layouts)?, splits))
+            Ok((Plan::new(study, layouts, Tuning::default())?, splits))
         })
         .await
     }
@@ -65,13 +72,15 @@ impl Studies for Service {
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Result<Response<SubmitResponse>, Status> {
         let (shared, request) = (&self.0, request.into_inner());
-        let (mut plan, splits) = shared.plan(from_json(&request.study_json)?).await?;
+        let origin = request.origin.map(Origin);
+        let (plan, splits) = shared.plan(from_json(&request.study_json)?).await?;
         if request.dry_run {
-            let found = shared.read(move |sources| forecast(sources.db, &mut plan)).await?;
+            let found = shared.read(move |snapshot| forecast(&snapshot.db, plan, origin.as_ref())).await?;
             let [reused, to_train, at_most_more] =
                 [found.reused, found.to_train, found.at_most_more].map(|count| count as u64);
             return Ok(Response::new(SubmitResponse { id: 0, reused, to_train, at_most_more }));
         }
+        shared.forget_lost_results(plan.study.clone(), origin.clone()).await?;
         let mut blobs: Vec<_> = futures::stream::iter(splits)
             .map(|split| shared.blobs.add(split))
             .buffer_unordered(16)
@@ -79,7 +88,8 @@ impl Studies for Service {
             .await?;
         blobs.extend(plan.study.inputs());
         let hold = shared.blobs.hold(blobs).await?;
-        let (id, hold) = shared.driver.call(move |core, db, now| Ok((core.submit(db, plan, now)?, hold))).await?;
+        let (id, hold) =
+            shared.driver.call(move |core, db, now| Ok((core.submit(db, plan, origin.as_ref(), now)?, hold))).await?;
         hold.settle();
         let planned = move |core: &mut Core, db: &Db, now| {
             core.is_planned(id).then(|| Ok((core.progress(db, id, now)?, core.at_most_more(id) as u64))).transpose()
@@ -91,11 +101,11 @@ impl Studies for Service {
         };
         let (tasks, open) = (progress.tasks, progress.queued + progress.running);
         let (reused, to_train) = (tasks.reused as u64, (tasks.trained + tasks.failed + open) as u64);
-        Ok(Response::new(SubmitResponse { id: progress.id, reused, to_train, at_most_more }))
+        Ok(Response::new(SubmitResponse { id: progress.id.0, reused, to_train, at_most_more }))
     }
 
     async fn watch(&self, request: Request<StudyRef>) -> Result<Response<Self::WatchStream>, Status> {
-        let (id, driver) = (self.0.latest(request.into_inner().study).await?, self.0.driver.clone());
+        let (id, driver) = (self.0.latest(request.into_inner()).await?, self.0.driver.clone());
         let updates =
             futures::stream::try_unfold((driver.signals.endings.subscribe(), None), move |(mut endings, last)| {
                 let driver = driver.clone();
@@ -107,7 +117,8 @@ impl Studies for Service {
                     }
                     let mut progress = driver.call(move |core, db, now| core.progress(db, id, now)).await?;
                     progress.waiting.extend(driver.signals.storage_error().map(|error| error.to_string()));
-                    Ok(Some((wire(&progress), (endings, Some(progress.state)))))
+                    let state = progress.state;
+                    Ok(Some((progress.into(), (endings, Some(state)))))
                 }
             });
         Ok(Response::new(updates.boxed()))
@@ -116,22 +127,22 @@ impl Studies for Service {
     async fn get_status(&self, _: Request<Empty>) -> Result<Response<v1::Status>, Status> {
         let mut status = self.0.driver.status().await?;
         status.dashboard.clone_from(&self.0.dashboard);
-        Ok(Response::new(v1::Status { status_json: to_json(&status) }))
+        Ok(Response::new(status.into()))
     }
 
     async fn cancel(&self, request: Request<StudyRef>) -> Result<Response<v1::Progress>, Status> {
         let cancelled = self.0.driver.call(move |core, db, now| {
-            let ids = db.resolve(named(request.get_ref())?)?;
+            let ids = lookup::all_of_one_file(db, &request.into_inner().into())?;
             ids.iter().try_for_each(|&id| core.cancel(db, id))?;
             core.progress(db, ids[0], now)
         });
-        Ok(Response::new(wire(&cancelled.await?)))
+        Ok(Response::new(cancelled.await?.into()))
     }
 
     async fn delete(&self, request: Request<StudyRef>) -> Result<Response<DeleteResponse>, Status> {
         let _alone = self.0.collecting.lock().await;
         let deleted = self.0.driver.call(move |core, db, _| {
-            let ids = db.resolve(named(request.get_ref())?)?;
+            let ids = lookup::all_of_one_file(db, &request.into_inner().into())?;
             ids.iter().try_for_each(|&id| core.delete(db, id)).map(|()| ids.len() as u64)
         });
         let (studies, (blobs, bytes)) = (deleted.await?, self.0.sweep().await?);
@@ -141,8 +152,8 @@ impl Studies for Service {
     async fn report(&self, request: Request<ReportRequest>) -> Result<Response<Self::ReportStream>, Status> {
         let (shared, ReportRequest { study, metric, positive }) = (self.0.clone(), request.into_inner());
         let metric = (!metric.is_empty()).then(|| parse(&metric)).transpose()?;
-        let options = report::Options { metric, positive: Some(positive).filter(|name| !name.is_empty()) };
-        let (id, (sender, chunks)) = (shared.latest(study).await?, mpsc::channel(8));
+        let options = tenfold_report::Options { metric, positive: Some(positive).filter(|name| !name.is_empty()) };
+        let (id, (sender, chunks)) = (shared.latest(StudyRef { study, origins: Vec::new() }).await?, mpsc::channel(8));
         tokio::spawn(async move {
             let files = sender.clone();
             let send = move |file: File, dataset: &str, data: &[u8]| {
@@ -154,14 +165,18 @@ impl Studies for Service {
                 data.chunks(CHUNK_BYTES)
                     .try_for_each(|data| files.blocking_send(Ok(chunk(data))).map_err(|_| Error::Interrupted))
             };
-            let written = shared.read(move |sources| {
-                let report = Report::build(
-                    sources,
+            let written = shared.read(move |snapshot| {
+                let report = snapshot.report(
                     id,
                     &options,
-                    Some(&|dataset, rows| send(File::Predictions, dataset, rows)),
+                    Some(&|dataset, rows| Ok(send(File::Predictions, dataset, rows)?)),
                 )?;
-                report.files().into_iter().try_for_each(|(file, text)| send(file, "", text.as_bytes()))
+                send(File::Html, "", report.html().as_bytes())?;
+                send(File::Csv, "", report.csv().as_bytes())?;
+                send(File::Markdown, "", report.markdown().as_bytes())?;
+                send(File::Latex, "", report.latex().as_bytes())?;
+                // This comes last, so a client that has it has them all.
+                send(File::Results, "", report.json().as_bytes())
             });
             if let Err(error) = written.await {
                 let _ = sender.send(Err(error.into())).await;
@@ -179,11 +194,4 @@ impl Studies for Service {
         });
         Ok(Response::new(ReceiverStream::new(stream).boxed()))
     }
-}
-
-/// An empty name would mean every study.
-fn named(reference: &StudyRef) -> Result<&str, Error> {
-    Some(reference.study.as_str())
-        .filter(|name| !name.is_empty())
-        .ok_or_else(|| Error::Invalid("name the study".into()))
 }

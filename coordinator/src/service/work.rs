@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use tenfold_common::blob::Blob;
 use tenfold_common::task::Predictions;
-use tenfold_common::work::{FromWorker, Payload};
 use tenfold_proto::v1;
 use tenfold_proto::v1::work_server::Work;
+use tenfold_proto::work::{FromWorker, Payload};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -40,13 +40,13 @@ impl Work for Service {
         let FromWorker::Hello { offer, attempts, .. } = &hello else {
             return Err(Status::invalid_argument("a session opens with a hello"));
         };
-        let (session, name) = (shared.next_number() as SessionId, offer.name.clone());
+        let (session, name) = (SessionId(shared.next_number()), offer.name.clone());
         tracing::debug!("{name} has joined with {} {} slots", offer.slots, offer.device);
         let (outbox, outbound) = mpsc::channel(64 + 8 * offer.slots as usize + 2 * attempts.len());
         shared.driver.connect(session, hello, outbox).await?;
         tokio::spawn(async move {
             match listen(&shared, session, inbound).await {
-                Err(status) if !tenfold_proto::client::is_passing(&status) => {
+                Err(status) if !tenfold_proto::client::is_transient(&status) => {
                     tracing::warn!("{name} is disconnected: {}", status.message())
                 }
                 _ => tracing::debug!("{name} is disconnected"),
@@ -83,7 +83,7 @@ async fn listen(
             Some(Payload::Blob(hash)) => {
                 let _turn = shared.checking.acquire().await;
                 match shared.blobs.read(*hash, MAX_PREDICTIONS_BYTES).await {
-                    Err(Error::Invalid(_)) => None,
+                    Err(Error::BlobTooLarge(_)) => None,
                     bytes => tokio::task::spawn_blocking(move || bytes.map(|bytes| count(&bytes)))
                         .await
                         .unwrap_or(Ok(None))?,

@@ -57,7 +57,7 @@ fn key(hash: Hash) -> object_store::path::Path {
 fn failed(hash: Hash) -> impl Fn(object_store::Error) -> Error {
     move |error| match error {
         object_store::Error::NotFound { .. } => Error::MissingBlob(hash),
-        error => Error::Storage(error.to_string()),
+        error => error.into(),
     }
 }
 
@@ -73,9 +73,7 @@ impl Blobs {
 
     /// `s3://bucket/prefix`, with the endpoint and the credentials in the usual `AWS_*` variables.
     pub fn s3(url: &str) -> Result<Self, Error> {
-        let place = url
-            .strip_prefix("s3://")
-            .ok_or_else(|| Error::Invalid(format!("{url} is not of the form s3://BUCKET/PREFIX")))?;
+        let place = url.strip_prefix("s3://").ok_or_else(|| Error::BadBlobUrl(url.into()))?;
         let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
         let retry = object_store::RetryConfig { max_retries: 3, ..Default::default() };
         // The default limit is on a whole request, and would cut off a large download.
@@ -161,9 +159,7 @@ impl Blobs {
     pub async fn read(&self, hash: Hash, most_bytes: u64) -> Result<Vec<u8>, Error> {
         let found = self.store.get(&key(hash)).await.map_err(failed(hash))?;
         if found.meta.size > most_bytes {
-            return Err(Error::Invalid(format!(
-                "blob {hash:.12} is larger than the {most_bytes} bytes that its kind may have"
-            )));
+            return Err(Error::BlobTooLarge(most_bytes));
         }
         let bytes = found.bytes().await.map_err(failed(hash))?;
         if Hash::of(&bytes) != hash {
@@ -210,7 +206,7 @@ async fn copy(
     {
         size += chunk.len() as u64;
         if size > MAX_BLOB_BYTES {
-            return Err(Error::Invalid(format!("a blob may have {} GiB at most", MAX_BLOB_BYTES >> 30)));
+            return Err(Error::BlobTooLarge(MAX_BLOB_BYTES));
         }
         hasher.update(&chunk);
         writer.put(chunk).await?;

@@ -1,6 +1,8 @@
 //! What a coordinator keeps: rows in SQLite, and blobs on disk or in S3.
 
 pub mod blobs;
+mod migration;
+mod records;
 mod results;
 mod studies;
 
@@ -8,17 +10,14 @@ use std::path::Path;
 
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSql, ToSqlOutput, ValueRef};
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
-use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::results::StoredResult;
-pub use self::studies::StoredStudy;
+pub use self::studies::{Submission, TaskHistory};
 
 pub type Result<T> = rusqlite::Result<T>;
 
-/// Released migrations never change. A new format adds one.
-const MIGRATIONS: &[M] = &[M::up(include_str!("schema-1.sql")), M::up(include_str!("schema-2.sql"))];
+const SCHEMA: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -26,8 +25,8 @@ pub enum OpenError {
     TooNew,
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
-    #[error(transparent)]
-    Migration(#[from] rusqlite_migration::Error),
+    #[error("it has schema {0}, which no release wrote")]
+    Unreleased(u32),
 }
 
 pub struct Db(Connection);
@@ -54,15 +53,22 @@ impl Db {
         Self::migrate(Connection::open_in_memory()?)
     }
 
-    fn migrate(mut connection: Connection) -> std::result::Result<Self, OpenError> {
-        let migrations = Migrations::from_slice(MIGRATIONS);
-        if migrations.pending_migrations(&connection)? < 0 {
-            return Err(OpenError::TooNew);
-        }
-        migrations.to_latest(&mut connection)?;
+    /// All of a migration is one transaction, so a failure leaves the database as the earlier release wrote it.
+    fn migrate(connection: Connection) -> std::result::Result<Self, OpenError> {
         connection.execute_batch("PRAGMA foreign_keys = ON")?;
         connection.set_prepared_statement_cache_capacity(64);
-        Ok(Self(connection))
+        let db = Self(connection);
+        match db.0.query_row("PRAGMA user_version", (), |row| row.get(0))? {
+            SCHEMA => return Ok(db),
+            0 => db.0.execute_batch(concat!("BEGIN;", include_str!("schema-2.sql")))?,
+            2 => db.begin()?,
+            newer if newer > SCHEMA => return Err(OpenError::TooNew),
+            other => return Err(OpenError::Unreleased(other)),
+        }
+        migration::from_schema_2(&db)?;
+        db.0.pragma_update(None, "user_version", SCHEMA)?;
+        db.commit()?;
+        Ok(db)
     }
 
     /// A view of the state as it is now, which later commits do not change and which does not hold them up.
@@ -148,4 +154,8 @@ impl<T: DeserializeOwned> FromSql for Text<T> {
 
 fn text<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> Result<T> {
     row.get::<_, Text<T>>(column).map(|text| text.0)
+}
+
+fn count(row: &rusqlite::Row, column: usize) -> Result<usize> {
+    row.get::<_, u32>(column).map(|count| count as usize)
 }

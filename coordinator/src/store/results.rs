@@ -1,14 +1,12 @@
 //! Results, which belong to no study, and the blobs that they name.
 
 use tenfold_common::hash::Hash;
-use tenfold_common::status::StudyId;
-use tenfold_common::task::{DeviceKind, Outcome};
-use tenfold_common::work::{Delivery, Payload};
+use tenfold_common::record::TaskResult;
+use tenfold_common::study::StudyId;
+use tenfold_common::task::{DeviceKind, Outcome, TaskId};
+use tenfold_proto::work::{Delivery, Payload};
 
 use super::{Db, Result, Text, text};
-use crate::plan::Ending;
-
-pub type StoredResult = Delivery;
 
 /// The first result of the task from a suitable device.
 macro_rules! first_result {
@@ -23,7 +21,7 @@ macro_rules! first_result {
 
 impl Db {
     /// The first result from a kind of device stays. A later one only brings back a checkpoint that has gone.
-    pub fn add_result(&self, task: Hash, delivery: &Delivery) -> Result<()> {
+    pub fn add_result(&self, task: TaskId, delivery: &Delivery) -> Result<()> {
         let Delivery { outcome, predictions, checkpoint } = delivery;
         let Outcome { device, test, validation, .. } = outcome;
         let inline = if let Payload::Inline(bytes) = predictions { Some(bytes) } else { None };
@@ -46,12 +44,14 @@ impl Db {
         self.execute("DELETE FROM snapshots WHERE task = ?", [Text(task)]).map(drop)
     }
 
-    pub fn ending(&self, task: Hash, device: Option<DeviceKind>) -> Result<Option<Ending>> {
-        let read = |row: &rusqlite::Row| Ok(Ending::Scored { test: row.get(0)?, validation: row.get(1)? });
-        self.one(first_result!("test_score, validation_score"), (Text(task), Text(device)), read)
+    pub fn task_result(&self, task: TaskId, device: Option<DeviceKind>) -> Result<Option<TaskResult>> {
+        let read = |row: &rusqlite::Row| {
+            Ok(TaskResult::Scored { test: row.get(0)?, validation: row.get(1)?, device: text(row, 2)? })
+        };
+        self.one(first_result!("test_score, validation_score, device"), (Text(task), Text(device)), read)
     }
 
-    pub fn result(&self, task: Hash, device: Option<DeviceKind>) -> Result<Option<StoredResult>> {
+    pub fn result(&self, task: TaskId, device: DeviceKind) -> Result<Option<Delivery>> {
         self.one(
             first_result!("outcome, predictions_blob, predictions, checkpoint"),
             (Text(task), Text(device)),
@@ -64,7 +64,7 @@ impl Db {
     }
 
     /// Any checkpoint of the task from a suitable device.
-    pub fn checkpoint(&self, task: Hash, device: Option<DeviceKind>) -> Result<Option<Hash>> {
+    pub fn checkpoint(&self, task: TaskId, device: Option<DeviceKind>) -> Result<Option<Hash>> {
         let sql = "SELECT checkpoint FROM results WHERE task = ?1 AND device = ifnull(?2, device) AND checkpoint IS NOT NULL ORDER BY rowid";
         self.one(sql, (Text(task), Text(device)), |row| text(row, 0))
     }
@@ -73,35 +73,35 @@ impl Db {
         Ok(self.one("SELECT count(*) FROM results", (), |row| row.get::<_, i64>(0))?.unwrap_or(0) as usize)
     }
 
-    pub fn snapshots(&self) -> Result<foldhash::HashMap<Hash, Hash>> {
+    pub fn snapshots(&self) -> Result<foldhash::HashMap<TaskId, Hash>> {
         self.all("SELECT task, blob FROM snapshots", (), |row| Ok((text(row, 0)?, text(row, 1)?)))
     }
 
-    pub fn set_snapshot(&self, task: Hash, blob: Hash) -> Result<()> {
-        self.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?)", [Text(task), Text(blob)]).map(drop)
+    pub fn set_snapshot(&self, task: TaskId, blob: Hash) -> Result<()> {
+        self.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?)", (Text(task), Text(blob))).map(drop)
     }
 
-    pub fn keep_checkpoint(&self, study: StudyId, task: Hash) -> Result<()> {
-        let sql = "INSERT INTO study_tasks VALUES (?, ?, NULL, 1) ON CONFLICT DO UPDATE SET keeps_checkpoint = 1";
-        self.execute(sql, (study, Text(task))).map(drop)
+    pub fn keep_checkpoint(&self, study: StudyId, task: TaskId) -> Result<()> {
+        let sql = "INSERT INTO study_tasks (study, task, keeps_checkpoint) VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET keeps_checkpoint = 1";
+        self.execute(sql, (study.0, Text(task))).map(drop)
     }
 
     /// The checkpoint goes unless another study keeps it. Returns whether one went.
-    pub fn release_checkpoint(&self, study: StudyId, task: Hash) -> Result<bool> {
+    pub fn release_checkpoint(&self, study: StudyId, task: TaskId) -> Result<bool> {
         self.execute(
             "UPDATE study_tasks SET keeps_checkpoint = 0 WHERE task = ? AND study = ? AND keeps_checkpoint",
-            (Text(task), study),
+            (Text(task), study.0),
         )?;
         let sql = "UPDATE results SET checkpoint = NULL WHERE task = ?1 AND checkpoint IS NOT NULL
                    AND NOT EXISTS (SELECT 1 FROM study_tasks WHERE task = ?1 AND keeps_checkpoint)";
         Ok(self.execute(sql, [Text(task)])? > 0)
     }
 
-    /// Of the tasks that the study's plan asked for. What an export added stays.
-    pub fn keep_only(&self, study: StudyId, tasks: &[Hash]) -> Result<()> {
+    /// Keeps the checkpoints of only these of the study's tasks. Those that an export added stay too.
+    pub fn keep_only(&self, study: StudyId, tasks: &[TaskId]) -> Result<()> {
         self.execute(
             "UPDATE study_tasks SET keeps_checkpoint = 0 WHERE study = ? AND reused IS NOT NULL AND keeps_checkpoint",
-            [study],
+            [study.0],
         )?;
         tasks.iter().try_for_each(|&task| self.keep_checkpoint(study, task))?;
         self.drop_unkept_checkpoints()
@@ -111,6 +111,13 @@ impl Db {
         let sql = "UPDATE results SET checkpoint = NULL WHERE checkpoint IS NOT NULL
                    AND NOT EXISTS (SELECT 1 FROM study_tasks WHERE task = results.task AND keeps_checkpoint)";
         self.execute(sql, ()).map(drop)
+    }
+
+    /// The blobs that hold the predictions of a study's results.
+    pub fn prediction_blobs(&self, study: StudyId) -> Result<Vec<Hash>> {
+        let sql = "SELECT DISTINCT predictions_blob FROM cells JOIN results USING (task)
+                   WHERE study = ? AND predictions_blob IS NOT NULL";
+        self.all(sql, [study.0], |row| text(row, 0))
     }
 
     /// Forgets a result whose predictions have been lost, so that running its study again trains it.

@@ -1,100 +1,112 @@
-//! Studies, and what each has asked for and suffered.
+//! Studies: their submissions, their progress, and their failures.
 
 use foldhash::HashMap;
 use tenfold_common::hash::Hash;
-use tenfold_common::status::{FailedAttempt, Progress, StudyId, StudyState, TaskCounts};
-use tenfold_common::study::Study;
-use tenfold_common::task::TRAINER_VERSION;
+use tenfold_common::layout::Layout;
+use tenfold_common::record::TaskResult;
+use tenfold_common::status::{FailedAttempt, Progress, StudyState, TaskCounts};
+use tenfold_common::study::{Origin, Study, StudyId, StudyRef};
+use tenfold_common::task::TaskId;
 
-use super::{Db, Result, Text, text};
-use crate::layout::Layout;
-use crate::plan::{Plan, PlanError};
+use super::{Db, Result, Text, count, text};
 use crate::scheduler::{History, Time};
 
-pub struct StoredStudy {
+pub struct Submission {
+    pub id: StudyId,
+    pub name: String,
+    /// `None` if the client gave none, or an earlier release stored the study.
+    pub origin: Option<Origin>,
     pub state: StudyState,
     pub submitted: Time,
-    pub trainer: u32,
-    study: Study,
-    layouts: Vec<Layout>,
-    pub caps: Option<Vec<usize>>,
 }
 
-impl StoredStudy {
-    /// Its plan, before any result has been fed to it.
-    pub fn plan(self) -> std::result::Result<Plan, PlanError> {
-        let mut plan = Plan::new(self.study, self.layouts)?;
-        plan.trainer = self.trainer;
-        plan.entries.iter_mut().zip(self.caps.unwrap_or_default()).for_each(|(entry, cap)| entry.searcher.cap(cap));
-        Ok(plan)
-    }
+/// A task that has failed in a study.
+pub struct TaskHistory {
+    pub history: History,
+    /// Set if the study gave it up.
+    pub result: Option<TaskResult>,
 }
 
-/// Under another trainer the same file is another study, which leaves the earlier one its results.
-fn content(study: &Study) -> Text<Hash> {
-    Text(Hash::of(&serde_json::to_vec(&(TRAINER_VERSION, study)).expect("a study is plain values")))
+fn submission(row: &rusqlite::Row) -> Result<Submission> {
+    Ok(Submission {
+        id: StudyId(row.get(0)?),
+        name: row.get(1)?,
+        origin: row.get::<_, Option<String>>(2)?.map(Origin),
+        state: text(row, 3)?,
+        submitted: Time::from_millis(row.get::<_, i64>(4)? as u64),
+    })
+}
+
+macro_rules! select_submissions {
+    ($rest:literal) => {
+        concat!("SELECT id, name, origin, state, submitted_ms FROM studies ", $rest)
+    };
+}
+
+fn content(study: &Study, origin: Option<&Origin>) -> Text<Hash> {
+    Text(Hash::of_json(&(study, origin)))
 }
 
 impl Db {
-    pub fn study_like(&self, study: &Study) -> Result<Option<StudyId>> {
-        self.one("SELECT id FROM studies WHERE content = ?", [content(study)], |row| row.get(0))
+    /// The earlier submission of this very study from this very file.
+    pub fn same_submission(&self, study: &Study, origin: Option<&Origin>) -> Result<Option<Submission>> {
+        self.one(select_submissions!("WHERE content = ?"), [content(study, origin)], submission)
     }
 
-    /// A study that was submitted before keeps its number and loses its failures, so that they are tried again.
-    pub fn start_study(&self, study: &Study, layouts: &[Layout], attached: bool, now: Time) -> Result<StudyId> {
-        let sql = "INSERT INTO studies (name, content, state, attached, submitted_ms, task_counts, study, layouts, trainer)
-                   VALUES (?1, ?2, 'running', ?3, max(?4, ifnull((SELECT max(submitted_ms) + 1 FROM studies), 0)), ?5, ?6, ?7, ?8)
-                   ON CONFLICT (content) DO UPDATE SET state = 'running', attached = ?3, submitted_ms = excluded.submitted_ms,
-                       caps = NULL, task_counts = ?5, layouts = ?7
-                   RETURNING id";
+    /// Makes the same study count as a new one when it is submitted again.
+    pub fn close_submission(&self, id: StudyId) -> Result<()> {
+        self.execute("UPDATE studies SET content = '#' || id WHERE id = ?", [id.0]).map(drop)
+    }
+
+    pub fn add_study(&self, study: &Study, origin: Option<&Origin>, layouts: &[Layout]) -> Result<StudyId> {
+        let sql = "INSERT INTO studies (name, content, origin, release, study, layouts, task_counts, state, attached, submitted_ms)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, 'running', 0, 0)";
         let params = (
             &study.protocol.name,
-            content(study),
-            attached,
-            now.as_millis() as i64,
-            Text(TaskCounts::default()),
+            content(study, origin),
+            origin.map(|origin| &origin.0),
+            tenfold_proto::version(),
             Text(study),
             Text(layouts),
-            TRAINER_VERSION,
+            Text(TaskCounts::default()),
         );
-        let id: StudyId = self.0.prepare_cached(sql)?.query_row(params, |row| row.get(0))?;
-        self.execute("DELETE FROM failures WHERE study = ?", [id])?;
-        self.execute("UPDATE study_tasks SET reused = NULL WHERE study = ?", [id])?;
+        self.execute(sql, params)?;
+        let id = StudyId(self.0.last_insert_rowid());
         let splits = layouts.iter().flat_map(|layout| &layout.folds).map(|fold| fold.split);
-        study.inputs().into_iter().chain(splits).try_for_each(|blob| self.add_blob(id, blob))?;
+        for blob in study.inputs().into_iter().chain(splits) {
+            self.add_blob(id, blob)?;
+        }
         Ok(id)
     }
 
+    /// Makes it the latest study. One that ran before keeps its variants, and loses its failures so that they are tried
+    /// again.
+    pub fn start_study(&self, id: StudyId, attached: bool, now: Time) -> Result<()> {
+        let sql = "UPDATE studies SET state = 'running', attached = ?2, task_counts = ?3, fault = NULL,
+                       submitted_ms = max(?4, (SELECT max(submitted_ms) + 1 FROM studies))
+                   WHERE id = ?1";
+        self.execute(sql, (id.0, attached, Text(TaskCounts::default()), now.as_millis() as i64))?;
+        self.execute("DELETE FROM failures WHERE study = ?", [id.0])?;
+        self.execute("UPDATE study_tasks SET reused = NULL WHERE study = ?", [id.0]).map(drop)
+    }
+
     pub fn add_blob(&self, study: StudyId, blob: Hash) -> Result<()> {
-        self.execute("INSERT OR IGNORE INTO study_blobs VALUES (?, ?)", (study, Text(blob))).map(drop)
+        self.execute("INSERT OR IGNORE INTO study_blobs VALUES (?, ?)", (study.0, Text(blob))).map(drop)
     }
 
-    pub fn study(&self, id: StudyId) -> Result<Option<StoredStudy>> {
-        self.one("SELECT state, submitted_ms, study, layouts, caps, trainer FROM studies WHERE id = ?", [id], |row| {
-            let submitted = Time::from_millis(row.get::<_, i64>(1)? as u64);
-            Ok(StoredStudy {
-                state: text(row, 0)?,
-                submitted,
-                study: text(row, 2)?,
-                layouts: text(row, 3)?,
-                caps: text(row, 4)?,
-                trainer: row.get(5)?,
-            })
-        })
+    /// Latest first. A file's name fits here, wherever the study came from.
+    pub fn find_studies(&self, reference: &StudyRef) -> Result<Vec<Submission>> {
+        match reference {
+            StudyRef::Latest => self.all(select_submissions!("ORDER BY submitted_ms DESC"), (), submission),
+            StudyRef::Number(id) => self.all(select_submissions!("WHERE id = ?"), [id.0], submission),
+            StudyRef::Name(name) | StudyRef::File { name, .. } => {
+                self.all(select_submissions!("WHERE name = ? ORDER BY submitted_ms DESC"), [name], submission)
+            }
+        }
     }
 
-    /// The studies that a name or `#number` refers to, latest first. An empty name refers to all.
-    pub fn find_studies(&self, reference: &str) -> Result<Vec<StudyId>> {
-        let sql = "SELECT id FROM studies WHERE ?1 = '' OR '#' || id = ?1
-                       OR name = ?1 AND NOT EXISTS (SELECT 1 FROM studies WHERE '#' || id = ?1)
-                   ORDER BY submitted_ms DESC";
-        self.all(sql, [reference], |row| row.get(0))
-    }
-
-    pub fn running_studies(&self, attached: bool) -> Result<Vec<StudyId>> {
-        self.all("SELECT id FROM studies WHERE state = 'running' AND attached = ? ORDER BY id", [attached], |row| {
-            row.get(0)
-        })
+    pub fn running_studies(&self, attached: bool) -> Result<Vec<Submission>> {
+        self.all(select_submissions!("WHERE state = 'running' AND attached = ? ORDER BY id"), [attached], submission)
     }
 
     pub fn interrupt_attached_studies(&self) -> Result<()> {
@@ -102,64 +114,55 @@ impl Db {
     }
 
     pub fn set_state(&self, id: StudyId, state: StudyState) -> Result<()> {
-        self.execute("UPDATE studies SET state = ? WHERE id = ?", (Text(state), id)).map(drop)
+        self.execute("UPDATE studies SET state = ? WHERE id = ?", (Text(state), id.0)).map(drop)
     }
 
-    pub fn set_counts(&self, id: StudyId, counts: TaskCounts) -> Result<()> {
-        self.execute("UPDATE studies SET task_counts = ? WHERE id = ?", (Text(counts), id)).map(drop)
+    pub fn set_fault(&self, id: StudyId, fault: &str) -> Result<()> {
+        self.execute("UPDATE studies SET fault = ? WHERE id = ?", (fault, id.0)).map(drop)
     }
 
-    pub fn set_caps(&self, id: StudyId, caps: &[usize]) -> Result<()> {
-        self.execute("UPDATE studies SET caps = ? WHERE id = ?", (Text(caps), id)).map(drop)
+    pub fn set_counts(&self, id: StudyId, counts: TaskCounts, unfinished: usize) -> Result<()> {
+        let sql = "UPDATE studies SET task_counts = ?, unfinished = ? WHERE id = ?";
+        self.execute(sql, (Text(counts), unfinished as i64, id.0)).map(drop)
     }
 
     /// What is stored of a study's progress, with at most this many of its latest failures.
     pub fn progress(&self, id: StudyId, failures: u32) -> Result<Option<Progress>> {
         let sql = "SELECT failed_attempt FROM failures WHERE study = ? ORDER BY rowid DESC LIMIT ?";
-        let mut failures: Vec<FailedAttempt> = self.all(sql, (id, failures), |row| text(row, 0))?;
+        let mut failures: Vec<FailedAttempt> = self.all(sql, (id.0, failures), |row| text(row, 0))?;
         failures.reverse();
-        self.one("SELECT name, state, task_counts FROM studies WHERE id = ?", [id], |row| {
+        self.one("SELECT name, state, task_counts, unfinished, fault FROM studies WHERE id = ?", [id.0], |row| {
             Ok(Progress {
                 id,
                 name: row.get(0)?,
                 state: text(row, 1)?,
                 tasks: text(row, 2)?,
+                unfinished: count(row, 3)?,
+                fault: row.get(4)?,
                 failures,
                 ..Progress::default()
             })
         })
     }
 
-    /// Notes that a study has asked for a task, and returns whether it had a result when the study first did so.
-    pub fn add_task(&self, study: StudyId, task: Hash, has_result: bool, keeps_checkpoint: bool) -> Result<bool> {
-        let sql = "SELECT reused FROM study_tasks WHERE task = ? AND study = ? AND reused IS NOT NULL";
-        if let Some(reused) = self.one(sql, (Text(task), study), |row| row.get(0))? {
-            return Ok(reused);
-        }
-        self.execute(
-            "INSERT OR REPLACE INTO study_tasks VALUES (?, ?, ?, ?)",
-            (study, Text(task), has_result, keeps_checkpoint),
-        )?;
-        Ok(has_result)
-    }
-
-    pub fn add_failure(&self, study: StudyId, task: Hash, attempt: &FailedAttempt, spent: bool) -> Result<()> {
-        let params = (study, Text(task), attempt.attempt, spent, attempt.last, Text(attempt));
+    pub fn add_failure(&self, study: StudyId, task: TaskId, attempt: &FailedAttempt, spent: bool) -> Result<()> {
+        let params = (study.0, Text(task), attempt.attempt, spent, attempt.last, Text(attempt));
         self.execute("INSERT INTO failures VALUES (?, ?, ?, ?, ?, ?)", params).map(drop)
     }
 
-    /// For each task that has failed in a study: its attempts, and whether the study gave it up.
-    pub fn histories(&self, study: StudyId) -> Result<HashMap<Hash, (History, bool)>> {
-        self.all(
-            "SELECT task, max(number), sum(spent), max(last) FROM failures WHERE study = ? GROUP BY task",
-            [study],
-            |row| Ok((text(row, 0)?, (History { attempts: row.get(1)?, spent: row.get(2)? }, row.get(3)?))),
-        )
+    pub fn histories(&self, study: StudyId) -> Result<HashMap<TaskId, TaskHistory>> {
+        let sql = "SELECT task, max(number), sum(spent), max(last), max(failed_attempt ->> 'kind' = 'diverged')
+                   FROM failures WHERE study = ? GROUP BY task";
+        self.all(sql, [study.0], |row| {
+            let history = History { attempts: row.get(1)?, spent: row.get(2)? };
+            let result = row.get::<_, bool>(3)?.then_some(TaskResult::Failed { diverged: row.get(4)? });
+            Ok((text(row, 0)?, TaskHistory { history, result }))
+        })
     }
 
     /// Also deletes the results that no other study refers to.
     pub fn delete_study(&self, id: StudyId) -> Result<()> {
-        self.execute("DELETE FROM studies WHERE id = ?", [id])?;
+        self.execute("DELETE FROM studies WHERE id = ?", [id.0])?;
         self.execute("DELETE FROM results WHERE task NOT IN (SELECT task FROM study_tasks)", ())?;
         self.execute("DELETE FROM snapshots WHERE task NOT IN (SELECT task FROM study_tasks)", ())?;
         self.drop_unkept_checkpoints()

@@ -8,6 +8,7 @@ use axum::response::IntoResponse;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use tenfold_common::status::Demand;
 
 use crate::error::Error;
 use crate::service::Shared;
@@ -26,6 +27,8 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespo
         let none = ["cpu", "cuda"].map(|device| (device.to_owned(), 0));
         status.workers.iter().map(|worker| (worker.device.to_string(), count(worker))).chain(none).collect()
     };
+    let Demand { any, cpu, cuda, wgpu, cpu_only, command } = status.demand;
+    let needs = [("any", any), ("cpu", cpu), ("cuda", cuda), ("wgpu", wgpu), ("nbsvm", cpu_only), ("command", command)];
     let tasks = status.studies.iter().flat_map(|study| {
         let ended = study.tasks;
         [
@@ -52,7 +55,7 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespo
         "demand",
         "Queued and running tasks: networks by the device that they need, nbsvm and commands",
         "need",
-        status.demand.clone().into_iter().collect(),
+        needs.map(|(need, count)| (need.to_owned(), count)).into(),
     );
     gauge("workers", "Workers", "device", of_workers(|_| 1));
     gauge("slots", "Workers' slots", "device", of_workers(|worker| worker.slots as usize));
@@ -68,10 +71,13 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespo
 /// For each kind of device, the queued and running tasks that any worker with one could take. Those of nbsvm
 /// and of commands also have keys of their own, for pools with cards and pools that allow commands.
 pub async fn demand(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Error> {
-    let mut demand = shared.driver.call(|core, _, _| Ok(core.scheduler.demand())).await?;
-    let any = demand.remove("any").unwrap_or(0);
-    for (device, more) in [("cpu", any + demand["nbsvm"]), ("cuda", any), ("wgpu", any)] {
-        *demand.entry(device.into()).or_default() += more;
-    }
+    let demand = shared.driver.call(|core, _, _| Ok(core.scheduler.demand())).await?;
+    let demand = serde_json::json!({
+        "command": demand.command,
+        "cpu": demand.cpu + demand.any + demand.cpu_only,
+        "cuda": demand.cuda + demand.any,
+        "nbsvm": demand.cpu_only,
+        "wgpu": demand.wgpu + demand.any,
+    });
     Ok(([(header::CONTENT_TYPE, "application/json")], tenfold_proto::convert::to_json(&demand)))
 }

@@ -1,5 +1,6 @@
 //! The read-only dashboard, the Prometheus metrics, and a health check for probes.
 
+mod grid;
 mod metrics;
 mod pages;
 mod tls;

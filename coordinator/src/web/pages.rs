@@ -5,16 +5,17 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::response::Html;
 use maud::{Markup, html};
-use tenfold_common::metrics::Metric;
-use tenfold_common::read::list;
-use tenfold_common::status::{Progress, Status, StudyId, WorkerStatus, clock};
+use tenfold_common::status::{Progress, Status, WorkerStatus, clock};
+use tenfold_common::study::StudyId;
+use tenfold_common::text::list;
 
-use crate::core::{CellState, Grid, replay};
+use super::grid::grid;
+use crate::core::record;
 use crate::error::Error;
-use crate::report::html::charts::table;
-use crate::report::html::{body, failures, harmless, page};
-use crate::report::{Options, Report};
 use crate::service::Shared;
+use tenfold_report::Options;
+use tenfold_report::html::charts::table;
+use tenfold_report::html::{body, failures, harmless, page};
 
 const SHOWN_WORKERS: usize = 200;
 
@@ -39,9 +40,9 @@ pub async fn study(State(shared): State<Arc<Shared>>, Path(id): Path<StudyId>) -
     let content = html! {
         a href="/" { "All studies" }
         h1 { (name) }
-        #live data-source={ "/study/" (id) "/live" } { (part) }
+        #live data-source={ "/study/" (id.0) "/live" } { (part) }
         h2 { "The report so far" }
-        #report data-source={ "/study/" (id) "/report" } { p.note { "Loading…" } }
+        #report data-source={ "/study/" (id.0) "/report" } { p.note { "Loading…" } }
     };
     Ok(live_page(&name, &content))
 }
@@ -51,7 +52,7 @@ pub async fn study_part(State(shared): State<Arc<Shared>>, Path(id): Path<StudyI
 }
 
 pub async fn report_part(State(shared): State<Arc<Shared>>, Path(id): Path<StudyId>) -> Page {
-    shared.read(move |sources| Ok(Html(harmless(&body(&Report::build(sources, id, &Options::default(), None)?))))).await
+    shared.read(move |snapshot| Ok(Html(harmless(&body(&snapshot.report(id, &Options::default(), None)?))))).await
 }
 
 fn bar(study: &Progress) -> Markup {
@@ -61,7 +62,7 @@ fn bar(study: &Progress) -> Markup {
 fn cluster(status: &Status) -> Markup {
     let study = |study: &Progress| {
         [
-            html! { a href={ "/study/" (study.id) } { (study.name) } },
+            html! { a href={ "/study/" (study.id.0) } { (study.name) } },
             html! { span class=(study.state) { (study.state) } },
             bar(study),
             html! { (study.tasks.failed) },
@@ -72,7 +73,13 @@ fn cluster(status: &Status) -> Markup {
     let worker = |worker: &WorkerStatus| {
         let running = list(worker.running.iter().map(|attempt| &attempt.task));
         let slots = format!("{} of {}", worker.running.len().min(worker.slots as usize), worker.slots);
-        [worker.name.clone(), worker.state.clone(), format!("{} ({})", worker.device, worker.hardware), slots, running]
+        [
+            worker.name.clone(),
+            worker.state.to_string(),
+            format!("{} ({})", worker.device, worker.hardware),
+            slots,
+            running,
+        ]
     };
     let failed: Vec<_> = status.studies.iter().take(5).rev().flat_map(|study| study.failures.clone()).collect();
     html! {
@@ -87,39 +94,21 @@ fn cluster(status: &Status) -> Markup {
     }
 }
 
-fn cells(cells: &[CellState], metric: Metric) -> Markup {
-    let look = |cell: &CellState| match cell {
-        CellState::Unasked => ("", "not asked for".to_owned()),
-        CellState::Queued => ("queued", "queued".into()),
-        CellState::Running => ("running", "running".into()),
-        CellState::Done(score) => ("done", score.map(|score| metric.show(score)).unwrap_or_default()),
-        CellState::Failed => ("failed", "failed".into()),
-    };
-    html! { @for (class, tip) in cells.iter().map(look) { i class=(class) title=(tip) {} } }
-}
-
-/// Also returns the study's name.
+/// The study's name, and its progress with its grid.
 async fn folds(shared: &Shared, id: StudyId) -> Result<(String, Markup), Error> {
-    let (progress, grid) =
-        shared.driver.call(move |core, db, now| Ok((core.progress(db, id, now)?, core.grid(id)))).await?;
-    let grid = match grid {
-        Some(grid) => grid,
-        None => shared.read(move |sources| Ok(Grid::new(&replay(sources.db, id)?, |_| false))).await?,
-    };
-    let row = |(dataset, variant, folds): &(String, String, Vec<CellState>)| {
-        [html! { (dataset) }, cells(folds, grid.metric), html! { (variant) }]
-    };
+    let (progress, running) = shared
+        .driver
+        .call(move |core, db, now| Ok((core.progress(db, id, now)?, core.scheduler.running_tasks())))
+        .await?;
+    let grid = shared.read(move |snapshot| Ok(grid(&record(&snapshot.db, id)?, &running))).await?;
     let markup = html! {
         p data-version={ (progress.state) (progress.tasks.ended()) } {
             span class=(progress.state) { (progress.state) } " " (bar(&progress)) " tasks"
             @if let Some(seconds) = progress.seconds_left { ", about " (clock(seconds)) " left" }
         }
         @for reason in &progress.waiting { p.note { (reason) } }
-        p.note.grid {
-            i.done {} "done " i.running {} "running " i.queued {} "queued " i.failed {} "failed " i {} "not asked for"
-            @if grid.hidden > 0 { ". " (grid.hidden) " earlier variants are not shown." }
-        }
-        (table("grid", &["dataset", "folds", "variant"], grid.rows.iter().map(row)))
+        @if let Some(fault) = &progress.fault { p.conclusion.alarm { (fault) } }
+        (grid)
         (failures(&progress.failures))
     };
     Ok((progress.name, markup))

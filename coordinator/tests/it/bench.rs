@@ -4,21 +4,24 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use rand::RngExt;
+use tenfold_client::study::StudyFile;
 use tenfold_common::blob::Blob;
 use tenfold_common::dataset::{Dataset, Row};
 use tenfold_common::folds::{Role, Split};
 use tenfold_common::hash::Hash;
-use tenfold_common::results::Results;
+use tenfold_common::layout::Layout;
 use tenfold_common::seed::Generator;
-use tenfold_common::study::{Contest, Study, StudyFile};
-use tenfold_common::task::{DeviceKind, Outcome, Predictions, Scores, Task};
-use tenfold_common::work::{Assignment, Delivery, FromWorker, Offer, Payload, ToWorker};
-use tenfold_coordinator::core::Core;
-use tenfold_coordinator::layout::Layout;
+use tenfold_common::study::{Study, StudyDataset, StudyId};
+use tenfold_common::target::{Classes, Targets};
+use tenfold_common::task::{DeviceKind, Outcome, Predictions, Scores, Task, TaskId};
+use tenfold_coordinator::core::{Core, record};
 use tenfold_coordinator::plan::Plan;
-use tenfold_coordinator::report::{Options, Report, Sources};
-use tenfold_coordinator::scheduler::{Policy, Time};
+use tenfold_coordinator::scheduler::{Policy, SessionId, Time};
+use tenfold_coordinator::search::Tuning;
 use tenfold_coordinator::store::Db;
+use tenfold_proto::work::{Assignment, Delivery, FromWorker, Offer, Payload, ToWorker};
+use tenfold_report::results::Results;
+use tenfold_report::{Options, Report, Source, SourceError};
 
 pub fn normal(generator: &mut Generator) -> f64 {
     (-2.0 * (1.0 - generator.random::<f64>()).ln()).sqrt() * (std::f64::consts::TAU * generator.random::<f64>()).cos()
@@ -36,7 +39,19 @@ pub fn offer(name: &str, slots: u32) -> Offer {
     }
 }
 
+/// A numeric setting of a task, or 0 if it has none such.
+pub fn setting(task: &Task, key: &str) -> f64 {
+    task.settings.table().get(key).and_then(|value| value.as_f64()).unwrap_or(0.0)
+}
+
+pub fn hidden(task: &Task) -> usize {
+    setting(task, "hidden") as usize
+}
+
 pub struct Bench {
+    pub tuning: Tuning,
+    /// The study is cancelled once this many of its tasks have been trained.
+    pub cancel_after: Option<usize>,
     pub db: Db,
     pub dataset: Dataset,
     blobs: HashMap<Hash, Vec<u8>>,
@@ -46,11 +61,22 @@ pub struct Bench {
 impl Bench {
     /// Two even classes.
     pub fn new(rows: u32, test_from: Option<u32>) -> Self {
-        let rows = (0..rows)
-            .map(|record| Row { record, text: format!("text {record}"), label: record % 2, group: None })
-            .collect();
-        let dataset = Dataset { classes: vec!["a".into(), "b".into()], rows, test_from, ..Dataset::default() };
-        Self { db: Db::in_memory().unwrap(), dataset, blobs: HashMap::new(), test_rows: HashMap::new() }
+        let labels = (0..rows).map(|row| row % 2).collect();
+        let rows = (0..rows).map(|record| Row { record, text: format!("text {record}"), group: None }).collect();
+        let dataset = Dataset { test_from, ..Dataset::with_classes(rows, vec!["a".into(), "b".into()], labels) };
+        Self {
+            tuning: Tuning::default(),
+            cancel_after: None,
+            db: Db::in_memory().unwrap(),
+            dataset,
+            blobs: HashMap::new(),
+            test_rows: HashMap::new(),
+        }
+    }
+
+    pub fn classes_mut(&mut self) -> &mut Classes {
+        let Targets::Classes(classes) = &mut self.dataset.targets;
+        classes
     }
 
     /// `text` is a study file without its dataset.
@@ -59,7 +85,7 @@ impl Bench {
         let ((layout, splits), data) = (Layout::new(&self.dataset, &file.protocol).unwrap(), self.dataset.encode());
         self.test_rows
             .extend(splits.iter().map(|blob| (Hash::of(blob), Split::decode(blob).unwrap().rows(Role::Test))));
-        let contest = Contest {
+        let dataset = StudyDataset {
             name: "d".into(),
             data: Hash::of(&data),
             positive: Some(1),
@@ -67,7 +93,7 @@ impl Bench {
             models: file.models,
         };
         self.blobs.extend(splits.into_iter().chain([data]).map(|blob| (Hash::of(&blob), blob)));
-        Plan::new(Study { protocol: file.protocol, datasets: vec![contest] }, vec![layout]).unwrap()
+        Plan::new(Study::new(file.protocol, vec![dataset]), vec![layout], self.tuning).unwrap()
     }
 
     /// A result that is right on the rows that `is_right` says, with the number of its probabilities.
@@ -80,12 +106,12 @@ impl Bench {
         let rows = &self.test_rows[&task.split];
         let mut probabilities = Vec::new();
         for &row in rows {
-            let label = self.dataset.rows[row as usize].label;
+            let label = self.dataset.classes().labels[row as usize];
             probabilities.extend(if is_right(row) == (label == 0) { [0.9, 0.1] } else { [0.1, 0.9] });
-            probabilities.resize(probabilities.len() + self.dataset.classes.len() - 2, 0.0);
+            probabilities.resize(probabilities.len() + self.dataset.classes().names.len() - 2, 0.0);
         }
         let (test, validation) = (
-            Scores::of(task.objective, &self.dataset.labels(rows), &probabilities),
+            Scores::of(task.objective, &self.dataset.classes().labels_of(rows), &probabilities),
             Some(Scores { score: validation, log_loss: 1.0 }),
         );
         let (hardware, curve, count) = (String::new(), Vec::new(), probabilities.len());
@@ -101,7 +127,10 @@ impl Bench {
         };
         let predictions = Payload::Inline(Predictions { probabilities, attention: Vec::new() }.encode());
         (
-            FromWorker::Finished(*attempt, Box::new(Delivery { outcome, predictions, checkpoint: Some(attempt.task) })),
+            FromWorker::Finished(
+                *attempt,
+                Box::new(Delivery { outcome, predictions, checkpoint: Some(attempt.task.0) }),
+            ),
             Some(count),
         )
     }
@@ -115,19 +144,25 @@ impl Bench {
         mut pick: impl FnMut(usize) -> usize,
         mut train: impl FnMut(&Task) -> (f64, F),
     ) -> Results {
-        let (plan, mut core, now, mut running) =
-            (self.plan(text), Core::new(Policy::default(), false), Time::ZERO, Vec::new());
+        let plan = self.plan(text);
+        let mut core = Core::new(Policy::default(), false, self.tuning);
+        let now = Time::ZERO;
+        let mut running = Vec::new();
         self.db.begin().unwrap();
-        let id = core.submit(&self.db, plan, now).unwrap();
+        let id = core.submit(&self.db, plan, None, now).unwrap();
         core.hear(
             &self.db,
-            1,
+            SessionId(1),
             FromWorker::Hello { offer: offer("w", slots), attempts: Vec::new(), cached: Vec::new() },
             None,
             now,
         )
         .unwrap();
-        loop {
+        for trained in 0.. {
+            if self.cancel_after == Some(trained) {
+                core.cancel(&self.db, id).unwrap();
+                break;
+            }
             let messages = core.settle(&self.db, now).unwrap().messages.into_iter();
             running.extend(messages.filter_map(|(_, message)| {
                 if let Some(ToWorker::Assign(assignment)) = message { Some(assignment) } else { None }
@@ -138,16 +173,25 @@ impl Bench {
             let assignment = running.swap_remove(pick(running.len()));
             let (validation, is_right) = train(&assignment.task);
             let (message, count) = self.answer(&assignment, validation, is_right);
-            core.hear(&self.db, 1, message, count, now).unwrap();
+            core.hear(&self.db, SessionId(1), message, count, now).unwrap();
         }
         self.db.commit().unwrap();
-        Report::build(
-            &Sources { db: &self.db, blob: &|hash| Ok(self.blobs[&hash].clone()) },
-            id,
-            &Options::default(),
-            None,
-        )
-        .unwrap()
-        .results
+        self.report(id).results
+    }
+
+    pub fn report(&self, id: StudyId) -> Report {
+        Report::build(&record(&self.db, id).unwrap(), self, &Options::default(), None).unwrap()
+    }
+}
+
+impl Source for Bench {
+    fn blob(&self, hash: Hash) -> Result<Vec<u8>, SourceError> {
+        Ok(self.blobs[&hash].clone())
+    }
+
+    fn result(&self, task: TaskId, device: DeviceKind) -> Result<(Outcome, Vec<u8>), SourceError> {
+        let Delivery { outcome, predictions, .. } = self.db.result(task, device)?.unwrap();
+        let Payload::Inline(bytes) = predictions else { unreachable!() };
+        Ok((outcome, bytes))
     }
 }

@@ -2,10 +2,10 @@
 
 use rand::RngExt;
 use tenfold_common::metrics::Metric;
-use tenfold_common::results::{Results, Verdict};
 use tenfold_common::seed::generator;
+use tenfold_report::results::{Relation, Results, Verdict};
 
-use crate::bench::{Bench, normal};
+use crate::bench::{Bench, hidden, normal};
 
 const THREE: &str = "models.a = { kind = 'gru', hidden = 1 }\nmodels.b = { kind = 'gru', hidden = 2 }\nmodels.c = { kind = 'gru', hidden = 3 }";
 
@@ -19,7 +19,7 @@ fn study(seed: u64, test_from: Option<u32>, text: &str, accuracy: impl Fn(usize)
         4,
         |_| 0,
         |task| {
-            let (model, luck) = (task.settings.hidden, &luck);
+            let (model, luck) = (hidden(task), &luck);
             let mut dice = generator(task.seed, "training", &[model as u64]);
             let accuracy = accuracy(model) + 0.015 * normal(&mut dice);
             (0.5, move |row: u32| {
@@ -62,7 +62,8 @@ fn a_clearly_better_model_is_named_with_the_effect_of_its_setting() {
                 && results.datasets[0].conclusion.contains("better than every other")
         );
         let effect = &results.effects[0];
-        assert_eq!([&effect.setting, &effect.from, &effect.to, &effect.verdict], ["hidden", "1", "2", "better"]);
+        assert_eq!([&effect.setting, &effect.from, &effect.to], ["hidden", "1", "2"]);
+        assert_eq!(effect.verdict, Relation::Better);
         assert!(effect.gain.low < 0.12 && 0.12 < effect.gain.high);
     }
 }
@@ -91,9 +92,7 @@ fn identical_models_are_equivalent_and_nothing_is_nan() {
 /// One row in ten is of the second class.
 fn skewed(rows: u32) -> Bench {
     let mut bench = Bench::new(rows, None);
-    for row in &mut bench.dataset.rows {
-        row.label = u32::from(row.record % 10 == 0);
-    }
+    bench.classes_mut().labels = (0..rows).map(|row| u32::from(row % 10 == 0)).collect();
     bench
 }
 
@@ -122,14 +121,14 @@ fn a_perfect_model_scores_one_when_some_folds_lack_the_positive_class() {
 #[test]
 fn a_class_of_one_row_does_not_hide_a_clear_gap() {
     let mut bench = Bench::new(1000, None);
-    bench.dataset.classes.push("stray".into());
-    bench.dataset.rows[999].label = 2;
+    bench.classes_mut().names.push("stray".into());
+    bench.classes_mut().labels[999] = 2;
     let results = bench.run(
         &format!("metric = 'macro_f1'\n{THREE}"),
         4,
         |_| 0,
         |task| {
-            let period = if task.settings.hidden == 1 { 23 } else { 3 };
+            let period = if hidden(task) == 1 { 23 } else { 3 };
             (1.0, move |row| row % period != 0)
         },
     );
@@ -154,4 +153,18 @@ fn no_undecided_gap_is_as_large_as_the_smallest_gap() {
             assert!(gap.verdict != Verdict::Undecided || gap.difference.abs() <= dataset.smallest_gap.unwrap());
         }
     }
+}
+
+#[test]
+fn a_setting_that_one_side_leaves_unset_counts_as_a_difference() {
+    let effects = |base: &str, other: &str| {
+        let text = format!("models.a = {{ {base} }}\nmodels.b = {{ {other} }}");
+        let results = Bench::new(100, None).run(&text, 4, |_| 0, |_| (1.0, |_| true));
+        results.effects.into_iter().map(|effect| effect.setting).collect::<Vec<_>>()
+    };
+    assert_eq!(effects("kind = 'lstm'", "kind = 'lstm', batch = 256, dropout = 0.4"), [""; 0]);
+    assert_eq!(effects("kind = 'lstm'", "kind = 'lstm', batch = 256"), ["batch"]);
+    let command = |params: &str| format!("kind = 'command', command = ['x'], params = {{ {params} }}");
+    assert_eq!(effects(&command("a = 1"), &command("a = 2, b = 1")), [""; 0]);
+    assert_eq!(effects(&command("a = 1"), &command("a = 1, b = 1")).len(), 1);
 }

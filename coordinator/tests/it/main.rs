@@ -1,5 +1,6 @@
 mod bench;
 mod comparisons;
+mod record;
 mod scheduling;
 mod simulation;
 mod statistics;

@@ -1,12 +1,17 @@
 //! The scheduler's policies, one at a time.
 
 use tenfold_common::status::{FailedAttempt, Progress};
+use tenfold_common::study::StudyId;
 use tenfold_common::task::{DeviceKind, Failure, FailureKind};
-use tenfold_common::work::{Assignment, Offer, Pulse, ToWorker};
 use tenfold_coordinator::error::Error;
-use tenfold_coordinator::scheduler::{Effect, History, Policy, Scheduler, SessionId, Time};
+use tenfold_coordinator::scheduler::{Effect, History, Policy, RunId, Scheduler, SessionId, Time};
+use tenfold_proto::work::{Assignment, Offer, Pulse, ToWorker};
 
 use crate::bench::{Bench, offer};
+
+fn study(id: i64) -> RunId {
+    RunId::Study(StudyId(id))
+}
 
 struct Rig {
     scheduler: Scheduler,
@@ -20,15 +25,17 @@ impl Rig {
         Self { scheduler: Scheduler::new(Policy::default()), now: Time::ZERO, failures: Vec::new(), aborted: 0 }
     }
 
-    fn want(&mut self, run: i64, rows: u32, study: &str) -> tenfold_common::hash::Hash {
-        let mut plan = Bench::new(rows, None).plan(study);
-        plan.advance(|order| Ok::<_, Error>(None).inspect(|_| self.scheduler.want(run, order, History::default())))
-            .unwrap();
+    fn want(&mut self, run: i64, rows: u32, text: &str) -> tenfold_common::hash::Hash {
+        let mut plan = Bench::new(rows, None).plan(text);
+        plan.advance(usize::MAX, |order| {
+            Ok::<_, Error>(None).inspect(|_| self.scheduler.want(study(run), order, History::default()))
+        })
+        .unwrap();
         plan.study.datasets[0].data
     }
 
-    fn join(&mut self, session: SessionId, offer: Offer) {
-        self.scheduler.hello(session, offer, &[], Vec::new(), self.now);
+    fn join(&mut self, session: u64, offer: Offer) {
+        self.scheduler.hello(SessionId(session), offer, &[], Vec::new(), self.now);
     }
 
     fn assigned(&mut self) -> Vec<(SessionId, Assignment)> {
@@ -50,7 +57,7 @@ impl Rig {
         self.scheduler.failed(*session, assignment.attempt, &Failure::new(kind, "why"), self.now);
     }
 
-    fn finish(&mut self, (session, assignment): &(SessionId, Assignment)) -> Vec<i64> {
+    fn finish(&mut self, (session, assignment): &(SessionId, Assignment)) -> Vec<RunId> {
         self.scheduler.finished(*session, assignment.attempt, DeviceKind::Cpu, self.now)
     }
 }
@@ -75,9 +82,9 @@ fn workers_that_hold_the_data_are_preferred() {
     let mut rig = Rig::new();
     let data = rig.want(1, 40, TWO_TASKS);
     rig.join(1, offer("empty", 2));
-    rig.scheduler.hello(2, offer("holder", 1), &[], vec![data], rig.now);
-    rig.scheduler.hello(3, offer("another holder", 1), &[], vec![data], rig.now);
-    assert_eq!(rig.assigned().iter().map(|(session, _)| *session).collect::<Vec<_>>(), [2, 3]);
+    rig.scheduler.hello(SessionId(2), offer("holder", 1), &[], vec![data], rig.now);
+    rig.scheduler.hello(SessionId(3), offer("another holder", 1), &[], vec![data], rig.now);
+    assert_eq!(rig.assigned().iter().map(|(session, _)| session.0).collect::<Vec<_>>(), [2, 3]);
 }
 
 #[test]
@@ -87,9 +94,11 @@ fn tasks_wait_for_the_right_kind_of_worker_and_say_so() {
     rig.join(1, Offer { device: DeviceKind::Cuda, commands: false, ..offer("card", 9) });
     assert!(matches!(&rig.assigned()[..], [(_, a), (_, b)] if a.label.contains(" n ") && b.label.contains(" n ")));
     rig.join(2, Offer { commands: false, ..offer("processor", 9) });
-    assert!(matches!(&rig.assigned()[..], [(2, a), (2, b)] if a.label.contains(" b ") && b.label.contains(" b ")));
+    assert!(
+        matches!(&rig.assigned()[..], [(SessionId(2), a), (SessionId(2), b)] if a.label.contains(" b ") && b.label.contains(" b "))
+    );
     let mut progress = Progress::default();
-    rig.scheduler.describe(1, &mut progress, rig.now);
+    rig.scheduler.describe(study(1), &mut progress, rig.now);
     assert_eq!(progress.waiting, ["2 queued: they need a worker started with --allow-commands, and none is connected"]);
 }
 
@@ -101,9 +110,13 @@ fn a_shared_task_trains_once_and_outlives_the_study_that_started_it() {
     }
     rig.join(1, offer("w", 9));
     let running = rig.assigned();
-    rig.scheduler.drop_run(1);
-    assert_eq!((running.len(), rig.finish(&running[0]), rig.finish(&running[0])), (2, vec![2, 3], vec![]));
-    (2..=3).for_each(|run| rig.scheduler.drop_run(run));
+    rig.scheduler.drop_run(study(1));
+    assert_eq!(
+        (running.len(), rig.finish(&running[0]), rig.finish(&running[0])),
+        (2, vec![study(2), study(3)], vec![])
+    );
+    rig.scheduler.drop_run(study(2));
+    rig.scheduler.drop_run(study(3));
     assert_eq!((rig.assigned().len(), rig.aborted), (0, 1));
 }
 
@@ -118,7 +131,7 @@ fn crashes_are_retried_a_bounded_number_of_times_and_divergence_never() {
         }
         let given_up: Vec<u32> =
             rig.failures.iter().filter(|(failure, _)| failure.last).map(|(failure, _)| failure.attempt).collect();
-        assert_eq!((given_up, rig.scheduler.open_tasks(1)), (vec![attempts; 2], 0));
+        assert_eq!((given_up, rig.scheduler.open_tasks(study(1))), (vec![attempts; 2], 0));
     }
 }
 
@@ -132,14 +145,14 @@ fn a_broken_worker_cannot_use_up_the_retries() {
     // The broken worker fails many times over in the time that the other takes for one task.
     for turn in 0..2000 {
         for attempt in rig.assigned() {
-            if attempt.0 == 1 { rig.fail(&attempt, FailureKind::Crashed) } else { sound.push(attempt) }
+            if attempt.0 == SessionId(1) { rig.fail(&attempt, FailureKind::Crashed) } else { sound.push(attempt) }
         }
         rig.now += Time::from_millis(100);
         if turn % 20 == 0 {
             sound.drain(..).for_each(|attempt| drop(rig.finish(&attempt)));
         }
     }
-    assert_eq!(rig.scheduler.open_tasks(1), 0);
+    assert_eq!(rig.scheduler.open_tasks(study(1)), 0);
     assert!(!rig.failures.is_empty() && rig.failures.iter().all(|(failure, _)| !failure.last && failure.attempt == 1));
 }
 
@@ -168,7 +181,7 @@ fn a_silent_worker_loses_its_tasks_for_free_and_a_stalled_attempt_is_aborted() {
     let stalled = rig.assigned().remove(1).1.attempt;
     for _ in 0..125 {
         rig.now += Time::from_secs(5);
-        rig.scheduler.heartbeat(2, &[Pulse { attempt: stalled, steps: 7, epoch: 1 }], rig.now);
+        rig.scheduler.heartbeat(SessionId(2), &[Pulse { attempt: stalled, steps: 7, epoch: 1 }], rig.now);
         rig.scheduler.tick(rig.now);
     }
     rig.assigned();
@@ -209,5 +222,5 @@ fn a_task_that_kills_every_worker_is_given_up_in_the_end() {
         rig.now += Time::from_secs(31);
         rig.scheduler.tick(rig.now);
     }
-    assert!(rig.scheduler.open_tasks(1) == 0 && rig.failures[..20].iter().all(|(_, spent)| !spent));
+    assert!(rig.scheduler.open_tasks(study(1)) == 0 && rig.failures[..20].iter().all(|(_, spent)| !spent));
 }

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rand::RngExt;
-use tenfold_common::hash::Hash;
 use tenfold_common::seed::{Generator, generator};
-use tenfold_common::status::{StudyId, StudyState};
-use tenfold_common::task::{Failure, FailureKind};
-use tenfold_common::work::{Assignment, AttemptId, FromWorker, Pulse, ToWorker};
+use tenfold_common::status::StudyState;
+use tenfold_common::study::StudyId;
+use tenfold_common::task::{Failure, FailureKind, TaskId};
 use tenfold_coordinator::core::Core;
 use tenfold_coordinator::scheduler::{Policy, SessionId, Time};
+use tenfold_coordinator::search::Tuning;
+use tenfold_proto::work::{Assignment, AttemptId, FromWorker, Pulse, ToWorker};
 
-use crate::bench::{Bench, offer};
+use crate::bench::{Bench, offer, setting};
 
 /// They share the tasks of their first model. The third is cancelled and deleted on the way.
 const STUDIES: [&str; 3] = [
@@ -43,7 +44,7 @@ struct World {
     workers: Vec<Worker>,
     /// Each session's messages on their way up. They may arrive after their worker has moved on.
     wires: BTreeMap<SessionId, VecDeque<Upward>>,
-    acknowledged: BTreeSet<Hash>,
+    acknowledged: BTreeSet<TaskId>,
 }
 
 impl World {
@@ -70,7 +71,7 @@ impl World {
                 Some(ToWorker::Assign(assignment)) => {
                     assert!(!self.acknowledged.contains(&assignment.attempt.task), "a stored task trains again")
                 }
-                Some(ToWorker::Ack(attempt)) if self.bench.db.ending(attempt.task, None).unwrap().is_some() => {
+                Some(ToWorker::Ack(attempt)) if self.bench.db.task_result(attempt.task, None).unwrap().is_some() => {
                     self.acknowledged.insert(attempt.task);
                 }
                 _ => {}
@@ -86,7 +87,7 @@ impl World {
     }
 
     fn restart(&mut self) {
-        self.core = Core::new(POLICY, false);
+        self.core = Core::new(POLICY, false, Tuning::default());
         self.wires.clear();
         self.workers.iter_mut().for_each(|worker| worker.inbox.push_back(None));
         self.batch(false, |core, bench, now| core.resume(&bench.db, now).unwrap());
@@ -101,7 +102,7 @@ impl World {
     }
 
     fn hand_in(&mut self, worker: usize, assignment: &Assignment) {
-        let merit = assignment.task.settings.filters as u32;
+        let merit = setting(&assignment.task, "filters") as u32;
         for _ in 0..1 + u32::from(self.storm(0.2)) {
             self.send(worker, self.bench.answer(assignment, 0.5, |row| row % 4 < merit));
         }
@@ -118,7 +119,7 @@ impl World {
 
     fn dial(&mut self, at: usize) {
         self.numbers += 1;
-        let (session, worker) = (self.numbers, &mut self.workers[at]);
+        let (session, worker) = (SessionId(self.numbers), &mut self.workers[at]);
         let hello = FromWorker::Hello {
             offer: offer(&format!("{at}/{}", worker.instance), 2),
             attempts: worker.attempts.keys().copied().collect(),
@@ -176,8 +177,8 @@ impl World {
     }
 
     fn submit(&mut self, text: &str) -> StudyId {
-        let (plan, mut id) = (self.bench.plan(text), 0);
-        self.batch(false, |core, bench, now| id = core.submit(&bench.db, plan, now).unwrap());
+        let (plan, mut id) = (self.bench.plan(text), StudyId(0));
+        self.batch(false, |core, bench, now| id = core.submit(&bench.db, plan, None, now).unwrap());
         id
     }
 
@@ -207,8 +208,11 @@ impl World {
 
 /// Returns how many attempts failed, and the tasks of the two studies that stay.
 fn simulate(seed: u64) -> (usize, [usize; 2]) {
-    let (bench, core, workers) =
-        (Bench::new(16, None), Core::new(POLICY, false), (0..1 + seed % 4).map(|_| Worker::default()).collect());
+    let (bench, core, workers) = (
+        Bench::new(16, None),
+        Core::new(POLICY, false, Tuning::default()),
+        (0..1 + seed % 4).map(|_| Worker::default()).collect(),
+    );
     let mut world = World {
         bench,
         core,

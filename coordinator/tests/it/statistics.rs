@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 use tenfold_common::metrics::{Metric, Objective, Scored};
-use tenfold_coordinator::stats::paired::Uncertain;
-use tenfold_coordinator::stats::ranks::friedman;
-use tenfold_coordinator::stats::{holm, mean, variance};
+use tenfold_report::stats::paired::Uncertain;
+use tenfold_report::stats::ranks::friedman;
+use tenfold_report::stats::{holm, mean, variance};
 
 fn reference() -> Value {
     serde_json::from_str(include_str!("../fixtures/reference.json")).unwrap()

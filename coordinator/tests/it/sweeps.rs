@@ -1,14 +1,14 @@
 //! Searches, through the real planner and report.
 
 use rand::RngExt;
-use tenfold_common::results::{Results, VariantState};
 use tenfold_common::seed::generator;
 use tenfold_common::task::Task;
-use tenfold_coordinator::stats::mean;
+use tenfold_report::results::{ReportedState, Results};
+use tenfold_report::stats::mean;
 
-use crate::bench::{Bench, normal};
+use crate::bench::{Bench, hidden, normal, setting};
 
-fn sweep(method: &str, seed: u64, trials: usize) -> String {
+pub fn sweep(method: &str, seed: u64, trials: usize) -> String {
     let range = format!("{{ min = 0, max = 0.9{} }}", if method == "grid" { ", steps = 10" } else { "" });
     format!(
         "seed = {seed}\nsearch = {{ method = '{method}', trials = {trials} }}\nmodels.m = {{ kind = 'gru', sweep.dropout = {range}, sweep.clip = {range} }}"
@@ -16,13 +16,13 @@ fn sweep(method: &str, seed: u64, trials: usize) -> String {
 }
 
 /// Pure noise. Each row is right on one side of a random wave over the two settings, so nearby variants agree.
-fn noise(seed: u64, rows: u32) -> impl FnMut(&Task) -> (f64, Box<dyn FnMut(u32) -> bool>) {
+pub fn noise(seed: u64, rows: u32) -> impl FnMut(&Task) -> (f64, Box<dyn FnMut(u32) -> bool>) {
     let mut dice = generator(seed, "waves", &[]);
     let waves: std::rc::Rc<[[f64; 3]]> = (0..rows)
         .map(|_| [6.0 * normal(&mut dice), 6.0 * normal(&mut dice), 7.0 * dice.random::<f64>() * std::f64::consts::TAU])
         .collect();
     move |task| {
-        let (waves, x, y) = (waves.clone(), task.settings.dropout, task.settings.clip);
+        let (waves, x, y) = (waves.clone(), setting(task, "dropout"), setting(task, "clip"));
         (
             x,
             Box::new(move |row| {
@@ -35,10 +35,16 @@ fn noise(seed: u64, rows: u32) -> impl FnMut(&Task) -> (f64, Box<dyn FnMut(u32) 
 #[test]
 fn on_pure_noise_the_corrected_score_stays_at_chance() {
     for method in ["grid", "random", "tpe"] {
-        let run =
-            |seed| Bench::new(1000, None).run(&sweep(method, seed, 100), 16, |_| 0, noise(seed, 1000)).sweeps.remove(0);
+        let run = |seed| {
+            let mut results = Bench::new(1000, None).run(&sweep(method, seed, 100), 16, |_| 0, noise(seed, 1000));
+            let sweep = results.sweeps.remove(0);
+            let dataset = &results.datasets[0];
+            assert_eq!(dataset.leaderboard[0].metrics[&results.metric], sweep.corrected);
+            assert!(dataset.conclusion.contains(&results.metric.show(sweep.corrected.mean)), "{}", dataset.conclusion);
+            sweep
+        };
         let sweeps: Vec<_> = crate::seeds(40).map(run).collect();
-        let of = |value: fn(&tenfold_common::results::Sweep) -> f64| {
+        let of = |value: fn(&tenfold_report::results::Sweep) -> f64| {
             100.0 * mean(&sweeps.iter().map(value).collect::<Vec<_>>())
         };
         let (naive, corrected, covered) = (
@@ -50,7 +56,9 @@ fn on_pure_noise_the_corrected_score_stays_at_chance() {
             "{method}: naive {naive:.2}, corrected {corrected:.2}, chance covered in {covered:.1}% of {} runs",
             sweeps.len()
         );
-        assert!(naive > 52.5 && (corrected - 50.0).abs() < 0.5 && covered >= 93.0);
+        // A score from 500 rows has a standard deviation of 2.2 points. Three standard errors are allowed.
+        let tolerance = 3.0 * 2.24 / (sweeps.len() as f64).sqrt();
+        assert!(naive > 52.5 && (corrected - 50.0).abs() < tolerance && covered >= 93.0);
     }
 }
 
@@ -72,11 +80,8 @@ fn racing_trains_under_half_the_tasks_and_loses_next_to_nothing() {
                 16,
                 |_| 0,
                 |task| {
-                    let (accuracy, shared, mut dice) = (
-                        truth(task.settings.hidden),
-                        &shared,
-                        generator(task.seed, "own", &[task.settings.hidden as u64]),
-                    );
+                    let (accuracy, shared, mut dice) =
+                        (truth(hidden(task)), &shared, generator(task.seed, "own", &[hidden(task) as u64]));
                     (
                         0.5,
                         move |row| if dice.random_bool(0.2) { dice.random() } else { shared[row as usize] } < accuracy,
@@ -110,8 +115,7 @@ fn a_variant_that_is_worst_on_one_fold_and_best_overall_survives() {
             3,
             |_| 0,
             |task| {
-                let (hidden, mut dice, mut seen) =
-                    (task.settings.hidden, generator(task.seed, "", &[task.settings.hidden as u64]), 0);
+                let (hidden, mut dice, mut seen) = (hidden(task), generator(task.seed, "", &[hidden(task) as u64]), 0);
                 let right = dice.random_range(0..3)
                     + if hidden == 7 { if task.split == bad_split { 120 } else { 168 } } else { 160 - hidden.min(50) };
                 (0.5, move |_| {
@@ -121,7 +125,7 @@ fn a_variant_that_is_worst_on_one_fold_and_best_overall_survives() {
             },
         );
         assert_eq!(results.sweeps[0].best, "m[hidden=7]");
-        assert!(results.sweeps[0].dropped > 3 && results.results.last().unwrap().state == VariantState::Complete);
+        assert!(results.sweeps[0].dropped > 3 && results.results.last().unwrap().state == ReportedState::Complete);
         assert_eq!(
             results.comparisons.iter().map(|found| [found.a.as_str(), &found.b]).collect::<Vec<_>>(),
             [["m", "named"]]
@@ -129,7 +133,7 @@ fn a_variant_that_is_worst_on_one_fold_and_best_overall_survives() {
     }
 }
 
-fn story(results: &Results) -> Vec<(String, VariantState, usize)> {
+fn story(results: &Results) -> Vec<(String, ReportedState, usize)> {
     results.results.iter().map(|variant| (variant.variant.clone(), variant.state, variant.folds.len())).collect()
 }
 
@@ -164,7 +168,7 @@ fn on_a_fixed_test_set_the_winner_is_picked_by_validation_scores() {
         2,
         |_| 0,
         |task| {
-            let hidden = task.settings.hidden as u32;
+            let hidden = hidden(task) as u32;
             (1.0 / f64::from(hidden), move |row| row % 4 < hidden)
         },
     );
@@ -180,7 +184,7 @@ fn points_with_the_same_settings_train_once_and_only_the_leader_keeps_its_checkp
         2,
         |_| 0,
         |task| {
-            let hops = if task.settings.in_force().contains_key("hops") { task.settings.hops as u32 } else { 0 };
+            let hops = setting(task, "hops") as u32;
             tasks.push((hops, task.id()));
             (0.5, move |row| row % 4 <= hops)
         },
@@ -192,7 +196,8 @@ fn points_with_the_same_settings_train_once_and_only_the_leader_keeps_its_checkp
 
 #[test]
 fn tpe_finds_a_peak_that_random_search_misses_and_names_the_setting_that_matters() {
-    let merit = |task: &Task| 0.9 - (task.settings.dropout - 0.3).abs() * 0.5 - (task.settings.clip - 0.6).abs() * 0.1;
+    let merit =
+        |task: &Task| 0.9 - (setting(task, "dropout") - 0.3).abs() * 0.5 - (setting(task, "clip") - 0.6).abs() * 0.1;
     let run = |method: &str, seed| {
         Bench::new(4000, None).run(
             &format!("cv.folds = 2\n{}", sweep(method, seed, 60)),

@@ -12,6 +12,7 @@ use serde_json::json;
 use tenfold_common::dataset::Dataset;
 use tenfold_common::folds::{Role, Split};
 use tenfold_common::hash::Hash;
+use tenfold_common::models::command::Command as CommandSettings;
 use tenfold_common::task::{DeviceKind, Failure, FailureKind, Outcome, Predictions, Scores, Task};
 use tenfold_training::job::Observer;
 
@@ -26,7 +27,11 @@ const REFIT_TEST_ROWS: usize = 10;
 /// How far a row of probabilities may be from summing to 1, as it is when printed to two places.
 const SUM_TOLERANCE: f32 = 0.02;
 
-pub fn run(request: &Request, reporter: &mut Reporter) -> Result<(Outcome, Predictions, Option<Hash>), Failure> {
+pub fn run(
+    settings: &CommandSettings,
+    request: &Request,
+    reporter: &mut Reporter,
+) -> Result<(Outcome, Predictions, Option<Hash>), Failure> {
     let Request { task, folder: blobs, .. } = request;
     let (dataset, split): (Dataset, Split) = (open(blobs, task.dataset)?, open(blobs, task.split)?);
     if split.0.len() != dataset.rows.len() {
@@ -35,20 +40,20 @@ pub fn run(request: &Request, reporter: &mut Reporter) -> Result<(Outcome, Predi
     let folder = blobs.join("work");
     reporter
         .with_room(|| {
-            lay_out(task, &dataset, &split, blobs, &folder).inspect_err(|_| drop(fs::remove_dir_all(&folder)))
+            lay_out(settings, task, &dataset, &split, blobs, &folder).inspect_err(|_| drop(fs::remove_dir_all(&folder)))
         })
         .map_err(|error| Failure::crashed(format!("cannot lay out the command's files: {error}")))?;
     // The dataset holds the test labels.
     fs::remove_file(blobs.join(task.dataset.to_string())).map_err(Failure::crashed)?;
     let started = Instant::now();
-    let output = execute(&task.settings.command, &folder, reporter)?;
+    let output = execute(&settings.command, &folder, reporter)?;
     let train_seconds = started.elapsed().as_secs_f64();
     let answer = |name: &str, role: Role| {
-        let labels = dataset.labels(&split.rows(role));
+        let labels = dataset.classes().labels_of(&split.rows(role));
         let probabilities = if labels.is_empty() {
             Vec::new()
         } else {
-            read_probabilities(&folder.join(name), labels.len(), &dataset.classes)?
+            read_probabilities(&folder.join(name), labels.len(), &dataset.classes().names)?
         };
         Ok((Scores::of(task.objective, &labels, &probabilities), probabilities))
     };
@@ -89,14 +94,22 @@ fn rows_of(split: &Split, role: Role) -> Vec<u32> {
     }
 }
 
-fn lay_out(task: &Task, dataset: &Dataset, split: &Split, blobs: &Path, folder: &Path) -> io::Result<()> {
+fn lay_out(
+    settings: &CommandSettings,
+    task: &Task,
+    dataset: &Dataset,
+    split: &Split,
+    blobs: &Path,
+    folder: &Path,
+) -> io::Result<()> {
     fs::create_dir(folder)?;
     for (name, role) in
         [("train.jsonl", Role::Training), ("validation.jsonl", Role::Validation), ("test.jsonl", Role::Test)]
     {
         let mut file = BufWriter::new(File::create(folder.join(name))?);
-        for row in rows_of(split, role).into_iter().map(|row| &dataset.rows[row as usize]) {
-            let label = &dataset.classes[row.label as usize];
+        for index in rows_of(split, role) {
+            let row = &dataset.rows[index as usize];
+            let label = dataset.classes().name_of(index as usize);
             writeln!(
                 file,
                 "{}",
@@ -107,15 +120,15 @@ fn lay_out(task: &Task, dataset: &Dataset, split: &Split, blobs: &Path, folder: 
     }
     // Many libraries take no wider seed.
     let description = json!({
-        "params": task.settings.params,
+        "params": settings.params,
         "seed": task.seed % (1 << 31),
-        "classes": dataset.classes,
+        "classes": dataset.classes().names,
         "metric": task.objective.metric,
         "refit": is_refit(split),
     });
     fs::write(folder.join("task.json"), description.to_string())?;
     // Copies, because the program may change them.
-    for (name, hash) in &task.settings.files {
+    for (name, hash) in &settings.files {
         let path = folder.join(name);
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
         let mut copy =

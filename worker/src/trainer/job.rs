@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use tenfold_common::blob::Blob;
 use tenfold_common::hash::Hash;
-use tenfold_common::settings::Kind;
+use tenfold_common::models::Spec;
 use tenfold_common::task::{Failure, FailureKind};
-use tenfold_training::corpus::Corpus;
+use tenfold_training::data::TrainingData;
 use tenfold_training::device::Device;
 use tenfold_training::job::{Job, Observer, TrainError};
 
@@ -21,16 +21,20 @@ use crate::cache::hash_of;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 
-/// The last dataset, tokenised, for the next fold of it.
+/// The last dataset, with what was derived from it, for its next fold.
 #[derive(Default)]
-pub struct Shelf(Mutex<Option<(Hash, Arc<Corpus>)>>);
+pub struct DataCache(Mutex<Option<(Hash, Arc<TrainingData>)>>);
 
-impl Shelf {
-    fn corpus(&self, hash: Hash, folder: &Path) -> Result<Arc<Corpus>, Failure> {
-        let mut shelf = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let kept = shelf.take().filter(|(found, _)| *found == hash).map(|(_, corpus)| corpus);
-        let corpus = kept.map_or_else(|| open(folder, hash).map(Corpus::new).map(Arc::new), Ok)?;
-        Ok(shelf.insert((hash, corpus)).1.clone())
+impl DataCache {
+    fn get(&self, hash: Hash, folder: &Path) -> Result<Arc<TrainingData>, Failure> {
+        let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        // Another dataset is freed before this one is read.
+        let data = match cached.take().filter(|(found, _)| *found == hash) {
+            Some((_, data)) => data,
+            None => Arc::new(TrainingData::new(open(folder, hash)?)),
+        };
+        *cached = Some((hash, data.clone()));
+        Ok(data)
     }
 }
 
@@ -45,7 +49,7 @@ pub fn open<T: Blob>(folder: &Path, hash: Hash) -> Result<T, Failure> {
 pub struct Slot {
     pub device: Device,
     pub snapshot_interval: Duration,
-    pub shelf: Arc<Shelf>,
+    pub cache: Arc<DataCache>,
     pub stopped: Arc<Mutex<HashSet<JobId>>>,
 }
 
@@ -131,8 +135,8 @@ impl Slot {
     }
 
     fn run(&self, request: &Request, reporter: &mut Reporter) -> Result<Done, Failure> {
-        let (outcome, predictions, checkpoint) = if request.task.settings.kind == Kind::Command {
-            command::run(request, reporter)?
+        let (outcome, predictions, checkpoint) = if let Spec::Command(settings) = request.task.settings.spec() {
+            command::run(settings, request, reporter)?
         } else {
             let trained = self.train(request, reporter)?;
             let checkpoint =
@@ -147,13 +151,13 @@ impl Slot {
         Request { task, folder, snapshot, .. }: &Request,
         reporter: &mut Reporter,
     ) -> Result<tenfold_training::job::Trained, Failure> {
-        let (corpus, split) = (self.shelf.corpus(task.dataset, folder)?, open(folder, task.split)?);
-        let vectors = task.settings.vectors.map(|hash| open(folder, hash)).transpose()?;
+        let data = self.cache.get(task.dataset, folder)?;
+        let split = open(folder, task.split)?;
+        let read_blob = |hash: Hash| std::fs::read(folder.join(hash.to_string()));
         let snapshot = snapshot.and_then(|hash| read(folder, hash).ok());
-        let job =
-            Job { task, corpus: &corpus, split: &split, vectors: vectors.as_ref(), snapshot: snapshot.as_deref() };
-        let trained = match self.device.train(&job, reporter) {
-            Err(TrainError::Snapshot(_)) => self.device.train(&Job { snapshot: None, ..job }, reporter),
+        let job = Job { task, data: &data, split: &split, read_blob: &read_blob, snapshot: snapshot.as_deref() };
+        let trained = match job.train(self.device, reporter) {
+            Err(TrainError::Snapshot(_)) => Job { snapshot: None, ..job }.train(self.device, reporter),
             trained => trained,
         };
         trained.map_err(|error| {

@@ -15,7 +15,9 @@ use tenfold_common::hash::Hash;
 use tenfold_common::task::{Failure, Outcome, Task};
 use tenfold_training::device::Device;
 
-pub type JobId = u64;
+/// Tells apart the tasks that one trainer has been given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct JobId(pub u64);
 
 /// Its one argument.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -105,12 +107,12 @@ pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
         )?);
     }
     let ((jobs, queue), stopped) = (mpsc::channel(), Arc::new(Mutex::new(HashSet::new())));
-    let (queue, shelf) = (Arc::new(Mutex::new(queue)), Arc::new(job::Shelf::default()));
+    let (queue, cache) = (Arc::new(Mutex::new(queue)), Arc::new(job::DataCache::default()));
     for _ in 0..setup.threads {
         let slot = job::Slot {
             device,
             snapshot_interval: setup.snapshot_interval,
-            shelf: shelf.clone(),
+            cache: cache.clone(),
             stopped: stopped.clone(),
         };
         let queue = queue.clone();

@@ -1,13 +1,11 @@
 //! Texts as numbers: a dataset tokenised once, and the vocabulary that one fold draws from it.
 
 use std::cmp::Reverse;
-use std::sync::OnceLock;
 
 use foldhash::HashMap;
-use tenfold_common::dataset::Dataset;
 use tenfold_common::text;
 
-use crate::ngrams::Ngrams;
+use crate::data::{Derived, TrainingData};
 
 /// A word's number, and whether it starts a sentence.
 #[derive(Debug, Clone, Copy)]
@@ -36,22 +34,12 @@ pub fn sentences(document: &[Token]) -> impl Iterator<Item = &[Token]> {
 
 /// A dataset's tokens. Its numbering of words depends on every row, test rows included, so models never see it.
 pub struct Corpus {
-    pub classes: Vec<String>,
-    labels: Vec<u32>,
     words: Vec<String>,
     documents: Vec<Document>,
-    ngrams: OnceLock<Ngrams>,
 }
 
-/// Some of a corpus's rows in one vocabulary's numbers.
-#[derive(Default)]
-pub struct Examples {
-    pub documents: Vec<Document>,
-    pub labels: Vec<u32>,
-}
-
-impl Corpus {
-    pub fn new(dataset: Dataset) -> Self {
+impl Derived for Corpus {
+    fn derive(data: &TrainingData) -> Self {
         let mut numbers: HashMap<String, u32> = HashMap::default();
         let mut words = Vec::new();
         let mut number = |token: text::Token| {
@@ -62,26 +50,23 @@ impl Corpus {
             });
             Token::new(word, token.starts_sentence)
         };
-        let labels = dataset.rows.iter().map(|row| row.label).collect();
-        let documents =
-            dataset.rows.into_iter().map(|row| text::tokens(&row.text).map(&mut number).collect()).collect();
-        Self { classes: dataset.classes, labels, words, documents, ngrams: OnceLock::new() }
+        let rows = data.dataset.rows.iter();
+        let documents = rows.map(|row| text::tokens(&row.text).map(&mut number).collect()).collect();
+        Self { words, documents }
     }
+}
 
-    pub fn rows(&self) -> usize {
-        self.labels.len()
-    }
-
-    pub fn labels(&self, rows: &[u32]) -> Vec<u32> {
-        rows.iter().map(|&row| self.labels[row as usize]).collect()
-    }
-
+impl Corpus {
     pub fn tokens(&self, rows: &[u32]) -> u64 {
         rows.iter().map(|&row| self.documents[row as usize].len() as u64).sum()
     }
 
-    pub fn ngrams(&self) -> &Ngrams {
-        self.ngrams.get_or_init(|| Ngrams::new(&self.documents, self.words.len()))
+    pub fn documents(&self) -> &[Document] {
+        &self.documents
+    }
+
+    pub fn word_count(&self) -> usize {
+        self.words.len()
     }
 
     /// For each of the corpus's words, its number in `vocabulary`.
@@ -108,13 +93,11 @@ impl Corpus {
         Vocabulary::new(met.iter().take(size).map(|&word| self.words[word].clone()).collect())
     }
 
-    pub fn examples(&self, rows: &[u32], vocabulary: &Vocabulary, max_length: usize) -> Examples {
+    /// The starts of these rows, in the vocabulary's numbers.
+    pub fn encode(&self, rows: &[u32], vocabulary: &Vocabulary, max_length: usize) -> Vec<Document> {
         let numbers = self.numbers(vocabulary);
         let renumber = |token: &Token| Token::new(numbers[token.word() as usize], token.starts_sentence());
-        Examples {
-            documents: rows.iter().map(|&row| self.head(row, max_length).iter().map(renumber).collect()).collect(),
-            labels: self.labels(rows),
-        }
+        rows.iter().map(|&row| self.head(row, max_length).iter().map(renumber).collect()).collect()
     }
 }
 

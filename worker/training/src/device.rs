@@ -5,12 +5,13 @@ use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use tenfold_common::settings::{Kind, Settings};
 use tenfold_common::task::DeviceKind;
 
-use crate::job::{Job, Observer, TrainError, Trained};
-use crate::ops::{self, Cpu, Learner};
-use crate::{nbsvm, network, parity};
+use crate::network::Architecture;
+#[cfg(feature = "gpu")]
+use crate::ops;
+use crate::ops::{Cpu, Learner};
+use crate::parity;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Device {
@@ -57,12 +58,11 @@ impl Device {
     pub fn keep_kernels_in(self, folder: &Path) {
         #[cfg(feature = "gpu")]
         if self != Self::Cpu {
-            crate::card::keep_kernels_in(folder);
+            crate::gpu::keep_kernels_in(folder);
         }
     }
 
-    fn run<W: Work>(self, work: W) -> Result<W::Output, DeviceError> {
-        ops::prepare_thread();
+    pub(crate) fn run<W: OnDevice>(self, work: W) -> Result<W::Output, DeviceError> {
         match self {
             Self::Cpu => Ok(work.on::<Cpu>(&Default::default())),
             #[cfg(feature = "cuda")]
@@ -81,9 +81,9 @@ impl Device {
     pub fn probe(self, thorough: bool) -> Result<Probe, DeviceError> {
         let mut probe = match self {
             #[cfg(feature = "cuda")]
-            Self::Cuda(index) => crate::card::find_cuda(index)?,
+            Self::Cuda(index) => crate::gpu::find_cuda(index)?,
             #[cfg(feature = "wgpu")]
-            Self::Wgpu => crate::card::find_wgpu()?,
+            Self::Wgpu => crate::gpu::find_wgpu()?,
             _ => Probe::default(),
         };
         // CUDA's products may keep only ten bits of their factors.
@@ -92,46 +92,26 @@ impl Device {
             let (quantity, difference) = self.run(Compare(settings))?;
             if difference > tolerance {
                 return Err(DeviceError::Wrong(format!(
-                    "a {:?}'s {quantity} is off by {difference:.1e}",
-                    settings.kind
+                    "the {quantity} of {:?} is off by {difference:.1e}",
+                    settings.encoder
                 )));
             }
             probe.worst_difference = probe.worst_difference.max(difference);
         }
         Ok(probe)
     }
-
-    /// Trains on the calling thread. nbsvm runs on the CPU whatever the device.
-    pub fn train(self, job: &Job, observer: &mut dyn Observer) -> Result<Trained, TrainError> {
-        job.check()?;
-        if job.task.settings.kind == Kind::Nbsvm {
-            return nbsvm::train(job, observer);
-        }
-        self.run(Train(job, self.kind(), observer))
-            .unwrap_or(Err(TrainError::Misfit("this build has no support for its device")))
-    }
 }
 
 /// Something to do on whichever engine a device has.
-trait Work {
+pub(crate) trait OnDevice {
     type Output;
 
     fn on<L: Learner>(self, device: &burn::tensor::Device<L::Backend>) -> Self::Output;
 }
 
-struct Train<'a>(&'a Job<'a>, DeviceKind, &'a mut dyn Observer);
+struct Compare<'a>(&'a Architecture);
 
-impl Work for Train<'_> {
-    type Output = Result<Trained, TrainError>;
-
-    fn on<L: Learner>(self, device: &burn::tensor::Device<L::Backend>) -> Self::Output {
-        network::train::<L>(self.0, device, self.1, self.2)
-    }
-}
-
-struct Compare<'a>(&'a Settings);
-
-impl Work for Compare<'_> {
+impl OnDevice for Compare<'_> {
     type Output = (String, f32);
 
     fn on<L: Learner>(self, device: &burn::tensor::Device<L::Backend>) -> Self::Output {

@@ -7,13 +7,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use tenfold_common::dataset::TextColumns;
+use tenfold_common::models::Settings;
 use tenfold_common::parallel::side_by_side;
-use tenfold_common::read::TextColumns;
-use tenfold_common::settings::{Kind, Precision, Settings};
 use tenfold_common::task::Attention;
 
 use crate::arrays::{self, BadArrays};
-use crate::checkpoint::{Checkpoint, Labelled, Predictor};
+use crate::checkpoint::Checkpoint;
+use crate::family::{Labelled, Predictor, trainable};
 
 pub const MANIFEST: &str = "model.json";
 /// Raised when a release writes folders that earlier ones cannot read. Every release reads all earlier formats.
@@ -60,6 +61,10 @@ pub fn write_member(folder: &Path, member: usize, checkpoint: &Checkpoint) -> io
 }
 
 impl Manifest {
+    fn is_command(&self) -> bool {
+        trainable(self.settings.spec()).is_none()
+    }
+
     pub fn write(&self, folder: &Path) -> io::Result<()> {
         fs::write(folder.join(MANIFEST), serde_json::to_string_pretty(self)? + "\n")
     }
@@ -74,7 +79,7 @@ impl Manifest {
             return Err(ExportedError::TooNew(path, format));
         }
         let manifest: Self = serde_json::from_value(json).map_err(|error| malformed(error.to_string()))?;
-        let is_whole = manifest.members > 0 && (manifest.classes.len() > 1 || manifest.settings.kind == Kind::Command);
+        let is_whole = manifest.members > 0 && (manifest.classes.len() > 1 || manifest.is_command());
         if is_whole { Ok(manifest) } else { Err(malformed("it has no members or no classes".into())) }
     }
 }
@@ -82,13 +87,13 @@ impl Manifest {
 /// Models whose probabilities are averaged.
 pub struct Ensemble {
     pub manifest: Manifest,
-    members: Vec<Predictor>,
+    members: Vec<Box<dyn Predictor>>,
 }
 
 impl Ensemble {
     pub fn open(folder: &Path) -> Result<Self, ExportedError> {
         let manifest = Manifest::read(folder)?;
-        if manifest.settings.kind == Kind::Command {
+        if manifest.is_command() {
             return Err(ExportedError::Command(folder.into()));
         }
         let load = |[weights, vocabulary]: &[PathBuf; 2]| {
@@ -98,7 +103,7 @@ impl Ensemble {
             let (settings, classes, vocabulary) =
                 (manifest.settings.clone(), manifest.classes.clone(), words.lines().map(str::to_owned).collect());
             let checkpoint = arrays::decode(&bytes).map(|arrays| Checkpoint { settings, classes, vocabulary, arrays });
-            checkpoint.and_then(Predictor::new).map_err(|error| ExportedError::Weights(weights.clone(), error))
+            checkpoint.and_then(Checkpoint::load).map_err(|error| ExportedError::Weights(weights.clone(), error))
         };
         let most =
             tenfold_common::folds::CrossValidation::MAX_FOLDS * tenfold_common::folds::CrossValidation::MAX_REPEATS;
@@ -108,8 +113,14 @@ impl Ensemble {
         Ok(Self { manifest, members })
     }
 
-    pub fn set_precision(&mut self, precision: Precision) {
-        self.members.iter_mut().for_each(|member| member.set_precision(precision));
+    pub fn has_attention(&self) -> bool {
+        self.members[0].has_attention()
+    }
+
+    pub fn prefer_speed(&mut self) {
+        for member in &mut self.members {
+            member.prefer_speed();
+        }
     }
 
     /// The texts must be normalised.

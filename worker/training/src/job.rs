@@ -1,20 +1,26 @@
 //! What training is given and what it gives back, whatever the model.
 
+use std::io;
+
+use tenfold_common::blob::{BadBlob, Blob};
 use tenfold_common::folds::{Role, Split};
-use tenfold_common::settings::{ClassWeights, Kind};
-use tenfold_common::task::{Outcome, Predictions, Scores, TRAINER_VERSION, Task};
-use tenfold_common::vectors::Vectors;
+use tenfold_common::hash::Hash;
+use tenfold_common::models::ClassWeights;
+use tenfold_common::task::{Outcome, Predictions, Scores, Task};
 
 use crate::arrays::{Arrays, BadArrays};
 use crate::checkpoint::Checkpoint;
-use crate::corpus::{Corpus, Vocabulary};
+use crate::data::TrainingData;
+use crate::device::Device;
+use crate::family::trainable;
 
 /// A task with its blobs opened.
 pub struct Job<'a> {
     pub task: &'a Task,
-    pub corpus: &'a Corpus,
+    pub data: &'a TrainingData,
     pub split: &'a Split,
-    pub vectors: Option<&'a Vectors>,
+    /// Reads one of the blobs that the model's settings name.
+    pub read_blob: &'a dyn Fn(Hash) -> io::Result<Vec<u8>>,
     /// From an earlier attempt at this task, to carry on from.
     pub snapshot: Option<&'a [u8]>,
 }
@@ -31,6 +37,10 @@ pub enum TrainError {
     Diverged,
     #[error("the task cannot be trained: {0}")]
     Misfit(&'static str),
+    #[error("one of its files cannot be read: {0}")]
+    Unreadable(#[from] io::Error),
+    #[error(transparent)]
+    Damaged(#[from] BadBlob),
     #[error("its snapshot cannot be used: {0}")]
     Snapshot(#[from] BadArrays),
 }
@@ -53,35 +63,45 @@ pub trait Observer {
 impl Observer for () {}
 
 impl Job<'_> {
-    pub(crate) fn check(&self) -> Result<(), TrainError> {
-        if self.task.trainer != TRAINER_VERSION {
-            Err(TrainError::Misfit("it is meant for another version of the trainer"))
-        } else if self.task.settings.kind == Kind::Command {
-            Err(TrainError::Misfit("a command is no built-in model"))
-        } else if self.split.0.len() != self.corpus.rows() || self.split.count(Role::Training) == 0 {
-            Err(TrainError::Misfit("its split does not fit its dataset"))
-        } else if self.vectors.is_some_and(|vectors| vectors.width != self.task.settings.embedding) {
-            Err(TrainError::Misfit("its vectors are not as wide as its embedding"))
-        } else {
-            Ok(())
+    /// Trains on the calling thread.
+    pub fn train(&self, device: Device, observer: &mut dyn Observer) -> Result<Trained, TrainError> {
+        let settings = &self.task.settings;
+        if self.task.version != settings.family().version() {
+            return Err(TrainError::Misfit("it is meant for another version of its family"));
+        } else if self.split.0.len() != self.data.dataset.rows.len() || self.split.count(Role::Training) == 0 {
+            return Err(TrainError::Misfit("its split does not fit its dataset"));
         }
+        let family = trainable(settings.spec()).ok_or(TrainError::Misfit("a command is no built-in model"))?;
+        family.train(self, device, observer)
+    }
+
+    pub(crate) fn open<T: Blob>(&self, blob: Hash) -> Result<T, TrainError> {
+        Ok(T::decode(&(self.read_blob)(blob)?)?)
+    }
+
+    pub(crate) fn classes(&self) -> usize {
+        self.data.dataset.classes().names.len()
+    }
+
+    pub(crate) fn labels(&self, rows: &[u32]) -> Vec<u32> {
+        self.data.dataset.classes().labels_of(rows)
     }
 
     /// What a row of each class weighs in the loss. Over these rows the weights average 1.
-    pub(crate) fn class_weights(&self, labels: &[u32]) -> Vec<f32> {
-        let mut counts = vec![0_usize; self.corpus.classes.len()];
+    pub(crate) fn class_weights(&self, weighting: ClassWeights, labels: &[u32]) -> Vec<f32> {
+        let mut counts = vec![0_usize; self.classes()];
         labels.iter().for_each(|&label| counts[label as usize] += 1);
         let even = labels.len() as f32 / counts.iter().filter(|&&count| count > 0).count() as f32;
-        let weight = |&count: &usize| match self.task.settings.class_weights {
+        let weight = |&count: &usize| match weighting {
             ClassWeights::None => 1.0,
             ClassWeights::Balanced => even / count.max(1) as f32,
         };
         counts.iter().map(weight).collect()
     }
 
-    pub(crate) fn checkpoint(&self, vocabulary: &Vocabulary, arrays: Arrays) -> Checkpoint {
-        let (settings, classes) = (self.task.settings.clone(), self.corpus.classes.clone());
-        Checkpoint { settings, classes, vocabulary: vocabulary.words().to_vec(), arrays }
+    pub(crate) fn checkpoint(&self, vocabulary: &[String], arrays: Arrays) -> Checkpoint {
+        let (settings, classes) = (self.task.settings.clone(), self.data.dataset.classes().names.clone());
+        Checkpoint { settings, classes, vocabulary: vocabulary.to_vec(), arrays }
     }
 
     /// `None` when there are no rows.

@@ -4,17 +4,17 @@ use burn::backend::Flex;
 use burn::tensor::Device;
 use rand::RngExt;
 use serde_json::{Value, json};
+use tenfold_common::models::Settings;
 use tenfold_common::seed::generator;
-use tenfold_common::settings::Settings;
 
 use crate::corpus::{Document, Token, Vocabulary};
-use crate::network::{Network, Optimiser};
+use crate::network::{Architecture, Network, Optimiser};
 use crate::ops::{Learner, Plain, values};
 
 const CLASSES: usize = 3;
 
 /// Models that between them use every kernel. No size is a multiple of a vector or a tile.
-pub fn models(hidden: usize) -> Vec<Settings> {
+pub fn models(hidden: usize) -> Vec<Architecture> {
     let models = [
         json!({"kind": "lstm", "pooling": "self-attention", "hops": 3, "penalty": 0.3}),
         json!({"kind": "gru", "pooling": "hierarchical-attention", "bidirectional": true}),
@@ -27,7 +27,8 @@ pub fn models(hidden: usize) -> Vec<Settings> {
     let complete = |mut model: Value| {
         let shared = json!({"hidden": hidden, "embedding": hidden + 2, "attention_size": 5, "input_dropout": 0.2, "precision": "f32", "learning_rate": 0.01});
         shared.as_object().into_iter().flatten().for_each(|(key, value)| model[key] = value.clone());
-        serde_json::from_value(model).expect("the settings are valid")
+        let settings: Settings = serde_json::from_value(model).expect("the settings are valid");
+        Architecture::of(settings.spec()).expect("each of them is a network")
     };
     models.map(complete).into()
 }
@@ -44,7 +45,7 @@ fn documents(count: usize, words: usize) -> Vec<Document> {
 }
 
 /// The probabilities, the loss, every gradient, and how far a step of Adam moves the embedding's moments and the loss.
-fn observe<L: Learner>(settings: &Settings, rows: usize, device: &Device<L::Backend>) -> Vec<(String, Vec<f32>)> {
+fn observe<L: Learner>(settings: &Architecture, rows: usize, device: &Device<L::Backend>) -> Vec<(String, Vec<f32>)> {
     let vocabulary = Vocabulary::new((0..3 * rows).map(|word| word.to_string()).collect());
     let (network, documents) = (Network::new(settings.clone(), vocabulary.size(), CLASSES), documents(rows, 3 * rows));
     let mut arrays = network.initial(1, &vocabulary, None);
@@ -83,7 +84,11 @@ fn observe<L: Learner>(settings: &Settings, rows: usize, device: &Device<L::Back
 }
 
 /// The quantity that differs most from the plain operations' on the CPU, and that difference over its size.
-pub fn worst_difference<L: Learner>(settings: &Settings, rows: usize, device: &Device<L::Backend>) -> (String, f32) {
+pub fn worst_difference<L: Learner>(
+    settings: &Architecture,
+    rows: usize,
+    device: &Device<L::Backend>,
+) -> (String, f32) {
     let (found, expected) =
         (observe::<L>(settings, rows, device), observe::<Plain<Flex>>(settings, rows, &Default::default()));
     let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();

@@ -27,16 +27,19 @@ impl Calibration {
     }
 
     /// Minimises the log loss by Newton steps on each parameter alone, halved until they help.
-    pub fn fit(margins: &[f32], labels: &[u32], class_weights: &[f32]) -> Self {
+    ///
+    /// `scale_prior` is the weight of a prior that keeps the scale from falling below 1. Without it, a few unlucky
+    /// validation rows drive the scale to zero, and the model then names one class whatever the text.
+    pub fn fit(margins: &[f32], labels: &[u32], class_weights: &[f32], scale_prior: f64) -> Self {
         let mut best = Self::none(class_weights.len());
-        let (mut loss, mut step) = best.assess(margins, labels, class_weights);
+        let (mut loss, mut step) = best.assess(margins, labels, class_weights, scale_prior);
         let mut size = 1.0;
         for _ in 0..MAX_STEPS {
             let moved = |value: f32, step: f64| value - (size * step) as f32;
             let biases = best.biases.iter().zip(&step[1..]).map(|(&bias, &step)| moved(bias, step)).collect();
             // A negative scale would turn the classifier upside down on the word of a few rows.
             let next = Self { scale: moved(best.scale, step[0]).max(best.scale / 2.0), biases };
-            let (next_loss, next_step) = next.assess(margins, labels, class_weights);
+            let (next_loss, next_step) = next.assess(margins, labels, class_weights, scale_prior);
             if next_loss < loss {
                 (best, loss, step, size) = (next, next_loss, next_step, (size * 1.5).min(1.0));
             } else {
@@ -47,7 +50,7 @@ impl Calibration {
     }
 
     /// The loss, and the Newton step for the scale and then for each bias.
-    fn assess(&self, margins: &[f32], labels: &[u32], class_weights: &[f32]) -> (f64, Vec<f64>) {
+    fn assess(&self, margins: &[f32], labels: &[u32], class_weights: &[f32], scale_prior: f64) -> (f64, Vec<f64>) {
         let classes = self.biases.len();
         // Softened targets keep the scale finite when no validation row is wrong.
         let doubt = 1.0 / (labels.len() as f64 + 2.0);
@@ -55,6 +58,12 @@ impl Calibration {
         let mut loss: f64 = biases().map(|bias| RIDGE / 2.0 * bias * bias).sum();
         let mut slopes: Vec<f64> = [0.0].into_iter().chain(biases().map(|bias| RIDGE * bias)).collect();
         let mut curvatures: Vec<f64> = [1e-9].into_iter().chain(biases().map(|_| RIDGE)).collect();
+        let scale = f64::from(self.scale);
+        if scale_prior > 0.0 && scale < 1.0 {
+            loss += scale_prior / 2.0 * scale.ln().powi(2);
+            slopes[0] += scale_prior * scale.ln() / scale;
+            curvatures[0] += scale_prior / (scale * scale);
+        }
         let probabilities = self.probabilities(margins.to_vec());
         for ((margins, shares), &label) in margins.chunks(classes).zip(probabilities.chunks(classes)).zip(labels) {
             let weight = f64::from(class_weights[label as usize]);

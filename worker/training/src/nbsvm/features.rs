@@ -3,8 +3,8 @@
 
 use foldhash::HashMap;
 
+use super::ngrams::Ngrams;
 use crate::corpus::Token;
-use crate::ngrams::Ngrams;
 
 /// A training row's features.
 pub struct Row {

@@ -3,21 +3,39 @@
 
 mod calibration;
 mod features;
+mod ngrams;
 mod svm;
 
 use std::time::Instant;
 
 use tenfold_common::folds::Role;
+use tenfold_common::models::nbsvm::Nbsvm;
 use tenfold_common::seed::generator;
 use tenfold_common::task::{DeviceKind, Outcome, Predictions};
 
 use self::calibration::Calibration;
 use self::features::{Features, Learned};
+use self::ngrams::Ngrams;
 use crate::arrays::{self, Array, Arrays, BadArrays};
-use crate::corpus::Document;
+use crate::checkpoint::Checkpoint;
+use crate::corpus::{Corpus, Vocabulary};
+use crate::device::Device;
+use crate::family::{Labelled, Predictor, Trainable};
 use crate::job::{Job, Observer, TrainError, Trained};
 
-pub struct Nbsvm {
+impl Trainable for Nbsvm {
+    fn train(&self, job: &Job, _: Device, observer: &mut dyn Observer) -> Result<Trained, TrainError> {
+        train(self, job, observer)
+    }
+
+    fn load(&self, mut checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays> {
+        let vocabulary = Vocabulary::new(checkpoint.vocabulary);
+        Ok(Box::new(Model::load(&mut checkpoint.arrays, vocabulary, checkpoint.classes.len())?))
+    }
+}
+
+struct Model {
+    vocabulary: Vocabulary,
     features: Features,
     /// `[separators, features]`, where feature 0 is the bias. Two classes need one separator, and more need one each.
     weights: Vec<f32>,
@@ -30,42 +48,49 @@ fn separators(classes: usize) -> usize {
 
 /// Learns from the training rows, turns margins into probabilities on the validation rows, and then learns again
 /// from both: there is no epoch to pick, so holding the validation rows back would only weaken the baseline.
-pub fn train(job: &Job, observer: &mut dyn Observer) -> Result<Trained, TrainError> {
+fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Trained, TrainError> {
+    let corpus = job.data.derived::<Corpus>();
     let started = Instant::now();
     let [training, validation, test] = [Role::Training, Role::Validation, Role::Test].map(|role| job.split.rows(role));
     let both = [&training[..], &validation].concat();
-    let (vocabulary, labels) = (job.corpus.vocabulary(&both, usize::MAX, usize::MAX), job.corpus.labels(&both));
-    let learned = Learned::new(job.corpus.ngrams(), &both, job.corpus.numbers(&vocabulary), vocabulary.size());
+    let (vocabulary, labels) = (corpus.vocabulary(&both, usize::MAX, usize::MAX), job.labels(&both));
+    let ngrams = job.data.derived::<Ngrams>();
+    let learned = Learned::new(&ngrams, &both, corpus.numbers(&vocabulary), vocabulary.size());
     let margins =
         |weights: &[f32], rows: &[u32]| margins(weights, learned.count, rows.iter().map(|&row| learned.of(row)));
-    let (mut calibration, mut validation_scores) = (Calibration::none(job.corpus.classes.len()), None);
+    let (mut calibration, mut validation_scores) = (Calibration::none(job.classes()), None);
     if !validation.is_empty() {
         let (training, held_out) = labels.split_at(training.len());
-        let margins = margins(&fit(job, &learned, training, observer), &validation);
-        calibration = Calibration::fit(&margins, held_out, &job.class_weights(&labels));
+        let margins = margins(&fit(settings, job, &learned, training, observer), &validation);
+        calibration = Calibration::fit(
+            &margins,
+            held_out,
+            &job.class_weights(settings.class_weights, &labels),
+            settings.scale_prior,
+        );
         validation_scores = job.scores(held_out, &calibration.probabilities(margins))?;
     }
-    let weights = fit(job, &learned, &labels, observer);
+    let weights = fit(settings, job, &learned, &labels, observer);
     let train_seconds = started.elapsed().as_secs_f64();
     let probabilities = calibration.probabilities(margins(&weights, &test));
     let outcome = Outcome {
         device: DeviceKind::Cpu,
         hardware: String::new(),
-        test: job.scores(&job.corpus.labels(&test), &probabilities)?,
+        test: job.scores(&job.labels(&test), &probabilities)?,
         validation: validation_scores,
         curve: Vec::new(),
         best_epoch: 1,
-        train_tokens: job.corpus.tokens(&both),
+        train_tokens: corpus.tokens(&both),
         train_seconds,
     };
-    let checkpoint = job.checkpoint(&vocabulary, save(weights, learned, calibration));
+    let checkpoint = job.checkpoint(vocabulary.words(), save(weights, learned, calibration));
     Ok(Trained { outcome, predictions: Predictions { probabilities, attention: Vec::new() }, checkpoint })
 }
 
 /// Each class against the rest; of two classes, only the second. It learns from as many rows as there are `labels`.
-fn fit(job: &Job, learned: &Learned, labels: &[u32], observer: &mut dyn Observer) -> Vec<f32> {
-    let (settings, classes) = (&job.task.settings, job.corpus.classes.len());
-    let class_weights = job.class_weights(labels);
+fn fit(settings: &Nbsvm, job: &Job, learned: &Learned, labels: &[u32], observer: &mut dyn Observer) -> Vec<f32> {
+    let classes = job.classes();
+    let class_weights = job.class_weights(settings.class_weights, labels);
     let costs: Vec<f32> = labels.iter().map(|&label| settings.c as f32 * class_weights[label as usize]).collect();
     let mut weights = Vec::with_capacity(separators(classes) * learned.count);
     let (rows, shared) = (&learned.rows[..labels.len()], learned.shared);
@@ -102,13 +127,17 @@ fn save(weights: Vec<f32>, learned: Learned, calibration: Calibration) -> Arrays
     ])
 }
 
-impl Nbsvm {
-    pub fn predict(&self, documents: &[Document]) -> Vec<f32> {
-        let rows = documents.iter().map(|document| self.features.of(document));
-        self.calibration.probabilities(margins(&self.weights, self.features.count(), rows))
+impl Predictor for Model {
+    fn predict(&self, texts: &[String], _: bool) -> Labelled {
+        let rows = texts.iter().map(|text| self.features.of(&self.vocabulary.encode(text, usize::MAX)));
+        let probabilities = self.calibration.probabilities(margins(&self.weights, self.features.count(), rows));
+        Labelled { probabilities, attention: Vec::new() }
     }
+}
 
-    pub fn load(arrays: &mut Arrays, words: usize, classes: usize) -> Result<Self, BadArrays> {
+impl Model {
+    fn load(arrays: &mut Arrays, vocabulary: Vocabulary, classes: usize) -> Result<Self, BadArrays> {
+        let words = vocabulary.size();
         let bigrams = arrays.get("bigrams").map_or(0, |array| array.shape[0]);
         let features = Features::from_bigrams(&arrays::take(arrays, "bigrams", [bigrams, 2])?.values, words);
         if features.count() != words + bigrams {
@@ -121,6 +150,7 @@ impl Nbsvm {
                 biases: arrays::take(arrays, "calibration.bias", [1, classes])?.values,
             },
             features,
+            vocabulary,
         })
     }
 }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use burn::prelude::{Backend, Tensor};
-use burn::tensor::activation::{log_softmax, relu};
+use burn::tensor::activation::relu;
 use rand::{Rng, RngExt};
+use tenfold_common::models::network::Precision;
+use tenfold_common::models::recurrent::Pooling;
 use tenfold_common::seed::Generator;
-use tenfold_common::settings::{Pooling, Precision};
 
 use super::batch::{Batch, Level};
-use super::{Network, WINDOWS, Weights};
+use super::{Encoder, Network, Rnn, WINDOWS, Weights};
 use crate::ops::{
-    Cell, Convolve, Engine, Gather, Linear, Matrix, Max, Packing, Recur, Softmax, Tanh, WeightedSum, matrix,
+    Convolve, CrossEntropy, Engine, Gather, Linear, Matrix, Max, Packing, Recur, Softmax, Tanh, WeightedSum, matrix,
 };
 
 pub struct Output<B: Backend> {
@@ -43,13 +44,13 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
     /// `words` holds the vector of each of the batch's distinct words.
     pub fn run(mut self, batch: &Batch, words: Matrix<B>) -> Output<B> {
         let words = self.drop_out(words, self.network.settings.input_dropout, self.network.settings.word_dropout);
-        let mut pooled = match self.network.cell() {
-            Some(cell) => self.level(cell, "words", &batch.tokens, words),
-            None => self.convolve(&batch.tokens, &words),
+        let mut pooled = match &self.network.encoder {
+            Encoder::Rnn(rnn) => self.level(rnn, "words", &batch.tokens, words),
+            Encoder::Cnn { .. } => self.convolve(&batch.tokens, &words),
         };
-        if let (Some(cell), Some(sentences)) = (self.network.cell(), &batch.sentences) {
+        if let (Some(rnn), Some(sentences)) = (self.network.rnn(), &batch.sentences) {
             pooled = self.dropout(pooled);
-            pooled = self.level(cell, "sentences", sentences, pooled);
+            pooled = self.level(rnn, "sentences", sentences, pooled);
         }
         let pooled = self.dropout(pooled);
         let documents = batch.sentences.as_ref().unwrap_or(&batch.tokens).packing.sequence_of();
@@ -58,22 +59,24 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
 
     /// The mean cross-entropy, each row weighted by its class, plus self-attention's penalty. `[1, 1]`
     pub fn loss(self, batch: &Batch, words: Matrix<B>, labels: &[u32], class_weights: &[f32]) -> Matrix<B> {
-        let (settings, device) = (&self.network.settings, words.device());
+        let device = words.device();
+        let self_attention = self.network.rnn().filter(|rnn| rnn.pooling == Pooling::SelfAttention);
         let Output { logits, mut attention } = self.run(batch, words);
         let (rows, classes) = (labels.len(), class_weights.len());
         let mut targets = vec![0.0; rows * classes];
         for (row, &label) in targets.chunks_exact_mut(classes).zip(labels) {
-            row[label as usize] = -class_weights[label as usize];
+            row[label as usize] = class_weights[label as usize];
         }
-        let mut total = (log_softmax(logits, 1) * matrix(targets, [rows, classes], &device)).sum();
-        if let Some(weights) = attention.pop().filter(|_| settings.pooling == Pooling::SelfAttention) {
+        let mut total = E::run_plain(CrossEntropy, [logits, matrix(targets, [rows, classes], &device)]);
+        if let Some((weights, rnn)) = attention.pop().zip(self_attention) {
             // Lin et al. 2017: ‖AAᵀ − I‖²
-            let hops = settings.hops;
+            let hops = rnn.hops;
             let identity = (0..hops * hops).map(|at| f32::from(at % (hops + 1) == 0)).collect();
             let overlap = E::run(WeightedSum(batch.tokens.packing.clone()), [weights.clone(), weights]);
-            total = total + (overlap - matrix(identity, [1, hops * hops], &device)).square().sum() * settings.penalty;
+            total = total
+                + (overlap - matrix(identity, [1, hops * hops], &device)).square().sum().unsqueeze() * rnn.penalty;
         }
-        (total / rows as f32).unsqueeze()
+        total / rows as f32
     }
 
     fn weight(&self, part: &str, role: &str) -> Matrix<B> {
@@ -119,37 +122,38 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
     }
 
     /// Encodes a level's sequences and pools each into one row.
-    fn level(&mut self, cell: Cell, name: &str, level: &Level, mut x: Matrix<B>) -> Matrix<B> {
+    fn level(&mut self, rnn: &Rnn, name: &str, level: &Level, mut x: Matrix<B>) -> Matrix<B> {
         let (mut sources, mut states) = (level.sources.clone(), Vec::new());
-        for layer in 0..self.network.settings.layers {
+        for layer in 0..rnn.layers {
             if layer > 0 {
-                x = self.dropout(side_by_side(states));
+                x = self.dropout(concatenate(states));
                 sources = (0..level.packing.positions() as u32).collect();
             }
             let encode = |&(direction, reverse): &(&str, bool)| {
                 let (part, packing) = (format!("{name}.{layer}.{direction}"), level.packing.clone());
-                let recur = Recur { cell, packing, sources: sources.clone(), reverse, precision: self.precision };
+                let recur =
+                    Recur { cell: rnn.cell, packing, sources: sources.clone(), reverse, precision: self.precision };
                 E::run(recur, [self.linear(&part, x.clone()), self.weight(&part, "recurrent")])
             };
-            states = self.network.directions().iter().map(encode).collect();
+            states = rnn.directions().iter().map(encode).collect();
         }
-        self.pool(name, &level.packing, states)
+        self.pool(rnn.pooling, name, &level.packing, states)
     }
 
     /// `directions` holds the states of each direction.
-    fn pool(&mut self, name: &str, packing: &Arc<Packing>, directions: Vec<Matrix<B>>) -> Matrix<B> {
-        let query = match self.network.settings.pooling {
+    fn pool(&mut self, pooling: Pooling, name: &str, packing: &Arc<Packing>, directions: Vec<Matrix<B>>) -> Matrix<B> {
+        let query = match pooling {
             Pooling::Last => return Self::final_states(packing, directions),
-            Pooling::Max => return E::run(Max(packing.clone()), [side_by_side(directions)]),
+            Pooling::Max => return E::run(Max(packing.clone()), [concatenate(directions)]),
             Pooling::Mean => {
                 let shares = packing.owners().map(|owner| (packing.lengths()[owner as usize] as f32).recip()).collect();
                 let shares = matrix(shares, [packing.positions(), 1], &directions[0].device());
-                return E::run(WeightedSum(packing.clone()), [shares, side_by_side(directions)]);
+                return E::run(WeightedSum(packing.clone()), [shares, concatenate(directions)]);
             }
             Pooling::GlobalAttention => Some(Self::final_states(packing, directions.clone())),
             Pooling::SelfAttention | Pooling::HierarchicalAttention => None,
         };
-        let states = side_by_side(directions);
+        let states = concatenate(directions);
         let mut keys = self.linear(&format!("{name}.key"), states.clone());
         if let Some(query) = query {
             keys = keys + E::run(Gather(packing.owners().collect()), [self.linear(&format!("{name}.query"), query)]);
@@ -168,10 +172,10 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
             };
             E::run(Gather(packing.lengths().iter().enumerate().map(end).collect()), [states])
         };
-        side_by_side(directions.into_iter().zip([false, true]).map(last).collect())
+        concatenate(directions.into_iter().zip([false, true]).map(last).collect())
     }
 }
 
-fn side_by_side<B: Backend>(mut parts: Vec<Matrix<B>>) -> Matrix<B> {
+fn concatenate<B: Backend>(mut parts: Vec<Matrix<B>>) -> Matrix<B> {
     if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(parts, 1) }
 }

@@ -11,16 +11,23 @@ use tenfold_common::metrics::Metric;
 use tenfold_common::seed::generator;
 use tenfold_common::task::{DeviceKind, Epoch, Outcome, Predictions, Scores};
 
+use tenfold_common::vectors::Vectors;
+
 use super::average::Average;
 use super::weights::save;
-use super::{Network, Optimiser, Weights};
+use super::{Architecture, Network, Optimiser, Weights};
 use crate::arrays::{self, BadArrays};
-use crate::corpus::Examples;
+use crate::corpus::{Corpus, Document};
 use crate::job::{Job, Observer, TrainError, Trained};
 use crate::ops::{Learner, values};
 
 /// How many test rows have their attention kept.
 const EXPLAINED_ROWS: usize = 24;
+
+struct Examples {
+    documents: Vec<Document>,
+    labels: Vec<u32>,
+}
 
 /// All that a snapshot holds besides arrays.
 #[derive(Default, Serialize, Deserialize)]
@@ -59,20 +66,30 @@ struct Learning<'a, L: Learner> {
 }
 
 pub fn train<L: Learner>(
+    architecture: &Architecture,
     job: &Job,
     device: &Device<L::Backend>,
     kind: DeviceKind,
     observer: &mut dyn Observer,
 ) -> Result<Trained, TrainError> {
-    let (settings, metric) = (&job.task.settings, job.task.objective.metric);
-    let vocabulary = job.corpus.vocabulary(&job.split.rows(Role::Training), settings.vocabulary, settings.max_length);
-    let examples = |role| job.corpus.examples(&job.split.rows(role), &vocabulary, settings.max_length);
+    let settings = &architecture.settings;
+    let metric = job.task.objective.metric;
+    let vectors: Option<Vectors> = settings.vectors.map(|blob| job.open(blob)).transpose()?;
+    if vectors.as_ref().is_some_and(|vectors| vectors.width != settings.embedding) {
+        return Err(TrainError::Misfit("its vectors are not as wide as its embedding"));
+    }
+    let corpus = job.data.derived::<Corpus>();
+    let vocabulary = corpus.vocabulary(&job.split.rows(Role::Training), settings.vocabulary, settings.max_length);
+    let examples = |role| {
+        let rows = job.split.rows(role);
+        Examples { documents: corpus.encode(&rows, &vocabulary, settings.max_length), labels: job.labels(&rows) }
+    };
     let (training, validation) = (examples(Role::Training), examples(Role::Validation));
-    let network = Network::new(settings.clone(), vocabulary.size(), job.corpus.classes.len());
+    let network = Network::new(architecture.clone(), vocabulary.size(), job.classes());
     let mut learning = match job.snapshot {
         Some(snapshot) => Learning::<L>::resume(job, &network, snapshot, device)?,
         None => {
-            let best = network.load(&mut network.initial(job.task.seed, &vocabulary, job.vectors), "", device)?;
+            let best = network.load(&mut network.initial(job.task.seed, &vocabulary, vectors.as_ref()), "", device)?;
             Learning {
                 job,
                 network: &network,
@@ -112,7 +129,7 @@ pub fn train<L: Learner>(
         train_tokens: history.tokens,
         train_seconds: history.seconds,
     };
-    let checkpoint = job.checkpoint(&vocabulary, save(best, "").collect());
+    let checkpoint = job.checkpoint(vocabulary.words(), save(best, "").collect());
     Ok(Trained { outcome, predictions: Predictions { probabilities, attention }, checkpoint })
 }
 
@@ -146,7 +163,7 @@ impl<'a, L: Learner> Learning<'a, L> {
         let (seed, epoch) = (self.job.task.seed, self.history.curve.len());
         observer.began_epoch(epoch as u32 + 1);
         let started = Instant::now();
-        let class_weights = self.job.class_weights(&training.labels);
+        let class_weights = self.job.class_weights(self.network.settings.class_weights, &training.labels);
         let mut order: Vec<usize> = (0..training.labels.len()).collect();
         order.shuffle(&mut generator(seed, "order", &[epoch as u64]));
         let mut total = Tensor::zeros([1, 1], device);

@@ -1,5 +1,6 @@
 //! Networks: an embedding, an encoder, a pooling and a softmax, each written once for every device.
 
+mod architecture;
 mod average;
 mod batch;
 mod forward;
@@ -8,17 +9,17 @@ mod optimiser;
 mod weights;
 
 use burn::tensor::activation::softmax;
-use tenfold_common::settings::{Kind, Pooling, Precision, Settings};
+use tenfold_common::models::network::{NetworkSettings, Precision};
 use tenfold_common::task::Attention;
 
+pub use self::architecture::{Architecture, Encoder, Rnn};
 pub use self::batch::Batch;
 pub use self::forward::Forward;
-pub use self::learning::train;
 pub use self::optimiser::Optimiser;
 pub use self::weights::{EMBEDDING, Weights};
-use crate::checkpoint::Labelled;
 use crate::corpus::{Document, Token};
-use crate::ops::{Cell, Engine, Gather, values};
+use crate::family::Labelled;
+use crate::ops::{Engine, Gather, values};
 
 /// Kim 2014.
 const WINDOWS: [usize; 3] = [3, 4, 5];
@@ -28,7 +29,8 @@ const PREDICTION_TOKENS: usize = 16_384;
 /// A network's shape, without its weights.
 #[derive(Debug, Clone)]
 pub struct Network {
-    pub settings: Settings,
+    pub encoder: Encoder,
+    pub settings: NetworkSettings,
     /// Single precision unless a user asks for speed, so that a checkpoint gives the same answers on any machine.
     pub prediction_precision: Precision,
     vocabulary: usize,
@@ -36,31 +38,19 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(settings: Settings, vocabulary: usize, classes: usize) -> Self {
-        Self { settings, prediction_precision: Precision::F32, vocabulary, classes }
+    pub fn new(Architecture { encoder, settings }: Architecture, vocabulary: usize, classes: usize) -> Self {
+        Self { encoder, settings, prediction_precision: Precision::F32, vocabulary, classes }
     }
 
-    /// `None` for the CNN.
-    fn cell(&self) -> Option<Cell> {
-        match self.settings.kind {
-            Kind::Lstm => Some(Cell::Lstm),
-            Kind::Gru => Some(Cell::Gru),
-            Kind::Mlstm => Some(Cell::Mlstm),
-            Kind::Cnn | Kind::Nbsvm | Kind::Command => None,
+    fn rnn(&self) -> Option<&Rnn> {
+        match &self.encoder {
+            Encoder::Rnn(rnn) => Some(rnn),
+            Encoder::Cnn { .. } => None,
         }
     }
 
-    fn is_hierarchical(&self) -> bool {
-        self.cell().is_some() && self.settings.pooling == Pooling::HierarchicalAttention
-    }
-
-    /// The name of each direction, and whether it reads from the end.
-    fn directions(&self) -> &'static [(&'static str, bool)] {
-        &[("forward", false), ("backward", true)][..1 + usize::from(self.settings.bidirectional)]
-    }
-
     pub fn batch(&self, documents: &[&[Token]]) -> Batch {
-        Batch::new(documents, self.is_hierarchical())
+        Batch::new(documents, self.rnn().is_some_and(Rnn::is_hierarchical))
     }
 
     pub fn predict<E: Engine>(&self, weights: &Weights<E::Backend>, documents: &[Document], explain: bool) -> Labelled {

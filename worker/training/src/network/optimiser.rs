@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use burn::prelude::Tensor;
 use burn::tensor::Device;
 use tenfold_common::seed::Generator;
-use tenfold_common::settings::Scope;
 
 use super::weights::save;
 use super::{Batch, EMBEDDING, Forward, Network, Weights};
@@ -46,7 +45,7 @@ impl<'a, L: Learner> Optimiser<'a, L> {
         class_weights: &[f32],
         noise: Generator,
     ) -> (Matrix<L::Backend>, Weights<L::Backend>) {
-        let frozen = self.network.settings.has(Scope::Pretrained) && !self.network.settings.tune_vectors;
+        let frozen = self.network.settings.vectors.is_some() && !self.network.settings.tune_vectors;
         let leaf = |(name, value): (String, Matrix<L::Backend>)| {
             let is_table = name == EMBEDDING;
             let value = if is_table { L::run(Gather(batch.words.clone()), [value]) } else { value };

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use std::ops::Range;
+
 use burn::prelude::Backend;
 use rand::RngExt;
+use tenfold_common::models::recurrent::Pooling;
 use tenfold_common::seed::generator;
-use tenfold_common::settings::{Pooling, Scope};
 use tenfold_common::vectors::Vectors;
 
-use super::{Network, WINDOWS};
+use super::{Encoder, Network, Rnn, WINDOWS};
 use crate::arrays::{self, Array, Arrays, BadArrays};
 use crate::corpus::Vocabulary;
 use crate::ops::{Cell, Matrix, matrix, values};
@@ -22,6 +24,8 @@ struct Shape {
     name: String,
     shape: [usize; 2],
     bound: f32,
+    /// The values that belong to a forget gate, which start higher by one.
+    forget_gate: Range<usize>,
 }
 
 #[derive(Default)]
@@ -29,8 +33,36 @@ struct Shapes(Vec<Shape>);
 
 impl Shapes {
     /// PyTorch's default: the bound is one over the root of `fan`.
-    fn add(&mut self, name: String, shape: [usize; 2], fan: usize) {
-        self.0.push(Shape { name, shape, bound: (fan as f32).sqrt().recip() });
+    fn add(&mut self, name: String, shape: [usize; 2], fan: usize) -> &mut Shape {
+        self.0.push_mut(Shape { name, shape, bound: (fan as f32).sqrt().recip(), forget_gate: 0..0 })
+    }
+
+    /// Adds an encoder and its pooling, and returns the pooled width.
+    fn add_level(&mut self, rnn: &Rnn, level: &str, mut width: usize) -> usize {
+        let Rnn { cell, hidden, attention_size, hops, .. } = *rnn;
+        for layer in 0..rnn.layers {
+            for (direction, _) in rnn.directions() {
+                let name = |part| format!("{level}.{layer}.{direction}.{part}");
+                self.add(name("weight"), [cell.projected_width(hidden), width], hidden);
+                let bias = self.add(name("bias"), [1, cell.gates() * hidden], hidden);
+                if cell != Cell::Gru {
+                    // Jozefowicz et al. 2015: a forget gate that starts open lets gradients reach far back.
+                    bias.forget_gate = hidden..2 * hidden;
+                }
+                self.add(name("recurrent"), [cell.recurrent_rows(hidden), hidden], hidden);
+            }
+            width = hidden * rnn.directions().len();
+        }
+        if rnn.pooling.is_attention() {
+            self.add(format!("{level}.key.weight"), [attention_size, width], width);
+            self.add(format!("{level}.score.weight"), [hops, attention_size], attention_size);
+        }
+        if rnn.pooling == Pooling::GlobalAttention {
+            self.add(format!("{level}.query.weight"), [attention_size, width], width);
+        } else if rnn.is_hierarchical() {
+            self.add(format!("{level}.key.bias"), [1, attention_size], width);
+        }
+        hops * width
     }
 }
 
@@ -38,53 +70,34 @@ impl Network {
     fn shapes(&self) -> Vec<Shape> {
         let settings = &self.settings;
         let mut shapes = Shapes::default();
-        shapes.0.push(Shape { name: EMBEDDING.into(), shape: [self.vocabulary, settings.embedding], bound: 0.05 });
-        let mut width = WINDOWS.len() * settings.filters;
-        if let Some(cell) = self.cell() {
-            width = self.add_level(&mut shapes, cell, "words", settings.embedding);
-            if self.is_hierarchical() {
-                width = self.add_level(&mut shapes, cell, "sentences", width);
+        shapes.0.push(Shape {
+            name: EMBEDDING.into(),
+            shape: [self.vocabulary, settings.embedding],
+            bound: 0.05,
+            forget_gate: 0..0,
+        });
+        let width = match &self.encoder {
+            Encoder::Rnn(rnn) => {
+                let width = shapes.add_level(rnn, "words", settings.embedding);
+                if rnn.is_hierarchical() { shapes.add_level(rnn, "sentences", width) } else { width }
             }
-        } else {
-            for window in WINDOWS {
-                let fan = window * settings.embedding;
-                shapes.add(format!("window{window}.weight"), [window * settings.filters, settings.embedding], fan);
-                shapes.add(format!("window{window}.bias"), [1, settings.filters], fan);
+            &Encoder::Cnn { filters } => {
+                for window in WINDOWS {
+                    let fan = window * settings.embedding;
+                    shapes.add(format!("window{window}.weight"), [window * filters, settings.embedding], fan);
+                    shapes.add(format!("window{window}.bias"), [1, filters], fan);
+                }
+                WINDOWS.len() * filters
             }
-        }
+        };
         shapes.add("output.weight".into(), [self.classes, width], width);
         shapes.add("output.bias".into(), [1, self.classes], width);
         shapes.0
     }
 
-    /// Adds an encoder and its pooling, and returns the pooled width.
-    fn add_level(&self, shapes: &mut Shapes, cell: Cell, level: &str, mut width: usize) -> usize {
-        let (hidden, size) = (self.settings.hidden, self.settings.attention_size);
-        for layer in 0..self.settings.layers {
-            for (direction, _) in self.directions() {
-                let name = |part| format!("{level}.{layer}.{direction}.{part}");
-                shapes.add(name("weight"), [cell.projected_width(hidden), width], hidden);
-                shapes.add(name("bias"), [1, cell.gates() * hidden], hidden);
-                shapes.add(name("recurrent"), [cell.recurrent_rows(hidden), hidden], hidden);
-            }
-            width = hidden * self.directions().len();
-        }
-        let hops = if self.settings.has(Scope::SelfAttention) { self.settings.hops } else { 1 };
-        if self.settings.has(Scope::Attention) {
-            shapes.add(format!("{level}.key.weight"), [size, width], width);
-            shapes.add(format!("{level}.score.weight"), [hops, size], size);
-        }
-        match self.settings.pooling {
-            Pooling::GlobalAttention => shapes.add(format!("{level}.query.weight"), [size, width], width),
-            Pooling::HierarchicalAttention => shapes.add(format!("{level}.key.bias"), [1, size], width),
-            _ => {}
-        }
-        hops * width
-    }
-
     /// Each weight draws from a generator of its own, so models that share a part also share its first values.
     pub fn initial(&self, seed: u64, vocabulary: &Vocabulary, vectors: Option<&Vectors>) -> Arrays {
-        let draw = |Shape { name, shape, bound }| {
+        let draw = |Shape { name, shape, bound, forget_gate }| {
             let mut generator = generator(seed, &name, &[]);
             let mut values: Vec<f32> =
                 (0..shape[0] * shape[1]).map(|_| (generator.random::<f32>() * 2.0 - 1.0) * bound).collect();
@@ -94,9 +107,9 @@ impl Network {
                 }
                 // No training row holds the unknown word when the vocabulary has room for them all.
                 values[..shape[1]].fill(0.0);
-            } else if name.ends_with("ward.bias") && self.cell() != Some(Cell::Gru) {
-                // Jozefowicz et al. 2015: a forget gate that starts open lets gradients reach far back.
-                values[self.settings.hidden..2 * self.settings.hidden].iter_mut().for_each(|bias| *bias += 1.0);
+            }
+            for bias in &mut values[forget_gate] {
+                *bias += 1.0;
             }
             (name, Array { shape, values })
         };

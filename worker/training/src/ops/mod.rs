@@ -1,7 +1,8 @@
 //! The whole-sequence operations that networks are made of, and the engines that run them.
 //!
 //! Each operation is defined by a plain version in burn tensors ([`plain`]), which runs on any device and which burn
-//! differentiates. A backend may add a [`Kernel`] with a hand-derived backward pass. Weights are `[outputs, inputs]`.
+//! differentiates. That is all it needs: [`Engine::run_plain`] runs it. Where speed matters it also gets a [`Kernel`] for
+//! each kind of device, with a hand-derived backward pass, and [`Engine::run`] runs that. Weights are `[outputs, inputs]`.
 
 mod autodiff;
 mod cpu;
@@ -17,11 +18,11 @@ use std::sync::Arc;
 use burn::backend::{Autodiff, Flex};
 use burn::prelude::{Backend, Tensor};
 use burn::tensor::TensorData;
-use tenfold_common::settings::Precision;
+use tenfold_common::models::network::Precision;
 
 #[cfg(not(feature = "gpu"))]
 use self::Operation as CardKernel;
-pub use self::cpu::{prefetch, prepare_thread};
+pub use self::cpu::prefetch;
 #[cfg(feature = "gpu")]
 use self::gpu::CardKernel;
 pub use self::packing::Packing;
@@ -42,6 +43,10 @@ pub struct Linear(pub Precision);
 
 #[derive(Debug, Clone)]
 pub struct Tanh;
+
+/// `[logits, targets]` to the sum over the rows of their cross-entropy, `[1, 1]`. It has only a plain version.
+#[derive(Debug, Clone)]
+pub struct CrossEntropy;
 
 /// `[x]` to these rows of it.
 #[derive(Debug, Clone)]
@@ -142,6 +147,14 @@ pub trait Engine {
     type Backend: Backend;
 
     fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Self::Backend>; N]) -> Matrix<Self::Backend>;
+
+    /// For an operation that has no kernels.
+    fn run_plain<O: Operation<N>, const N: usize>(
+        operation: O,
+        inputs: [Matrix<Self::Backend>; N],
+    ) -> Matrix<Self::Backend> {
+        operation.plain(inputs)
+    }
 }
 
 /// An engine that can also train.

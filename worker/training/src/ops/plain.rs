@@ -158,3 +158,9 @@ pub fn adam<B: Backend>(old: Moments<B>, gradient: Matrix<B>, rows: Option<&[u32
         variance: add(old.variance, variance_change),
     }
 }
+
+impl Operation<2> for super::CrossEntropy {
+    fn plain<B: Backend>(&self, [logits, targets]: [Matrix<B>; 2]) -> Matrix<B> {
+        (burn::tensor::activation::log_softmax(logits, 1) * -targets).sum().unsqueeze()
+    }
+}

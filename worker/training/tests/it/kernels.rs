@@ -1,6 +1,6 @@
 //! The kernels against the plain operations, at sizes that fill whole vectors and tiles and leave a remainder.
 
-use tenfold_common::settings::{Precision, Settings};
+use tenfold_common::models::network::Precision;
 use tenfold_training::ops::Cpu;
 use tenfold_training::parity::{models, worst_difference};
 
@@ -14,11 +14,15 @@ fn cpu_kernels_match_the_plain_operations() {
 
 /// Rounding can change which position wins a maximum, so those models are left out.
 #[test]
-fn mixed_precision_stays_within_the_rounding_of_bfloat16() {
+#[ignore = "needs a CPU with AVX-512 BF16; .ci/run runs it where there is one"]
+fn bfloat16_kernels_round_and_stay_within_that_rounding() {
     for at in [0, 1, 2, 5] {
-        let settings = Settings { precision: Precision::Mixed, ..models(71).remove(at) };
-        let (quantity, difference) = worst_difference::<Cpu>(&settings, 111, &Default::default());
-        assert!(difference < 0.1, "{quantity} of {settings:?} is off by {difference}");
+        let mut model = models(71).remove(at);
+        let (_, unrounded) = worst_difference::<Cpu>(&model, 111, &Default::default());
+        model.settings.precision = Precision::Mixed;
+        let (quantity, difference) = worst_difference::<Cpu>(&model, 111, &Default::default());
+        assert!(difference > unrounded, "no bfloat16 kernel ran for {model:?}");
+        assert!(difference < 0.1, "{quantity} of {model:?} is off by {difference}");
     }
 }
 

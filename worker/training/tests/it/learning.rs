@@ -2,15 +2,17 @@
 
 use rand::RngExt;
 use serde_json::{Value, json};
+use tenfold_common::blob::Blob;
 use tenfold_common::dataset::{Dataset, Row};
 use tenfold_common::folds::{CrossValidation, Role, Split, folds};
 use tenfold_common::hash::Hash;
 use tenfold_common::metrics::{Metric, Objective};
 use tenfold_common::seed::generator;
-use tenfold_common::task::{TRAINER_VERSION, Task};
+use tenfold_common::target::Targets;
+use tenfold_common::task::Task;
 use tenfold_common::vectors::Vectors;
-use tenfold_training::checkpoint::{Checkpoint, Predictor};
-use tenfold_training::corpus::Corpus;
+use tenfold_training::checkpoint::Checkpoint;
+use tenfold_training::data::TrainingData;
 use tenfold_training::device::Device;
 use tenfold_training::job::{Job, Observer, TrainError, Trained};
 
@@ -22,13 +24,10 @@ fn dataset(rows: u32, label_of: fn(u32) -> u32, cue: f64) -> Dataset {
             (0..generator.random_range(2..12)).map(|_| format!("w{}", generator.random_range(0..60))).collect();
         let hinted = if generator.random_bool(cue) { label_of(record) } else { generator.random_range(0..classes) };
         words.insert(generator.random_range(0..words.len()), format!("cue{hinted}x{} .", generator.random_range(0..3)));
-        Row { record, text: words.join(" "), label: label_of(record), group: None }
+        Row { record, text: words.join(" "), group: None }
     };
-    Dataset {
-        rows: (0..rows).map(row).collect(),
-        classes: (0..classes).map(|class| format!("c{class}")).collect(),
-        ..Dataset::default()
-    }
+    let names = (0..classes).map(|class| format!("c{class}")).collect();
+    Dataset::with_classes((0..rows).map(row).collect(), names, (0..rows).map(label_of).collect())
 }
 
 fn first_split(dataset: &Dataset) -> Split {
@@ -41,11 +40,12 @@ fn task(mut model: Value) -> Task {
         model.as_object_mut().unwrap().entry(key).or_insert(value.clone());
     }
     let none = Hash::of(&[]);
+    let settings = crate::settings(model);
     Task {
-        trainer: TRAINER_VERSION,
+        version: settings.family().version(),
         dataset: none,
         split: none,
-        settings: crate::settings(model),
+        settings,
         objective: Objective::default(),
         seed: 7,
     }
@@ -64,10 +64,12 @@ fn every_kind() -> [Task; 7] {
     .map(task)
 }
 
+fn job<'a>(task: &'a Task, data: &'a TrainingData, split: &'a Split) -> Job<'a> {
+    Job { task, data, split, read_blob: &|_| unreachable!(), snapshot: None }
+}
+
 fn train(task: &Task, dataset: &Dataset, split: &Split) -> Trained {
-    Device::Cpu
-        .train(&Job { task, corpus: &Corpus::new(dataset.clone()), split, vectors: None, snapshot: None }, &mut ())
-        .unwrap()
+    job(task, &TrainingData::new(dataset.clone()), split).train(Device::Cpu, &mut ()).unwrap()
 }
 
 fn largest_gap(a: &[f32], b: &[f32]) -> f32 {
@@ -79,7 +81,7 @@ fn largest_gap(a: &[f32], b: &[f32]) -> f32 {
 fn every_kind_of_model_learns_five_classes() {
     let dataset = dataset(1000, |row| row % 5, 1.0);
     for mut task in every_kind() {
-        task.settings.epochs = 12;
+        task.settings = task.settings.with([("epochs".into(), 12.into())].into_iter().collect()).unwrap();
         let accuracy = train(&task, &dataset, &first_split(&dataset)).outcome.test.unwrap().score;
         assert!(accuracy > 0.9, "{:?} reached {accuracy}", task.settings);
     }
@@ -89,7 +91,10 @@ fn every_kind_of_model_learns_five_classes() {
 fn flipping_the_test_labels_changes_no_prediction() {
     let dataset = dataset(300, |row| row % 2, 0.8);
     let (split, mut flipped) = (first_split(&dataset), dataset.clone());
-    split.rows(Role::Test).into_iter().for_each(|row| flipped.rows[row as usize].label ^= 1);
+    let Targets::Classes(classes) = &mut flipped.targets;
+    for row in split.rows(Role::Test) {
+        classes.labels[row as usize] ^= 1;
+    }
     for task in every_kind() {
         let (before, after) = (train(&task, &dataset, &split), train(&task, &flipped, &split));
         assert_eq!(before.predictions, after.predictions);
@@ -117,7 +122,7 @@ fn a_reloaded_checkpoint_repeats_its_predictions_in_any_batch() {
         split.rows(Role::Test).iter().map(|&row| dataset.rows[row as usize].text.clone()).collect();
     for task in every_kind() {
         let trained = train(&task, &dataset, &split);
-        let predictor = Predictor::new(Checkpoint::decode(&trained.checkpoint.encode()).unwrap()).unwrap();
+        let predictor = Checkpoint::decode(&trained.checkpoint.encode()).unwrap().load().unwrap();
         for batch in [texts.len(), 7, 1] {
             let found: Vec<f32> =
                 texts.chunks(batch).flat_map(|texts| predictor.predict(texts, false).probabilities).collect();
@@ -146,15 +151,14 @@ impl Observer for Snapshots {
 #[test]
 fn resuming_from_any_snapshot_gives_the_same_bits() {
     let dataset = dataset(400, |row| row % 2, 0.7);
-    let (task, split, corpus) =
-        (task(json!({"kind": "lstm", "pooling": "self-attention"})), first_split(&dataset), Corpus::new(dataset));
-    let (job, mut snapshots) =
-        (Job { task: &task, corpus: &corpus, split: &split, vectors: None, snapshot: None }, Snapshots::default());
-    let whole = Device::Cpu.train(&job, &mut snapshots).unwrap();
+    let (task, split, data) =
+        (task(json!({"kind": "lstm", "pooling": "self-attention"})), first_split(&dataset), TrainingData::new(dataset));
+    let (job, mut snapshots) = (job(&task, &data, &split), Snapshots::default());
+    let whole = job.train(Device::Cpu, &mut snapshots).unwrap();
     assert_eq!(snapshots.0.len(), 3);
     for (done, snapshot) in snapshots.0.iter().enumerate() {
         let mut later = Snapshots::default();
-        let resumed = Device::Cpu.train(&Job { snapshot: Some(snapshot), ..job }, &mut later).unwrap();
+        let resumed = Job { snapshot: Some(snapshot), ..job }.train(Device::Cpu, &mut later).unwrap();
         assert_eq!(
             (&resumed.predictions, &resumed.outcome.curve, later.0.len()),
             (&whole.predictions, &whole.outcome.curve, 3 - done)
@@ -197,20 +201,15 @@ fn balanced_class_weights_find_more_of_a_rare_class() {
 #[test]
 fn frozen_vectors_keep_their_values_and_tuned_ones_move() {
     let dataset = dataset(200, |row| row % 2, 1.0);
-    let (split, corpus) = (first_split(&dataset), Corpus::new(dataset));
+    let (split, data) = (first_split(&dataset), TrainingData::new(dataset));
     let vectors =
         Vectors { width: 2, words: vec!["cue0x0".into(), "cue1x0".into()], values: vec![0.6, 0.8, -1.0, 0.0] };
     let row_of_cue = |tune: bool| {
         let task = task(
             json!({"kind": "gru", "embedding": 2, "vectors": Hash::of(&[]), "tune_vectors": tune, "vector_length": 5}),
         );
-        let checkpoint = Device::Cpu
-            .train(
-                &Job { task: &task, corpus: &corpus, split: &split, vectors: Some(&vectors), snapshot: None },
-                &mut (),
-            )
-            .unwrap()
-            .checkpoint;
+        let job = Job { read_blob: &|_| Ok(vectors.encode()), ..job(&task, &data, &split) };
+        let checkpoint = job.train(Device::Cpu, &mut ()).unwrap().checkpoint;
         let row = 1 + checkpoint.vocabulary.iter().position(|word| word == "cue0x0").unwrap();
         checkpoint.arrays["embedding"].values[2 * row..][..2].to_vec()
     };
@@ -222,9 +221,6 @@ fn frozen_vectors_keep_their_values_and_tuned_ones_move() {
 fn an_absurd_learning_rate_is_reported_as_divergence() {
     let dataset = dataset(200, |row| row % 2, 1.0);
     let (task, split) = (task(json!({"kind": "cnn", "learning_rate": 1e30})), first_split(&dataset));
-    let trained = Device::Cpu.train(
-        &Job { task: &task, corpus: &Corpus::new(dataset), split: &split, vectors: None, snapshot: None },
-        &mut (),
-    );
+    let trained = job(&task, &TrainingData::new(dataset), &split).train(Device::Cpu, &mut ());
     assert!(matches!(trained, Err(TrainError::Diverged)));
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use tenfold_common::seed::generator;
 use tenfold_training::arrays::Array;
 use tenfold_training::corpus::{Document, Token};
-use tenfold_training::network::{EMBEDDING, Network, Optimiser};
+use tenfold_training::network::{Architecture, EMBEDDING, Network, Optimiser};
 use tenfold_training::ops::{Cpu, Learner, Plain, values};
 
 fn parse<T: serde::de::DeserializeOwned>(value: &Value) -> T {
@@ -34,7 +34,7 @@ fn check<L: Learner<Backend = Flex>>() {
     for model in fixture["models"].as_array().unwrap() {
         let (mut table, what) = (model["settings"].clone(), |name: &str| format!("{name} of {}", model["settings"]));
         table["precision"] = "f32".into();
-        let network = Network::new(crate::settings(table), 9, 3);
+        let network = Network::new(Architecture::of(crate::settings(table).spec()).unwrap(), 9, 3);
         let array = |(name, array): (&String, &Value)| {
             (name.clone(), Array { shape: parse(&array["shape"]), values: parse(&array["values"]) })
         };

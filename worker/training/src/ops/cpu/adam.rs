@@ -4,8 +4,11 @@ use burn::backend::{Autodiff, Flex};
 use burn::tensor::{Tensor, TensorPrimitive};
 
 use super::simd::dot;
-use super::{Rows, output, row_mut};
+use super::{NEGLIGIBLE, Rows, output, row_mut, zero_below};
 use crate::ops::{AdamStep, BETA_1, BETA_2, Cpu, Learner, Matrix, Moments, Tuned};
+
+/// Its root vanishes beside Adam's epsilon.
+const NEGLIGIBLE_VARIANCE: f32 = 1e-34;
 
 impl Learner for Cpu {
     type Recording = Tuned<Autodiff<Flex>>;
@@ -30,9 +33,9 @@ impl Learner for Cpu {
             let at = rows.map_or(at, |rows| rows[at] as usize);
             let moments = row_mut(means, width, at).iter_mut().zip(row_mut(variances, width, at));
             for ((value, gradient), (mean, variance)) in row_mut(values, width, at).iter_mut().zip(gradient).zip(moments) {
-                let gradient = gradient * scale;
-                *mean += (gradient - *mean) * (1.0 - BETA_1);
-                *variance += (gradient * gradient - *variance) * (1.0 - BETA_2);
+                let gradient = zero_below(NEGLIGIBLE, gradient * scale);
+                *mean = zero_below(NEGLIGIBLE, *mean + (gradient - *mean) * (1.0 - BETA_1));
+                *variance = zero_below(NEGLIGIBLE_VARIANCE, *variance + (gradient * gradient - *variance) * (1.0 - BETA_2));
                 *value -= rate * *mean / (variance.sqrt() + epsilon);
             }
         });

@@ -82,8 +82,8 @@ impl Backward<'_, '_> {
         let hidden = self.d_h.len();
         for_lanes!(simd, hidden, lanes => {
             let [c_by_i, c_by_f, c_by_g, h_by_o, h_by_c, forgotten] = self.replay.next(simd);
-            let d_h = lanes.load(self.d_output) + lanes.load(self.d_h);
-            let d_c = d_h.mul_add(h_by_c, lanes.load(self.d_c));
+            let d_h = lanes.flush(lanes.load(self.d_output) + lanes.load(self.d_h));
+            let d_c = lanes.flush(d_h.mul_add(h_by_c, lanes.load(self.d_c)));
             lanes.store(self.d_c, d_c - d_c * forgotten);
             lanes.store(self.d_h, lanes.splat(0.0));
             let sums = [d_c * c_by_i, d_c * c_by_f, d_c * c_by_g, d_h * h_by_o];
@@ -100,7 +100,7 @@ impl Backward<'_, '_> {
         for_lanes!(simd, hidden, lanes => {
             let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden)];
             let [sum_by_r, kept, n_by_sum, r, forgotten, _] = self.replay.next(simd);
-            let d_h = lanes.load(self.d_output) + lanes.load(self.d_h);
+            let d_h = lanes.flush(lanes.load(self.d_output) + lanes.load(self.d_h));
             let d_new = d_h * forgotten;
             let (d_n, d_z) = (d_new * n_by_sum, d_new * kept);
             let d_r = d_n * sum_by_r;

@@ -16,22 +16,13 @@ use burn::backend::flex::FlexTensor;
 
 use super::Matrix;
 
-/// Readies the calling thread for training: denormal numbers, which fading gradients are full of and which are many
-/// times slower to compute with, become zero.
-#[allow(unsafe_code)]
-pub fn prepare_thread() {
-    #[cfg(target_arch = "x86_64")]
-    {
-        const FLUSH_DENORMALS: u32 = 0x8040;
-        let mut control = 0_u32;
-        // SAFETY: this reads and writes only the thread's floating-point control word and `control`. No code on the
-        // thread relies on denormal results.
-        unsafe {
-            std::arch::asm!("stmxcsr [{}]", in(reg) &raw mut control, options(nostack));
-            control |= FLUSH_DENORMALS;
-            std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const control, options(nostack));
-        }
-    }
+/// Fading gradients soon reach denormal numbers, which many CPUs are far slower to compute with. The kernels in which
+/// values fade set those below this to zero. It is too small to move a weight, and its square is still a normal number.
+const NEGLIGIBLE: f32 = 1e-18;
+
+#[inline(always)]
+fn zero_below(limit: f32, value: f32) -> f32 {
+    if value.abs() < limit { 0.0 } else { value }
 }
 
 /// Starts to bring `values` into the cache, and does not wait for them.

@@ -24,7 +24,7 @@ impl Kernel<Flex, 1> for Softmax {
         let mut sums = vec![0.0; peaks.len()];
         for_each_value(&self.0, width, |total, at| peaks[total] = peaks[total].max(weights[at]));
         for_each_value(&self.0, width, |total, at| {
-            weights[at] = (weights[at] - peaks[total]).exp();
+            weights[at] = super::zero_below(super::NEGLIGIBLE, (weights[at] - peaks[total]).exp());
             sums[total] += weights[at];
         });
         for_each_value(&self.0, width, |total, at| weights[at] /= sums[total]);

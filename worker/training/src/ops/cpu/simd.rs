@@ -88,12 +88,20 @@ impl<S: Simd> Lanes<S> {
         self.store(values, self.load(values) + vector);
     }
 
+    /// With the values below [`super::NEGLIGIBLE`] set to zero.
+    #[inline(always)]
+    pub fn flush(self, x: S::f32s) -> S::f32s {
+        x.abs().simd_lt(self.splat(super::NEGLIGIBLE)).select(self.splat(0.0), x)
+    }
+
     /// eˣ = 2ⁿ eʳ with |r| ≤ ½ ln 2, where six terms of the series reach single precision.
     #[inline(always)]
     fn exp(self, x: S::f32s) -> S::f32s {
+        // Beyond this a gate is fully open or shut, and the product of two shut gates is still a normal number.
+        const LIMIT: f32 = 40.0;
         // Adding this rounds to a whole number and leaves it in the low bits.
         const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-        let x = self.splat(-80.0).max(self.splat(80.0).min(x));
+        let x = self.splat(-LIMIT).max(self.splat(LIMIT).min(x));
         let rounded = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
         let r = (rounded - ROUNDER).mul_add(-std::f32::consts::LN_2, x);
         let mut series = self.splat(1.0 / 720.0);

@@ -2,7 +2,7 @@
 //! training's memory, so mixed precision rounds it to bfloat16.
 
 use fearless_simd::prelude::*;
-use tenfold_common::settings::Precision;
+use tenfold_common::models::network::Precision;
 
 /// Vectors in each entry.
 const SLOPES: usize = 6;

@@ -7,7 +7,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use tenfold_common::settings::Precision;
+use tenfold_common::models::network::Precision;
 
 const LANES: usize = 16;
 /// A tile of 6 rows by 4 vectors leaves 8 of the 32 registers for its factors.

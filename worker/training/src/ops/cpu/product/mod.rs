@@ -7,7 +7,7 @@ mod sparse;
 
 use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions, PackedBMatrix};
 use rten_tensor::Matrix;
-use tenfold_common::settings::Precision;
+use tenfold_common::models::network::Precision;
 
 pub use self::sparse::{Entry, sparse_product};
 

@@ -1,0 +1,7 @@
+//! All that runs where the user's files are: reading data and study files, and a study's round trip to a coordinator.
+
+pub mod origin;
+pub mod read;
+pub mod remote;
+pub mod study;
+pub mod vectors;

@@ -1,0 +1,181 @@
+//! From labels as they are spelled to classes.
+
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
+
+use super::Options;
+use tenfold_common::text::{label_key, label_spelling};
+
+/// What tables hold where a value is missing. Naming one in `labels` makes it a class after all.
+const MISSING: [&str; 6] = ["", "na", "n/a", "#n/a", "nan", "null"];
+/// These stand for no label too, but only where they are rare beside named classes: `-` may be the opposite of `+`.
+const PLACEHOLDERS: [&str; 5] = ["-", "--", "–", "—", "?"];
+/// A placeholder is rare if fewer than one row in this many has it.
+const RARE: usize = 10;
+/// What people put between the labels of one row.
+const BETWEEN_LABELS: [char; 4] = [',', '|', ';', '#'];
+
+/// The labels that a cell would hold if it were a list, written as `a,b` or as Python writes one.
+fn parts(label: &str) -> Vec<String> {
+    let is_wrapping = |sign: char| sign.is_whitespace() || "[](){}'\"".contains(sign);
+    let parts: Vec<String> =
+        label_spelling(label).split(BETWEEN_LABELS).map(|part| label_key(part.trim_matches(is_wrapping))).collect();
+    // As in "C#".
+    if parts.last().is_some_and(String::is_empty) && parts.len() == 2 {
+        return vec![label_key(label)];
+    }
+    parts.into_iter().filter(|part| !part.is_empty()).collect()
+}
+
+/// Where a part occurs among the labels.
+#[derive(Default)]
+struct PartUses {
+    labels: usize,
+    alone: bool,
+    first: bool,
+    later: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Class(u32),
+    Missing,
+    Dropped,
+}
+
+/// Classes are numbered as they are met, until [`Self::sorted`] gives their final order.
+pub struct Classes {
+    renames: HashMap<String, String>,
+    dropped: Vec<String>,
+    placeholders: Vec<&'static str>,
+    /// Each label as written, with its verdict and its rows.
+    labels: IndexMap<String, (Verdict, usize), foldhash::fast::RandomState>,
+    numbers: HashMap<String, u32>,
+}
+
+impl Classes {
+    pub fn new(options: &Options) -> Self {
+        let renames = options.labels.iter().map(|(from, to)| (label_key(from), to.clone())).collect();
+        let dropped = options.drop.iter().map(|label| label_key(label)).collect();
+        Self { renames, dropped, placeholders: Vec::new(), labels: IndexMap::default(), numbers: HashMap::default() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.numbers.len()
+    }
+
+    /// Settles which placeholders mean no label, from all the labels of a table before any of them is judged.
+    pub fn find_placeholders<'a>(&mut self, labels: impl Iterator<Item = &'a str> + Clone) {
+        let is_placeholder = |label: &str| PLACEHOLDERS.contains(&label);
+        let count = labels.clone().filter(|label| is_placeholder(label)).count();
+        if count == 0 || RARE * count >= labels.clone().count() {
+            return;
+        }
+        let others: HashSet<&str> = labels.filter(|label| !label.is_empty() && !is_placeholder(label)).collect();
+        if others.len() >= 2 && others.iter().all(|label| label.contains(char::is_alphanumeric)) {
+            self.placeholders = PLACEHOLDERS.into_iter().filter(|sign| !self.numbers.contains_key(*sign)).collect();
+        }
+    }
+
+    /// A label that joins others, as "joy,love" does. A name that merely holds a comma has parts that occur in no other
+    /// label, or only in the same position, as the state does in "Austin, TX".
+    pub fn joined_label(&self) -> Option<&str> {
+        let is_declared = |(from, to): (&String, &String)| parts(from).len() > 1 && *from == label_key(to);
+        if self.renames.iter().any(is_declared) {
+            return None;
+        }
+        let is_unmapped_class = |(label, (verdict, _)): &(&String, &(Verdict, usize))| {
+            matches!(verdict, Verdict::Class(_)) && !self.renames.contains_key(&label_key(label))
+        };
+        let labels: Vec<(&str, Vec<String>)> =
+            self.labels.iter().filter(is_unmapped_class).map(|(label, _)| (label.as_str(), parts(label))).collect();
+        let mut uses: HashMap<&str, PartUses> = HashMap::default();
+        for parts in labels.iter().map(|(_, parts)| parts).collect::<HashSet<_>>() {
+            for (position, part) in parts.iter().enumerate() {
+                let uses = uses.entry(part).or_default();
+                uses.labels += 1;
+                uses.alone |= parts.len() == 1;
+                uses.first |= position == 0;
+                uses.later |= position > 0;
+            }
+        }
+        let is_joined = |parts: &[String]| {
+            let uses = || parts.iter().map(|part| &uses[part.as_str()]);
+            let is_half_star = matches!(parts, [whole, half] if whole.parse::<i8>().is_ok() && half == "5");
+            parts.len() > 1
+                && !is_half_star
+                && uses().all(|part| part.labels > 1)
+                && uses().any(|part| part.alone || part.first && part.later)
+        };
+        labels.iter().find(|(_, parts)| is_joined(parts)).map(|(label, _)| *label)
+    }
+
+    pub fn judge(&mut self, label: &str) -> Verdict {
+        if let Some((verdict, rows)) = self.labels.get_mut(label) {
+            *rows += 1;
+            return *verdict;
+        }
+        let own = label_key(label);
+        let verdict = match self.renames.get(&own).map(|name| label_key(name)) {
+            _ if self.dropped.contains(&own) => Verdict::Dropped,
+            None if MISSING.iter().chain(&self.placeholders).any(|missing| *missing == own) => Verdict::Missing,
+            renamed => {
+                let next = self.numbers.len() as u32;
+                Verdict::Class(*self.numbers.entry(renamed.unwrap_or(own)).or_insert(next))
+            }
+        };
+        self.labels.insert(label.to_owned(), (verdict, 1));
+        verdict
+    }
+
+    /// For each class, the labels that make it up, with their rows.
+    fn members(&self) -> Vec<Vec<(&str, usize)>> {
+        let mut members = vec![Vec::new(); self.count()];
+        for (label, (verdict, rows)) in &self.labels {
+            if let Verdict::Class(class) = verdict {
+                members[*class as usize].push((label.as_str(), *rows));
+            }
+        }
+        members
+    }
+
+    /// Each class's name: the one that the user gave it, or else its most frequent spelling.
+    pub fn names(&self) -> Vec<String> {
+        let name = |labels: Vec<(&str, usize)>| {
+            let given = labels.iter().find_map(|(label, _)| self.renames.get(&label_key(label)));
+            let frequent = labels.iter().max_by_key(|(label, rows)| (rows, *label)).map_or("", |(label, _)| label);
+            label_spelling(given.map_or(frequent, String::as_str))
+        };
+        self.members().into_iter().map(name).collect()
+    }
+
+    /// The classes that are made of several labels, each with those labels.
+    pub fn merges(&self) -> Vec<(String, Vec<String>)> {
+        let labels = self
+            .members()
+            .into_iter()
+            .map(|labels| labels.iter().map(|(label, _)| (*label).to_owned()).collect::<Vec<_>>());
+        self.names().into_iter().zip(labels).filter(|(_, labels)| labels.len() > 1).collect()
+    }
+
+    /// The labels in `labels` and `drop` that no row has.
+    pub fn unmatched<'a>(&self, options: &'a Options) -> Vec<&'a String> {
+        let met: HashSet<String> = self.labels.keys().map(|label| label_key(label)).collect();
+        options
+            .labels
+            .iter()
+            .map(|(from, _)| from)
+            .chain(&options.drop)
+            .filter(|label| !met.contains(&label_key(label)))
+            .collect()
+    }
+
+    /// The names in order, and each class's place among them.
+    pub fn sorted(&self) -> (Vec<String>, Vec<u32>) {
+        let names = self.names();
+        let mut sorted = names.clone();
+        sorted.sort();
+        let places = names.iter().map(|name| sorted.partition_point(|other| other < name) as u32).collect();
+        (sorted, places)
+    }
+}

@@ -1,0 +1,280 @@
+//! Finds the columns that the user named, and chooses the others where the choice is evident.
+
+use foldhash::HashSet;
+
+use super::annotations::refuse_export;
+use super::header::Header;
+use super::table::{BETWEEN_ITEMS, Table};
+use super::{Cause, Column, Options};
+use tenfold_common::text::list;
+use tenfold_common::text::{fold_case, is_unspaced, tokens};
+
+pub const TEXT_NAMES: &[&str] = &[
+    "text",
+    "texts",
+    "review",
+    "sentence",
+    "comment",
+    "message",
+    "tweet",
+    "content",
+    "body",
+    "document",
+    "phrase",
+    "email",
+    "utterance",
+];
+/// Only names that leave no doubt: a `rating` or a `category` may well be mere description.
+pub const LABEL_NAMES: &[&str] = &["label", "labels", "class", "target", "sentiment"];
+/// The second text of a pair, as in the corpora of entailment, questions and paraphrases.
+const PAIR_NAMES: &[&str] = &[
+    "premise",
+    "hypothesis",
+    "question",
+    "answer",
+    "query",
+    "passage",
+    "context",
+    "claim",
+    "evidence",
+    "prompt",
+    "response",
+    "reply",
+    "pair",
+];
+/// Their values repeat, but say where a row comes from.
+const ORIGIN_NAMES: &[&str] = &["date", "time", "timestamp", "year", "split", "set", "fold", "user", "username", "id"];
+
+pub fn is_number(cell: &str) -> bool {
+    cell.starts_with(|first: char| !first.is_alphabetic()) && cell.replacen(',', ".", 1).parse::<f64>().is_ok()
+}
+
+pub struct Columns {
+    pub text: Vec<usize>,
+    pub label: usize,
+    pub group: Option<usize>,
+}
+
+pub struct Chooser<'a> {
+    pub table: &'a Table,
+    pub header: &'a Header,
+}
+
+/// A column, judged from a sample of its cells.
+struct Profile {
+    column: usize,
+    filled: usize,
+    distinct: usize,
+    /// The mean number of words in a cell. Ids, dates and addresses have one.
+    words: f64,
+}
+
+impl Chooser<'_> {
+    pub fn choose(&self, options: &Options) -> Result<Columns, Cause> {
+        if self.header.names.len() < 2 {
+            return Err(Cause::OneColumn);
+        }
+        let named = |column: &Option<Column>| column.as_ref().map(|column| self.find(column)).transpose();
+        let (label, group) = (named(&options.label)?, named(&options.group)?.or(self.table.group));
+        if label.is_none() {
+            refuse_export(self.table, self.header)?;
+        }
+        let text = self.text(options, &Vec::from_iter(label.into_iter().chain(group)))?;
+        let label = match label {
+            Some(label) if text.contains(&label) => return Err(Cause::LabelIsText(self.header.describe(label))),
+            Some(label) => label,
+            None => self.label(&[&text[..], group.as_slice()].concat())?,
+        };
+        self.check_guessed_text(options, text[0], &Vec::from_iter(group.into_iter().chain([label])))?;
+        Ok(Columns { text, label, group })
+    }
+
+    /// Refuses a guess that would drop one text of a pair, or join a list of texts into one.
+    pub fn check_guessed_text(&self, options: &Options, text: usize, taken: &[usize]) -> Result<(), Cause> {
+        if !options.text.is_empty() {
+            return Ok(());
+        }
+        if self.holds_lists_of_texts(text) {
+            return Err(Cause::ListOfTexts(self.header.describe(text)));
+        }
+        let is_open = |&other: &usize| other != text && !self.is_named(other, LABEL_NAMES);
+        match self.open(taken).into_iter().filter(is_open).find(|&other| self.is_second_text(text, other)) {
+            Some(other) => Err(Cause::TwoTexts(self.header.describe(text), self.header.describe(other))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn holds_lists_of_texts(&self, column: usize) -> bool {
+        let cells = self.some_cells(column);
+        let items: Vec<&str> = cells.iter().flat_map(|cell| cell.split(BETWEEN_ITEMS)).take(5000).collect();
+        let words: f64 = items.iter().map(|item| prose_words(item)).sum();
+        cells.iter().any(|cell| cell.contains(BETWEEN_ITEMS)) && words >= 1.5 * items.len() as f64
+    }
+
+    /// Beside a column that is named as the text, other prose is a title or a note, unless its name says otherwise.
+    fn is_second_text(&self, text: usize, other: usize) -> bool {
+        let has_part = |column: usize, names: &[&str]| {
+            fold_case(&self.header.names[column])
+                .split(|sign: char| !sign.is_alphabetic())
+                .any(|part| names.contains(&part))
+        };
+        let stem = |column: usize| {
+            let name = fold_case(&self.header.names[column]);
+            let name = name.strip_suffix("_a").or(name.strip_suffix("_b")).unwrap_or(&name);
+            name.trim_end_matches(|sign: char| !sign.is_alphabetic()).to_owned()
+        };
+        let is_named_as_pair = has_part(other, PAIR_NAMES) || !stem(text).is_empty() && stem(text) == stem(other);
+        let is_named_text =
+            self.is_named(text, TEXT_NAMES) || has_part(text, TEXT_NAMES) && !has_part(other, TEXT_NAMES);
+        if is_named_text && !is_named_as_pair {
+            return false;
+        }
+        let cells = self.some_cells(other);
+        let words = cells.iter().map(|cell| prose_words(cell)).sum::<f64>() / cells.len() as f64;
+        // A date that is written out has words too, but many more digits.
+        let bytes = || cells.iter().flat_map(|cell| cell.bytes());
+        let is_prose = 5 * bytes().filter(u8::is_ascii_digit).count() < bytes().count();
+        let is_filled = 2 * cells.len() > self.some_cells(text).len();
+        let varies = cells.iter().any(|cell| *cell != cells[0]);
+        is_filled && varies && is_prose && words >= if is_named_as_pair { 1.5 } else { 3.0 }
+    }
+
+    /// The cells that are not empty in a few hundred rows.
+    fn some_cells(&self, column: usize) -> Vec<&str> {
+        let rows: Vec<usize> = self.table.sample(self.header.first_data_row()).collect();
+        // An odd step does not keep to one class of a file that alternates.
+        let cells = rows.iter().step_by((rows.len() / 500) | 1).map(|&row| self.table.cell(row, column));
+        cells.filter(|cell| !cell.is_empty()).collect()
+    }
+
+    pub fn find(&self, wanted: &Column) -> Result<usize, Cause> {
+        let names = &self.header.names;
+        let named =
+            |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&column| same(&names[column])).collect::<Vec<_>>();
+        let position = wanted.trim().parse::<usize>().ok().filter(|position| (1..=names.len()).contains(position));
+        match (&named(&|name| fold_case(name) == fold_case(wanted))[..], &named(&|name| name == wanted)[..], position) {
+            ([column], ..) | (_, [column], _) => Ok(*column),
+            (.., Some(position)) => Ok(position - 1),
+            ([], ..) => {
+                let found = self.header.describe_all(0..names.len());
+                Err(Cause::NoSuchColumn { wanted: format!("\"{wanted}\""), found })
+            }
+            _ => Err(Cause::RepeatedColumn(format!("\"{wanted}\""))),
+        }
+    }
+
+    /// Columns outside `taken` that hold anything.
+    fn profiles(&self, taken: &[usize]) -> Vec<Profile> {
+        let profile = |column| {
+            let sample = self.table.sample(self.header.first_data_row());
+            let cells: Vec<&str> =
+                sample.map(|row| self.table.cell(row, column)).filter(|cell| !cell.is_empty()).collect();
+            let counted: Vec<usize> = cells.iter().step_by(cells.len() / 500 + 1).map(|cell| words(cell)).collect();
+            let words = counted.iter().sum::<usize>() as f64 / counted.len() as f64;
+            Profile { column, filled: cells.len(), distinct: cells.iter().collect::<HashSet<_>>().len(), words }
+        };
+
+        let mut profiles: Vec<Profile> = self.open(taken).into_iter().map(profile).collect();
+        // An unnamed column that is nearly empty holds spill or notes.
+        let most = profiles.iter().map(|profile| profile.filled).max().unwrap_or(0);
+        profiles.retain(|found| found.filled > if self.header.names[found.column].is_empty() { most / 10 } else { 0 });
+        profiles
+    }
+
+    fn is_named(&self, column: usize, names: &[&str]) -> bool {
+        names.contains(&fold_case(&self.header.names[column]).as_str())
+    }
+
+    /// The first of the names goes before the others.
+    fn only_named(&self, columns: &[usize], names: &[&str]) -> Option<usize> {
+        let named = |names: &[&str]| {
+            let mut named = columns.iter().copied().filter(|&column| self.is_named(column, names));
+            named.next().filter(|_| named.next().is_none())
+        };
+        named(&names[..1]).or_else(|| named(names))
+    }
+
+    fn open(&self, taken: &[usize]) -> Vec<usize> {
+        (0..self.header.names.len()).filter(|column| !taken.contains(column)).collect()
+    }
+
+    fn unclear(&self, role: &'static str, candidates: &[&Profile], all: &[Profile]) -> Cause {
+        let candidates = if candidates.is_empty() { all.iter().collect() } else { candidates.to_vec() };
+        let describe = |found: &&Profile| match role {
+            "text" => format!("{} ({:.0} words a row)", self.header.describe(found.column), found.words),
+            _ => format!("{} ({} values)", self.header.describe(found.column), found.distinct),
+        };
+        if all.is_empty() || self.table.len() == 1 {
+            Cause::Empty
+        } else {
+            Cause::Unclear { role, candidates: list(candidates.iter().map(describe)) }
+        }
+    }
+
+    /// The columns named for it; or the one with a usual name; or the one with by far the most words.
+    pub fn text(&self, options: &Options, taken: &[usize]) -> Result<Vec<usize>, Cause> {
+        if !options.text.is_empty() {
+            return options.text.iter().map(|column| self.find(column)).collect();
+        }
+        let (labels, open): (Vec<usize>, Vec<usize>) =
+            self.open(taken).into_iter().partition(|&column| self.is_named(column, LABEL_NAMES));
+        if let [only] = open[..] {
+            return Ok(vec![only]);
+        }
+        let mut profiles = self.profiles(&[taken, &labels].concat());
+        // A constant, or a few short values beside the only other column, cannot be what is classified.
+        let (count, varied) = (
+            profiles.len(),
+            profiles.iter().filter(|found| found.words > 0.0).map(|found| found.distinct).max().unwrap_or(0),
+        );
+        profiles.retain(|found| 2 * found.distinct > varied || found.distinct > 1 && (count > 2 || found.words >= 4.0));
+        let most = profiles.iter().map(|found| found.words).fold(0.0, f64::max);
+        let candidates: Vec<&Profile> = profiles.iter().filter(|found| 2.0 * found.words > most).collect();
+        let prose: Vec<usize> =
+            profiles.iter().filter(|found| found.words >= most.min(1.5)).map(|found| found.column).collect();
+        match (self.only_named(&prose, TEXT_NAMES), &candidates[..]) {
+            (Some(column), _) => Ok(vec![column]),
+            (_, [only]) => Ok(vec![only.column]),
+            _ => Err(self.unclear("text", &candidates, &profiles)),
+        }
+    }
+
+    /// The one with a usual name; or the only column left; or the only one whose values repeat.
+    fn label(&self, taken: &[usize]) -> Result<usize, Cause> {
+        let (open, profiles) = (self.open(taken), self.profiles(taken));
+        let repeats = |found: &&Profile| {
+            (2..=found.filled / 2).contains(&found.distinct) && !self.is_named(found.column, ORIGIN_NAMES)
+        };
+        let candidates: Vec<&Profile> = profiles.iter().filter(repeats).collect();
+        // A `target` may be what the texts are about, and then has more values than the label.
+        let values =
+            |column: usize| profiles.iter().find(|found| found.column == column).map_or(0, |found| found.distinct);
+        let is_sure = |&column: &usize| {
+            !self.is_named(column, &["target"]) || candidates.iter().all(|other| other.distinct >= values(column))
+        };
+        match (self.only_named(&open, LABEL_NAMES).filter(is_sure), &profiles[..], &candidates[..]) {
+            (Some(column), ..) => Ok(column),
+            (_, [], _) => open.last().copied().ok_or(Cause::NoLabelColumn),
+            (_, [only], _) => Ok(only.column),
+            (.., [only]) => Ok(only.column),
+            _ => Err(self.unclear("label", &candidates, &profiles)),
+        }
+    }
+}
+
+fn words(cell: &str) -> usize {
+    let cell = &cell[..cell.floor_char_boundary(2000)];
+    let is_word = |word: &str| word.starts_with(char::is_alphabetic);
+    if cell.is_ascii() {
+        cell.split(|sign: char| sign <= ' ').filter(|part| part.contains(char::is_alphabetic)).count()
+    } else {
+        tokens(cell).filter(|token| is_word(&token.word)).count()
+    }
+}
+
+/// Like [`words`], but a character of a script without spaces is half a word.
+pub fn prose_words(cell: &str) -> f64 {
+    let cell = &cell[..cell.floor_char_boundary(2000)];
+    words(cell) as f64
+        - cell.chars().filter(|&letter| letter.is_alphabetic() && is_unspaced(letter)).count() as f64 / 2.0
+}

@@ -1,0 +1,156 @@
+//! Datasets whose classes are the names of folders or files.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use super::{fasttext, json, lines};
+use crate::read::archive::Entry;
+use crate::read::table::Table;
+use crate::read::{Cause, Encoding, decode};
+use tenfold_common::text::list;
+
+/// Names that divide a dataset and are no classes.
+const DIVISIONS: [&str; 9] = ["train", "training", "test", "testing", "dev", "val", "valid", "validation", "eval"];
+const UNLABELLED: [&str; 3] = ["unsup", "unlabeled", "unlabelled"];
+const TABLES: [&str; 8] = ["csv", "tsv", "json", "jsonl", "xlsx", "parquet", "gz", "zip"];
+
+fn is_among(name: &str, names: &[&str]) -> bool {
+    names.iter().any(|known| name.eq_ignore_ascii_case(known))
+}
+
+fn is_division(name: &str) -> bool {
+    name.split(['_', '-', '.', ' ']).any(|part| is_among(part, &DIVISIONS))
+}
+
+pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Table, Cause> {
+    let several = || Cause::SeveralParts { found: list(entries.iter().map(|entry| &entry.path)) };
+    let is_table = |entry: &&Entry| entry.name().rsplit_once('.').is_some_and(|(_, end)| is_among(end, &TABLES));
+    if entries.is_empty() {
+        return Err(Cause::Empty);
+    } else if 2 * entries.iter().filter(is_table).count() >= entries.len() {
+        return Err(several());
+    }
+    if let Some(documents) = by_folder(entries) {
+        // A folder of notes beside a folder of classes is no class.
+        let depth = |entry: &Entry| entry.path.matches('/').count();
+        let deepest = documents.iter().map(|(_, entry)| depth(entry)).max();
+        let classes = |all: bool| {
+            documents
+                .iter()
+                .filter(|(_, entry)| all || Some(depth(entry)) == deepest)
+                .map(|(class, _)| *class)
+                .collect::<BTreeSet<_>>()
+        };
+        let deep = documents.iter().filter(|(_, entry)| Some(depth(entry)) == deepest).count();
+        if classes(true) != classes(false) && 2 * deep > documents.len() {
+            return Err(several());
+        }
+        if documents.len() < entries.len() {
+            tracing::info!("{} files lie outside the class folders and are not read", entries.len() - documents.len());
+        }
+        return folder_per_class(documents, entries, encoding);
+    }
+    // The class is the part of the names that differs: pos.txt and neg.txt, or reviews.pos and reviews.neg.
+    let halves: Vec<_> =
+        entries.iter().map(|entry| entry.name().rsplit_once('.').unwrap_or((entry.name(), ""))).collect();
+    let same_stem = halves.iter().all(|(stem, _)| *stem == halves[0].0);
+    let classes = halves.iter().map(|&(stem, end)| if same_stem { end } else { stem }.to_owned());
+    let files: Vec<(String, &Entry)> = classes.zip(entries).collect();
+    let has_labels = |entry: &Entry| {
+        let head = String::from_utf8_lossy(&entry.bytes[..entry.bytes.len().min(4096)]);
+        fasttext::starts(&head) || json::starts(&head) || head.lines().all(|line| line.trim().contains('\t'))
+    };
+    if files.iter().any(|(class, entry)| {
+        is_division(class)
+            || is_among(class, &["label", "labels"])
+            || is_table(entry)
+            || !entry.bytes.is_empty() && has_labels(entry)
+    }) {
+        return Err(several());
+    }
+    file_per_class(&files, encoding)
+}
+
+/// Each file's class: its folder at the first level where folders differ. Folders such as `train` and `test` are
+/// looked through, and files above that level are not data.
+fn by_folder(entries: &[Entry]) -> Option<Vec<(&str, &Entry)>> {
+    fn folders(entry: &Entry) -> impl Iterator<Item = &str> {
+        entry.path.rsplit_once('/').into_iter().flat_map(|(folders, _)| folders.split('/'))
+    }
+    for level in 0.. {
+        let classed = entries.iter().filter_map(|entry| Some((folders(entry).nth(level)?, entry)));
+        let classed: Vec<_> = classed.filter(|(class, _)| !is_among(class, &UNLABELLED)).collect();
+        let classes: BTreeSet<&str> = classed.iter().map(|(class, _)| *class).collect();
+        if classes.is_empty() {
+            break;
+        } else if classes.len() > 1 && !classes.iter().all(|class| is_division(class)) {
+            return Some(classed);
+        }
+    }
+    None
+}
+
+/// `entries` are all the files, among which are the lists that group the reviews of the IMDB dataset.
+pub fn folder_per_class<'a>(
+    documents: impl IntoIterator<Item = (&'a str, &'a Entry)>,
+    entries: &[Entry],
+    encoding: Option<&'static Encoding>,
+) -> Result<Table, Cause> {
+    let mut table = Table::labelled("a folder per class", "file");
+    let films = Films::listed_in(entries);
+    for (number, (class, entry)) in (1..).zip(documents) {
+        let text = text_of(entry, encoding, &mut table)?;
+        let film = films.of(entry);
+        table.push(number, [class, &text, film.unwrap_or_default()])?;
+        if film.is_some() && table.group.is_none() {
+            table.names.get_or_insert_default().push("film".into());
+            table.group = Some(2);
+        }
+    }
+    Ok(table)
+}
+
+/// In the dataset of Maas et al. 2011, line n of `urls_pos.txt` is the page of the film that `pos/n_RATING.txt` reviews.
+struct Films<'a> {
+    pages_by_folder: HashMap<String, Vec<&'a str>>,
+}
+
+impl<'a> Films<'a> {
+    fn listed_in(entries: &'a [Entry]) -> Self {
+        let list = |entry: &'a Entry| {
+            let class = entry.name().strip_prefix("urls_")?.strip_suffix(".txt")?;
+            let parent = entry.path.strip_suffix(entry.name())?;
+            Some((format!("{parent}{class}"), str::from_utf8(&entry.bytes).ok()?.lines().collect()))
+        };
+        Self { pages_by_folder: entries.iter().filter_map(list).collect() }
+    }
+
+    fn of(&self, review: &Entry) -> Option<&'a str> {
+        let (folder, name) = review.path.rsplit_once('/')?;
+        let line: usize = name.split_once('_')?.0.parse().ok()?;
+        self.pages_by_folder.get(folder)?.get(line).copied()
+    }
+}
+
+fn text_of<'a>(
+    entry: &'a Entry,
+    encoding: Option<&'static Encoding>,
+    table: &mut Table,
+) -> Result<Cow<'a, str>, Cause> {
+    let decoded = decode(&entry.bytes, encoding).map_err(Cause::inside(&entry.path))?;
+    table.damaged.extend(decoded.damaged.iter().map(|line| format!("line {line} of {}", entry.path)));
+    Ok(decoded.text)
+}
+
+pub fn file_per_class(files: &[(String, &Entry)], encoding: Option<&'static Encoding>) -> Result<Table, Cause> {
+    let mut table = Table::labelled("a file per class", "line");
+    for (class, entry) in files {
+        let text = text_of(entry, encoding, &mut table)?;
+        for (number, line) in lines(&text).filter(|(_, line)| !line.trim().is_empty()) {
+            table.push(number, [class, line])?;
+        }
+    }
+    Ok(table)
+}

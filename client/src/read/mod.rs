@@ -1,0 +1,30 @@
+//! From the files that people have to a canonical [`Dataset`](tenfold_common::dataset::Dataset).
+//!
+//! A [`Source`] is found or downloaded, unpacked in memory, and parsed by its format into a table of cells.
+//! Then its header, its columns and its classes are settled, in the same way for every format.
+
+mod annotations;
+mod archive;
+mod builtin;
+mod classes;
+mod columns;
+mod decode;
+mod download;
+mod error;
+mod formats;
+mod header;
+mod labelled;
+pub mod limits;
+mod source;
+mod table;
+mod texts;
+mod widths;
+
+pub use self::archive::files_under;
+pub use self::builtin::open_vectors;
+pub use self::decode::{decode, stream_lines};
+pub use self::error::{Cause, ReadError};
+pub use self::formats::GUARDED_THREAD;
+pub use self::labelled::{Reading, Skipped, Summary, read};
+pub use self::source::{Column, Encoding, Location, Options, Source};
+pub use self::texts::read_texts;

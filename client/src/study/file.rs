@@ -1,0 +1,186 @@
+//! The study file: its top level and its datasets.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use toml::de::DeTable;
+
+use tenfold_common::study::{Model, Protocol, Search};
+
+use super::keys::{DatasetKeys, SourceKeys, TopLevel, Word};
+use super::models;
+use super::section::{Document, Item, Section, StudyError};
+use crate::read::{Cause, Location, Options, Source, decode};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+/// The models that a bare dataset gets, as they would stand in a study file.
+pub const LINE_UP: &str = include_str!("line-up.toml");
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StudyFile {
+    pub protocol: Protocol,
+    /// Unless the user has set the protocol's metric, the data decides it.
+    pub has_metric: bool,
+    pub datasets: Vec<DatasetEntry>,
+    /// Their vectors and files have yet to be read.
+    pub models: Vec<Model>,
+    /// Where relative paths start.
+    pub folder: PathBuf,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct DatasetEntry {
+    pub name: String,
+    pub source: Source,
+    pub test: Option<Source>,
+    pub options: Options,
+    pub positive: Option<String>,
+}
+
+impl StudyFile {
+    pub fn read(path: &Path) -> Result<Self, StudyError> {
+        let read = || -> Result<String, Cause> {
+            let mut bytes = Vec::new();
+            if std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+                return Err(std::io::Error::other(format!(
+                    "a study file may hold {} MiB at most",
+                    MAX_FILE_BYTES >> 20
+                ))
+                .into());
+            }
+            Ok(decode(&bytes, None)?.intact()?.into_owned())
+        };
+        let text =
+            read().map_err(|cause| Document { file: &path.display().to_string(), text: "" }.error(None, cause))?;
+        Self::parse(&text, path)
+    }
+
+    /// `path` names the file in messages, gives the study its default name, and is where relative paths start.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, StudyError> {
+        let document = Document { file: &path.display().to_string(), text };
+        let table = DeTable::parse(text).map_err(|error| syntax_error(document, &error))?;
+        let top = Section { document, table: table.get_ref() };
+        let protocol = protocol(top, Location::Path(path.into()).stem())?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let entries = |key: &str, example: &str| {
+            let items: Vec<Item> =
+                top.item(key).map(Item::section).transpose()?.into_iter().flat_map(Section::items).collect();
+            match items.iter().find(|item| !item.is_table() || item.key().trim().is_empty()) {
+                Some(item) => Err(item.error(format!("each of the {key} needs a table with a name, as in {example}"))),
+                None if items.is_empty() => {
+                    Err(document.error(None, format!("it has no {key}; add one, as in {example}")))
+                }
+                None => Ok(items),
+            }
+        };
+        let datasets = entries("datasets", "[datasets.reviews] with path = \"reviews.csv\"")?;
+        let datasets = datasets.into_iter().map(|item| dataset(item, folder)).collect::<Result<_, _>>()?;
+        let defaults = top.item("defaults").map(Item::section).transpose()?;
+        let models =
+            models::parse(&entries("models", "[models.baseline] with kind = \"nbsvm\"")?, defaults, &protocol.search)?;
+        Ok(Self { protocol, has_metric: top.item("metric").is_some(), datasets, models, folder: folder.into() })
+    }
+
+    /// The study that a bare dataset gets.
+    pub fn line_up(dataset: DatasetEntry) -> Self {
+        let mut study = Self::parse(&format!("datasets.data.path = 'data'\n{LINE_UP}"), Path::new(""))
+            .expect("the line-up is valid");
+        study.protocol.name.clone_from(&dataset.name);
+        study.datasets = vec![dataset];
+        study
+    }
+}
+
+fn syntax_error(document: Document, error: &toml::de::Error) -> StudyError {
+    let mut found = document.error(error.span(), error.message());
+    let line = found.line.as_ref().map_or("", |(_, text)| text);
+    found.message += if line.contains(['“', '”', '‘', '’']) {
+        "; use straight quotes, not curly ones"
+    } else if line.contains('\\') {
+        "; write a path with / or in single quotes"
+    } else if line.contains('\u{a0}') {
+        "; the line holds a no-break space"
+    } else {
+        ""
+    };
+    found
+}
+
+fn protocol(top: Section, default_name: String) -> Result<Protocol, StudyError> {
+    let keys: TopLevel = top.parse(None)?;
+    let usual = Protocol::new(default_name);
+    let mut seconds = None;
+    if let Some((time, item)) = keys.search.time.zip(top.item("search")) {
+        let duration = humantime::parse_duration(&time).ok().filter(|duration| !duration.is_zero());
+        let expected = "a duration such as \"90s\", \"30m\" or \"2h\"";
+        seconds = Some(require(duration, item, "time", expected)?.as_secs_f64());
+    }
+    Ok(Protocol {
+        name: keys.name.map_or(usual.name, |name| name.0),
+        seed: keys.seed.unwrap_or(usual.seed),
+        metric: keys.metric.unwrap_or(usual.metric),
+        skewed_dataset: None,
+        rope: keys.rope.unwrap_or(usual.rope),
+        cv: keys.cv,
+        device: keys.device,
+        checkpoints: keys.checkpoints,
+        search: Search {
+            method: keys.search.method,
+            trials: keys.search.trials,
+            seconds,
+            racing: keys.search.racing.unwrap_or(usual.search.racing),
+            parallel: keys.search.parallel.unwrap_or(usual.search.parallel),
+        },
+    })
+}
+
+/// What was parsed from `key` in `table`, or else an error on that key's line.
+fn require<T>(parsed: Option<T>, table: Item, key: &str, expected: &str) -> Result<T, StudyError> {
+    match parsed {
+        Some(value) => Ok(value),
+        None => Err(table.section()?.item(key).unwrap_or(table).must_be(expected)),
+    }
+}
+
+fn source(keys: SourceKeys, table: Item, folder: &Path) -> Result<Source, StudyError> {
+    if let Some(sha256) = &keys.sha256 {
+        require(hex::decode(sha256).ok().filter(|bytes| bytes.len() == 32), table, "sha256", "64 hexadecimal digits")?;
+    }
+    Ok(Source {
+        location: Location::new(&keys.path, folder),
+        sha256: keys.sha256,
+        inside: keys.inside.map(|word| word.0),
+    })
+}
+
+fn dataset(table: Item, folder: &Path) -> Result<DatasetEntry, StudyError> {
+    let section = table.section()?;
+    let keys: DatasetKeys = section.parse(Some(table))?;
+    let test = match keys.test.zip(section.item("test")) {
+        None => None,
+        Some((Value::String(path), _)) if !path.is_empty() => Some(Location::new(&path, folder).into()),
+        Some((Value::Object(_), item)) => Some(source(item.section()?.parse(Some(item))?, item, folder)?),
+        Some((_, item)) => return Err(item.must_be("a path in quotes, or a table with a `path`")),
+    };
+    let encoding = |Word(name)| require(Options::parse_encoding(&name), table, "encoding", Options::ENCODINGS);
+    let separator = |sign: String| require(Options::parse_separator(&sign), table, "separator", Options::SEPARATORS);
+    let options = Options {
+        text: keys.text.map(|words| words.0).unwrap_or_default(),
+        label: keys.label.map(|word| word.0),
+        group: keys.group.map(|word| word.0),
+        encoding: keys.encoding.map(encoding).transpose()?,
+        separator: keys.separator.map(separator).transpose()?,
+        header: keys.header,
+        labels: keys.labels.into_iter().map(|(label, class)| (label, class.0)).collect(),
+        drop: keys.drop.map(|words| words.0).unwrap_or_default(),
+        near_duplicates: keys.near_duplicates,
+    };
+    Ok(DatasetEntry {
+        name: table.key().to_owned(),
+        source: source(keys.source, table, folder)?,
+        test,
+        options,
+        positive: keys.positive.map(|word| word.0),
+    })
+}

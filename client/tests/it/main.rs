@@ -1,0 +1,68 @@
+mod copies;
+mod formats;
+mod misreads;
+mod properties;
+mod public;
+mod study;
+mod tables;
+mod vectors;
+
+use std::io::Write;
+use std::path::Path;
+
+use tenfold_client::read::{Location, Options, Reading, read};
+
+pub fn read_path(path: &Path, options: &Options) -> Result<Reading, String> {
+    read(&Location::Path(path.into()).into(), None, options).map_err(|error| error.to_string())
+}
+
+/// The file has no telling name: formats go by content.
+pub fn read_with(bytes: impl AsRef<[u8]>, options: &Options) -> Result<Reading, String> {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(bytes.as_ref()).unwrap();
+    read_path(file.path(), options)
+}
+
+pub fn read_bytes(bytes: impl AsRef<[u8]>) -> Reading {
+    read_with(bytes, &Options::default()).unwrap()
+}
+
+pub fn error_of(bytes: impl AsRef<[u8]>) -> String {
+    read_with(bytes, &Options::default()).err().expect("it should be refused")
+}
+
+/// Each row's text and class.
+pub fn pairs(reading: &Reading) -> Vec<(&str, &str)> {
+    let dataset = &reading.dataset;
+    dataset.rows.iter().enumerate().map(|(at, row)| (row.text.as_str(), dataset.classes().name_of(at))).collect()
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+pub fn zip(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut writer = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, bytes) in files {
+        writer.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        writer.write_all(bytes).unwrap();
+    }
+    writer.finish().unwrap().into_inner()
+}
+
+pub fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (name, bytes) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.len() as u64);
+        builder.append_data(&mut header, name, *bytes).unwrap();
+    }
+    builder.into_inner().unwrap()
+}
+
+#[track_caller]
+pub fn assert_says(message: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
+}

@@ -1,0 +1,72 @@
+//! What planning needs to know of a study's data, worked out once when the study is submitted.
+
+use serde::{Deserialize, Serialize};
+
+use crate::blob::Blob;
+use crate::dataset::Dataset;
+use crate::folds::{FoldError, Role, Split, folds};
+use crate::hash::Hash;
+use crate::models::DataSize;
+use crate::study::Protocol;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    pub rows: usize,
+    pub classes: usize,
+    pub text_bytes: usize,
+    pub fixed_test: bool,
+    /// By repeat, and then by fold.
+    pub folds: Vec<FoldLayout>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FoldLayout {
+    pub repeat: u32,
+    pub fold: u32,
+    pub split: Hash,
+    pub test_rows: usize,
+}
+
+impl FoldLayout {
+    /// Also returns the split's blob.
+    pub fn new(repeat: u32, fold: u32, split: &Split) -> (Self, Vec<u8>) {
+        let blob = split.encode();
+        (Self { repeat, fold, split: Hash::of(&blob), test_rows: split.count(Role::Test) }, blob)
+    }
+}
+
+impl Layout {
+    /// Also returns the blob of each split.
+    pub fn new(dataset: &Dataset, protocol: &Protocol) -> Result<(Self, Vec<Vec<u8>>), FoldError> {
+        let (folds, splits) = folds(dataset, protocol.cv, protocol.seed)?
+            .into_iter()
+            .map(|f| FoldLayout::new(f.repeat, f.fold, &f.split))
+            .unzip();
+        let text_bytes = dataset.rows.iter().map(|row| row.text.len()).sum();
+        Ok((
+            Self {
+                rows: dataset.rows.len(),
+                classes: dataset.targets.width(),
+                text_bytes,
+                fixed_test: dataset.test_from.is_some(),
+                folds,
+            },
+            splits,
+        ))
+    }
+
+    pub fn size(&self) -> DataSize {
+        const BYTES_PER_TOKEN: usize = 5;
+        DataSize { rows: self.rows, tokens: self.text_bytes / BYTES_PER_TOKEN, outputs: self.classes }
+    }
+
+    /// With a fixed test set, each repeat has one.
+    pub fn folds_per_repeat(&self) -> usize {
+        self.folds.partition_point(|fold| fold.repeat == 0)
+    }
+
+    /// The folds of a model that trains on only so many repeats.
+    pub fn folds_of(&self, repeats: Option<u32>) -> usize {
+        self.folds.partition_point(|fold| repeats.is_none_or(|repeats| fold.repeat < repeats.max(1)))
+    }
+}

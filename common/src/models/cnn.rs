@@ -1,0 +1,66 @@
+//! The convolutional network of Kim 2014.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::network::NetworkSettings;
+use super::{DataSize, Family, Needs, Refit, Table};
+use crate::hash::Hash;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Cnn {
+    /// For each of the windows of 3, 4 and 5 words.
+    #[schemars(range(min = 1, max = 4096))]
+    pub filters: usize,
+    #[serde(flatten)]
+    pub network: NetworkSettings,
+}
+
+impl Default for Cnn {
+    fn default() -> Self {
+        Self { filters: 100, network: NetworkSettings::default() }
+    }
+}
+
+impl Family for Cnn {
+    fn version(&self) -> u32 {
+        2
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::AnyDevice
+    }
+
+    fn cost(&self, data: &DataSize) -> f64 {
+        self.network.cost(data, (4 * self.filters * self.network.embedding) as f64)
+    }
+
+    fn inputs(&self) -> Vec<Hash> {
+        Vec::from_iter(self.network.vectors)
+    }
+
+    fn recommended(&self, training_rows: usize, has_validation: bool) -> Table {
+        NetworkSettings::recommended(training_rows, has_validation)
+    }
+
+    fn unused(&self, key: &str) -> Option<&'static str> {
+        self.network.unused(key)
+    }
+
+    fn conflict(&self, key: &str, value: &Value) -> Option<&'static str> {
+        match key {
+            "pooling" if *value != "max" => Some(
+                "a cnn takes the maximum of each filter and has no states to pool; use lstm, gru or mlstm for this pooling",
+            ),
+            "bidirectional" => Some("a cnn reads windows of words, which have no direction"),
+            "layers" if *value != 1 => Some("a cnn has one layer of filters; lstm, gru and mlstm can be stacked"),
+            _ => None,
+        }
+    }
+
+    fn refit(&self, best_epoch: u32) -> Refit {
+        self.network.refit(best_epoch)
+    }
+}

@@ -1,0 +1,125 @@
+//! The families of models. Each has a module with its settings, and with what planning must know of it.
+//!
+//! The `Default` of a family's settings never changes once it is released, because a task's id holds only the settings
+//! that differ from it. That is why a new setting leaves every stored result usable. To give new studies another
+//! default, return it from [`Family::recommended`].
+
+mod catalogue;
+pub mod cnn;
+pub mod command;
+pub mod nbsvm;
+pub mod network;
+pub mod recurrent;
+mod settings;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub use self::catalogue::{Kind, Setting};
+pub use self::settings::{Settings, SettingsError};
+use crate::hash::Hash;
+
+/// Settings by their keys, as in a study file.
+pub type Table = Map<String, Value>;
+
+/// A model's kind, with the settings of its family.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Spec {
+    Nbsvm(nbsvm::Nbsvm),
+    Cnn(cnn::Cnn),
+    Lstm(recurrent::Recurrent),
+    Gru(recurrent::Recurrent),
+    Mlstm(recurrent::Recurrent),
+    Command(command::Command),
+}
+
+impl Spec {
+    pub fn family(&self) -> &dyn Family {
+        match self {
+            Self::Nbsvm(family) => family,
+            Self::Cnn(family) => family,
+            Self::Lstm(family) | Self::Gru(family) | Self::Mlstm(family) => family,
+            Self::Command(family) => family,
+        }
+    }
+}
+
+/// What the client and the coordinator ask of a model. Training it is the job of the `tenfold-training` crate.
+pub trait Family {
+    /// Raise it whenever the same task would train to other numbers. Only this family's results are then not reused.
+    fn version(&self) -> u32;
+
+    fn needs(&self) -> Needs;
+
+    /// Multiply-adds for one fold, roughly. It only orders tasks and scales the estimate of the time left.
+    fn cost(&self, data: &DataSize) -> f64;
+
+    /// The blobs that training reads, besides the dataset and the split.
+    fn inputs(&self) -> Vec<Hash> {
+        Vec::new()
+    }
+
+    /// Whether another seed gives another model.
+    fn is_random(&self) -> bool {
+        true
+    }
+
+    /// The settings that a new study gets unless the user sets them, where they differ from `Default`.
+    fn recommended(&self, _training_rows: usize, _has_validation: bool) -> Table {
+        Table::new()
+    }
+
+    /// If the other settings leave this one of its own without effect: the models that it is for.
+    fn unused(&self, _key: &str) -> Option<&'static str> {
+        None
+    }
+
+    /// For a setting that it lacks: why that cannot just be ignored, if it asks for another model than this.
+    fn conflict(&self, _key: &str, _value: &Value) -> Option<&'static str> {
+        None
+    }
+
+    /// What is wrong with the settings, beyond the range of each.
+    fn fault(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// How to train on all rows, given the median of the folds' best epochs.
+    fn refit(&self, _best_epoch: u32) -> Refit {
+        Refit { changes: Table::new(), has_validation: true }
+    }
+}
+
+/// What a worker must offer to train a model.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Needs {
+    /// A CPU core or a GPU.
+    AnyDevice,
+    Cpu,
+    /// A CPU core, and permission to run users' programs.
+    Commands,
+}
+
+pub struct DataSize {
+    pub rows: usize,
+    pub tokens: usize,
+    /// The width of a prediction.
+    pub outputs: usize,
+}
+
+pub struct Refit {
+    pub changes: Table,
+    /// Whether some rows are marked as validation rows. The model must learn from those too.
+    pub has_validation: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ClassWeights {
+    #[default]
+    None,
+    /// Each class weighs the same in the loss, however few its rows.
+    Balanced,
+}

@@ -1,0 +1,58 @@
+//! NBSVM (Wang and Manning 2012): a linear SVM over words and word pairs, weighted by naive Bayes.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{ClassWeights, DataSize, Family, Needs, Table};
+
+/// `benches/intervals.py` shows what happens on small data without a prior.
+const RECOMMENDED_SCALE_PRIOR: f64 = 2.0;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Nbsvm {
+    pub class_weights: ClassWeights,
+    /// The cost of a margin violation.
+    #[schemars(range(min = 1e-6, max = 1e6))]
+    pub c: f64,
+    /// The SVM's share against naive Bayes.
+    #[schemars(range(min = 0.0, max = 1.0))]
+    pub beta: f64,
+    /// How strongly calibration is kept from flattening the margins when there are few validation rows.
+    #[schemars(range(min = 0.0, max = 1e6))]
+    pub scale_prior: f64,
+}
+
+impl Default for Nbsvm {
+    fn default() -> Self {
+        Self { class_weights: ClassWeights::None, c: 1.0, beta: 0.25, scale_prior: 0.0 }
+    }
+}
+
+impl Family for Nbsvm {
+    fn version(&self) -> u32 {
+        2
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::Cpu
+    }
+
+    fn cost(&self, data: &DataSize) -> f64 {
+        5e3 * data.tokens as f64 * data.outputs as f64
+    }
+
+    fn is_random(&self) -> bool {
+        false
+    }
+
+    fn recommended(&self, _: usize, _: bool) -> Table {
+        Table::from_iter([("scale_prior".into(), RECOMMENDED_SCALE_PRIOR.into())])
+    }
+
+    fn conflict(&self, key: &str, _: &Value) -> Option<&'static str> {
+        matches!(key, "pooling" | "bidirectional" | "layers" | "vectors")
+            .then_some("nbsvm counts words and word pairs: it has no vectors, layers, directions or pooling")
+    }
+}

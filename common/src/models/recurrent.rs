@@ -1,0 +1,101 @@
+//! The LSTM, GRU and mLSTM, with the poolings of Kardakis et al. 2021.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::network::NetworkSettings;
+use super::{DataSize, Family, Needs, Refit, Table};
+use crate::hash::Hash;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Pooling {
+    Last,
+    Mean,
+    Max,
+    GlobalAttention,
+    SelfAttention,
+    HierarchicalAttention,
+}
+
+impl Pooling {
+    pub fn is_attention(self) -> bool {
+        !matches!(self, Self::Last | Self::Mean | Self::Max)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Recurrent {
+    /// How the states of a text become one vector.
+    pub pooling: Pooling,
+    pub bidirectional: bool,
+    #[schemars(range(min = 1, max = 8))]
+    pub layers: usize,
+    /// The width of the state in each direction.
+    #[schemars(range(min = 1, max = 4096))]
+    pub hidden: usize,
+    #[schemars(range(min = 1, max = 4096))]
+    pub attention_size: usize,
+    /// Rows of self-attention.
+    #[schemars(range(min = 1, max = 64))]
+    pub hops: usize,
+    /// The weight of the loss that keeps self-attention's rows apart.
+    #[schemars(range(min = 0.0, max = 1000.0))]
+    pub penalty: f64,
+    #[serde(flatten)]
+    pub network: NetworkSettings,
+}
+
+impl Default for Recurrent {
+    fn default() -> Self {
+        Self {
+            pooling: Pooling::Last,
+            bidirectional: false,
+            layers: 1,
+            hidden: 256,
+            attention_size: 64,
+            hops: 4,
+            penalty: 0.01,
+            network: NetworkSettings::default(),
+        }
+    }
+}
+
+impl Family for Recurrent {
+    fn version(&self) -> u32 {
+        2
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::AnyDevice
+    }
+
+    fn cost(&self, data: &DataSize) -> f64 {
+        const GATES: usize = 4;
+        let directions = 1 + usize::from(self.bidirectional);
+        // A batch projects each distinct word once, which is about one token in three.
+        let inputs = self.network.embedding / 3 + self.hidden * (1 + (self.layers - 1) * (1 + directions));
+        self.network.cost(data, (directions * GATES * self.hidden * inputs) as f64)
+    }
+
+    fn inputs(&self) -> Vec<Hash> {
+        Vec::from_iter(self.network.vectors)
+    }
+
+    fn recommended(&self, training_rows: usize, has_validation: bool) -> Table {
+        NetworkSettings::recommended(training_rows, has_validation)
+    }
+
+    fn unused(&self, key: &str) -> Option<&'static str> {
+        match key {
+            "attention_size" if !self.pooling.is_attention() => Some("attention poolings"),
+            "hops" | "penalty" if self.pooling != Pooling::SelfAttention => Some("self-attention"),
+            _ => self.network.unused(key),
+        }
+    }
+
+    fn refit(&self, best_epoch: u32) -> Refit {
+        self.network.refit(best_epoch)
+    }
+}

@@ -1,0 +1,359 @@
+//! What a study found: the content of `results.json`, and the words for it that every output shares.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use tenfold_common::hash::Hash;
+use tenfold_common::metrics::Metric;
+use tenfold_common::record::VariantState;
+use tenfold_common::status::{FailedAttempt, StudyState, TaskCounts};
+use tenfold_common::study::Protocol;
+use tenfold_common::task::{DeviceKind, Epoch};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Results {
+    pub study: String,
+    pub state: StudyState,
+    pub tasks: TaskCounts,
+    /// Those that were queued or running when the study was stopped.
+    pub unfinished_tasks: usize,
+    pub fault: Option<String>,
+    pub version: String,
+    /// What ranks and is tested here. Epochs and searches followed the protocol's metric.
+    pub metric: Metric,
+    pub protocol: Protocol,
+    pub datasets: Vec<DatasetResult>,
+    pub results: Vec<VariantResult>,
+    pub comparisons: Vec<Comparison>,
+    pub effects: Vec<Effect>,
+    pub sweeps: Vec<Sweep>,
+    pub ranks: Option<Ranks>,
+    pub failures: Vec<FailedAttempt>,
+}
+
+/// A mean with its 95% interval.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Estimate {
+    pub mean: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Estimate {
+    pub fn show(self, metric: Metric) -> String {
+        format!("{} ({} to {})", metric.show(self.mean), metric.show(self.low), metric.show(self.high))
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DatasetResult {
+    pub name: String,
+    pub hash: Hash,
+    pub rows: usize,
+    pub classes: Vec<String>,
+    pub positive: Option<String>,
+    pub fixed_test: bool,
+    /// The most rows that a fold left out for repeating a held-out text or group.
+    pub left_out: usize,
+    /// The scores of always naming the largest class outside a fixed test set.
+    pub majority: BTreeMap<Metric, f64>,
+    /// The models that are complete, best first.
+    pub leaderboard: Vec<Standing>,
+    pub incomplete: Vec<String>,
+    /// The least gap that would have been significant between the leader and each of the others.
+    pub smallest_gap: Option<f64>,
+    pub conclusion: String,
+}
+
+impl DatasetResult {
+    pub fn title(&self, metric: Metric) -> String {
+        metric.title(self.positive.as_deref())
+    }
+}
+
+/// A model's place on a dataset. A swept model has its corrected score here.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Standing {
+    pub model: String,
+    pub variant: String,
+    pub metrics: BTreeMap<Metric, Estimate>,
+    /// By the study's metric.
+    pub scores: Vec<f64>,
+    /// The mean over folds.
+    pub train_seconds: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ReportedState {
+    Complete,
+    Incomplete,
+    /// Racing found it to be behind.
+    Dropped,
+}
+
+impl From<VariantState> for ReportedState {
+    fn from(state: VariantState) -> Self {
+        match state {
+            VariantState::Complete => Self::Complete,
+            VariantState::Dropped => Self::Dropped,
+            VariantState::Open | VariantState::Failed => Self::Incomplete,
+        }
+    }
+}
+
+impl std::fmt::Display for ReportedState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct VariantResult {
+    pub dataset: String,
+    pub model: String,
+    pub variant: String,
+    pub settings: Map<String, Value>,
+    pub state: ReportedState,
+    /// Over the folds that it has; empty with none.
+    pub metrics: BTreeMap<Metric, Estimate>,
+    /// Over all its folds' rows together. Only each model's best variant has these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub classes: Vec<ClassResult>,
+    pub folds: Vec<FoldResult>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ClassResult {
+    pub class: String,
+    pub rows: usize,
+    pub precision: f64,
+    pub recall: f64,
+    pub f1: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FoldResult {
+    pub repeat: u32,
+    pub fold: u32,
+    pub metrics: BTreeMap<Metric, f64>,
+    /// By the protocol's metric, at the best epoch.
+    pub validation: Option<f64>,
+    pub best_epoch: u32,
+    pub train_tokens: u64,
+    pub train_seconds: f64,
+    pub device: DeviceKind,
+    pub hardware: String,
+    /// Only each model's best variant has it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub curve: Vec<Epoch>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    A,
+    B,
+    Equivalent,
+    Undecided,
+}
+
+/// A [`Verdict`] from the side of one of the two models.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Relation {
+    Better,
+    Worse,
+    Equivalent,
+    Undecided,
+}
+
+impl Relation {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Better => "better",
+            Self::Worse => "worse",
+            Self::Equivalent => "equivalent",
+            Self::Undecided => "undecided",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Comparison {
+    pub dataset: String,
+    pub a: String,
+    pub b: String,
+    /// a minus b, with its 95% interval.
+    pub difference: f64,
+    pub low: f64,
+    pub high: f64,
+    pub t: f64,
+    /// Two-sided.
+    pub p: f64,
+    pub p_holm: f64,
+    /// The Bayesian correlated t-test: the chances that a is better by more than the rope, neither is, or b is.
+    pub p_a: f64,
+    pub p_rope: f64,
+    pub p_b: f64,
+    pub verdict: Verdict,
+}
+
+impl Comparison {
+    pub fn is_between(&self, one: &str, other: &str) -> bool {
+        self.a == one && self.b == other || self.a == other && self.b == one
+    }
+
+    /// The difference as `model` minus the other.
+    pub fn gain_of(&self, model: &str) -> Estimate {
+        let Self { difference, low, high, .. } = *self;
+        if self.a == model {
+            Estimate { mean: difference, low, high }
+        } else {
+            Estimate { mean: -difference, low: -high, high: -low }
+        }
+    }
+
+    /// How `model` stands against the other one.
+    pub fn relation_of(&self, model: &str) -> Relation {
+        match (self.verdict, self.a == model) {
+            (Verdict::A, true) | (Verdict::B, false) => Relation::Better,
+            (Verdict::A | Verdict::B, _) => Relation::Worse,
+            (Verdict::Equivalent, _) => Relation::Equivalent,
+            (Verdict::Undecided, _) => Relation::Undecided,
+        }
+    }
+}
+
+/// What changing one setting does, from two models that differ in nothing else.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Effect {
+    pub dataset: String,
+    pub setting: String,
+    pub from: String,
+    pub to: String,
+    pub base: String,
+    pub model: String,
+    pub gain: Estimate,
+    pub verdict: Relation,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sweep {
+    pub dataset: String,
+    pub model: String,
+    pub best: String,
+    /// The winner's own score, which is too high because it is what the winner was picked by.
+    pub naive: f64,
+    /// The score that the leaderboard shows.
+    pub corrected: Estimate,
+    /// How many folds that score comes from.
+    pub corrected_folds: usize,
+    /// False if the search was stopped or is still running. The model is then not ranked.
+    pub finished: bool,
+    pub variants: usize,
+    pub dropped: usize,
+    /// The variants that diverged, or failed on every fold that they tried.
+    pub failed: usize,
+    /// For each swept setting, the share of the variance between variants that it accounts for by itself.
+    pub importance: Vec<(String, f64)>,
+    /// The winner, to paste into a study file.
+    pub toml: String,
+}
+
+/// The models that are complete on every dataset, ranked across them (Demšar 2006).
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ranks {
+    /// Best first.
+    pub mean_ranks: Vec<(String, f64)>,
+    pub chi_squared: f64,
+    /// Iman and Davenport's statistic, and its p.
+    pub f: f64,
+    pub p: f64,
+    pub critical_difference: f64,
+    pub note: String,
+}
+
+impl Results {
+    pub fn comparison(&self, dataset: &str, one: &str, other: &str) -> Option<&Comparison> {
+        self.comparisons.iter().find(|found| found.dataset == dataset && found.is_between(one, other))
+    }
+
+    /// What every output must say before its scores, if the study did not end well.
+    pub fn caveat(&self) -> Option<String> {
+        let mut sentences = Vec::new();
+        if self.state != StudyState::Done {
+            sentences.push(format!("This study is {}. Models that have not finished are not ranked.", self.state));
+        }
+        if self.unfinished_tasks > 0 && self.state != StudyState::Running {
+            sentences.push(format!("{} of its tasks did not finish.", self.unfinished_tasks));
+        }
+        if self.tasks.failed > 0 {
+            sentences.push(format!("{} of this study's tasks failed.", self.tasks.failed));
+        }
+        sentences.extend(self.fault.iter().map(|fault| format!("It could not go on: {fault}.")));
+        (!sentences.is_empty()).then(|| sentences.join(" "))
+    }
+
+    /// The metrics that tables show: the one that ranks, accuracy and macro F1.
+    pub fn shown_metrics(&self) -> Vec<Metric> {
+        let others = [Metric::Accuracy, Metric::MacroF1].into_iter().filter(|&metric| metric != self.metric);
+        [self.metric].into_iter().chain(others).collect()
+    }
+
+    /// A dataset's leaderboard as rows of words, the first of them its header.
+    pub fn table(&self, dataset: &DatasetResult) -> Vec<Vec<String>> {
+        let metrics = self.shown_metrics();
+        let heading = |metric: &Metric| metric.heading(dataset.positive.as_deref());
+        let row =
+            |name: &str, scores: Vec<String>, rest: [String; 2]| [vec![name.to_owned()], scores, rest.into()].concat();
+        let mut rows = vec![row(
+            "model",
+            metrics.iter().map(heading).collect(),
+            ["against the leader (adjusted p)".into(), "s/fold".into()],
+        )];
+        for standing in &dataset.leaderboard {
+            let against = self.comparison(&dataset.name, &standing.model, &dataset.leaderboard[0].model).map_or(
+                "leader".into(),
+                |found| {
+                    let p = if found.p_holm < 0.001 { "p < 0.001".into() } else { format!("p = {:.3}", found.p_holm) };
+                    format!(
+                        "{} ({}, {p})",
+                        found.relation_of(&standing.model).word(),
+                        self.metric.show(found.gain_of(&standing.model).mean)
+                    )
+                },
+            );
+            let scores = metrics.iter().map(|metric| standing.metrics[metric].show(*metric)).collect();
+            rows.push(row(&standing.model, scores, [against, format!("{:.1}", standing.train_seconds)]));
+        }
+        let blanks = || vec![String::new(); metrics.len()];
+        rows.extend(dataset.incomplete.iter().map(|model| row(model, blanks(), ["incomplete".into(), String::new()])));
+        let majority = metrics.iter().map(|metric| metric.show(dataset.majority[metric])).collect();
+        rows.push(row("(majority class)", majority, Default::default()));
+        rows
+    }
+}
+
+impl Sweep {
+    pub fn sentence(&self, metric: Metric, dataset: &DatasetResult) -> String {
+        let title = dataset.title(metric);
+        let Self { model, best, variants, dropped, failed, corrected_folds, .. } = self;
+        let so_far = if self.finished { "" } else { " so far" };
+        let failed = if *failed > 0 { format!(", {failed} failed") } else { String::new() };
+        let basis = if dataset.fixed_test {
+            "It was picked by its validation scores".to_owned()
+        } else {
+            format!(
+                "That is corrected for having picked it, and comes from {corrected_folds} folds that had no say in the pick"
+            )
+        };
+        format!(
+            "The best{so_far} of {model}'s {variants} variants ({dropped} dropped early{failed}) is {best}. Its {title} is {}. \
+             {basis}.",
+            self.corrected.show(metric)
+        )
+    }
+}

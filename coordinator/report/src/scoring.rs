@@ -1,0 +1,124 @@
+//! The scores of one set of out-of-fold predictions: on each fold, and with an interval over all of them.
+
+use std::collections::BTreeMap;
+
+use crate::results::Estimate;
+use tenfold_common::metrics::{Metric, Objective, Scored};
+
+use crate::folds::Folds;
+use crate::stats::mean;
+use crate::stats::paired::Uncertain;
+use crate::stats::rows::{DOUBTFUL_ROWS, RowEvidence};
+
+/// A fold's place in the layout, and the probabilities of its test rows.
+pub type FoldPredictions<'a> = (usize, &'a [f32]);
+
+#[derive(Default)]
+pub struct Scoring {
+    /// In the order of the predictions.
+    pub folds: Vec<BTreeMap<Metric, f64>>,
+    /// Empty with no predictions.
+    pub estimates: BTreeMap<Metric, Estimate>,
+    /// By the metric that ranks.
+    pub evidence: RowEvidence,
+}
+
+/// The test rows of one repeat's folds together.
+#[derive(Default)]
+struct Pool {
+    rows: Vec<u32>,
+    labels: Vec<u32>,
+    probabilities: Vec<f32>,
+    folds: usize,
+}
+
+impl Pool {
+    fn new(folds: &Folds, predictions: &[FoldPredictions]) -> Self {
+        let mut pool = Self { folds: predictions.len(), ..Self::default() };
+        for &(fold, probabilities) in predictions {
+            pool.rows.extend(&folds.tests[fold].rows);
+            pool.labels.extend(&folds.tests[fold].labels);
+            pool.probabilities.extend(probabilities);
+        }
+        pool
+    }
+
+    fn scored(&self) -> Scored<'_> {
+        let mut scored = Scored::new(&self.labels, &self.probabilities);
+        scored.tally.folds = self.folds as f64;
+        scored
+    }
+}
+
+fn by_repeat<'a, 'b>(folds: &Folds, predictions: &'a [FoldPredictions<'b>]) -> Vec<&'a [FoldPredictions<'b>]> {
+    predictions.chunk_by(|a, b| folds.layout.folds[a.0].repeat == folds.layout.folds[b.0].repeat).collect()
+}
+
+/// A fold that lacks the class that a metric is about takes the score of its whole repeat.
+pub fn fold_scores(folds: &Folds, predictions: &[FoldPredictions]) -> Vec<BTreeMap<Metric, f64>> {
+    let mut scores = Vec::new();
+    for repeat in by_repeat(folds, predictions) {
+        let pool = std::cell::LazyCell::new(|| Pool::new(folds, repeat));
+        let mut pooled = BTreeMap::new();
+        for &(fold, probabilities) in repeat {
+            let scored = Scored::new(&folds.tests[fold].labels, probabilities);
+            let mut score = |metric: Metric| {
+                let objective = Objective::new(metric, folds.positive);
+                if scored.can_score(objective) {
+                    scored.score(objective)
+                } else {
+                    *pooled.entry(metric).or_insert_with(|| pool.scored().score(objective))
+                }
+            };
+            scores.push(folds.metrics().map(|metric| (metric, score(metric))).collect());
+        }
+    }
+    scores
+}
+
+impl Scoring {
+    pub fn new(folds: &Folds, predictions: &[FoldPredictions]) -> Self {
+        let mut scoring = Self { folds: fold_scores(folds, predictions), ..Self::default() };
+        let pools: Vec<Pool> =
+            by_repeat(folds, predictions).into_iter().map(|repeat| Pool::new(folds, repeat)).collect();
+        let scored: Vec<Scored> = pools.iter().map(Pool::scored).collect();
+        for metric in folds.metrics().filter(|_| !predictions.is_empty()) {
+            let scores = scoring.scores(metric);
+            let evidence = row_evidence(folds, &pools, &scored, metric, mean(&scores));
+            let uncertain = if folds.layout.fixed_test {
+                Uncertain::over_rows_and_seeds(mean(&scores), &evidence.influences, &[&scores])
+            } else {
+                Uncertain::over_folds(&scores, folds.per_repeat())
+            };
+            let Estimate { mean, low, high } = evidence.widen(uncertain.estimate());
+            scoring.estimates.insert(metric, Estimate { mean, low: metric.clamp(low), high: metric.clamp(high) });
+            if metric == folds.metric {
+                scoring.evidence = evidence;
+            }
+        }
+        scoring
+    }
+
+    pub fn scores(&self, metric: Metric) -> Vec<f64> {
+        self.folds.iter().map(|scores| scores[&metric]).collect()
+    }
+}
+
+/// The mean over the repeats, which test the same rows and so add none.
+fn row_evidence(folds: &Folds, pools: &[Pool], scored: &[Scored], metric: Metric, fold_mean: f64) -> RowEvidence {
+    let objective = Objective::new(metric, folds.positive);
+    let units = folds.units();
+    let share = 1.0 / pools.len() as f64;
+    let mut evidence = RowEvidence { influences: vec![0.0; units.count], ..RowEvidence::default() };
+    for (pool, scored) in pools.iter().zip(scored) {
+        let score = if metric.is_mean_of_rows() { fold_mean } else { scored.score(objective) };
+        let reach = scored.reach(objective, score, DOUBTFUL_ROWS * units.rows_per_text);
+        evidence.score += share * score;
+        evidence.reach.down += share * reach.down;
+        evidence.reach.up += share * reach.up;
+        for (&row, influence) in pool.rows.iter().zip(scored.influences(objective)) {
+            evidence.influences[units.of_rows[row as usize] as usize] += share * influence;
+        }
+    }
+    evidence
+}

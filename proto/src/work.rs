@@ -1,0 +1,101 @@
+//! What a worker and its coordinator say to each other.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tenfold_common::hash::Hash;
+use tenfold_common::task::{DeviceKind, Failure, Outcome, Task, TaskId};
+
+/// Predictions up to this size travel and are stored with their result, and larger ones as a blob.
+pub const INLINE_BYTES: usize = 64 << 10;
+pub const MAX_SLOTS: u32 = 1024;
+/// Well above what a worker can hold: an attempt in each slot, and as many results to hand in.
+pub const MAX_ATTEMPTS: usize = 4 * MAX_SLOTS as usize;
+
+/// What one device of a worker can do. A process with several devices makes an offer, on a stream, for each.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Offer {
+    /// Stays the same across reconnections, and only then.
+    pub instance: String,
+    pub name: String,
+    pub device: DeviceKind,
+    pub hardware: String,
+    pub slots: u32,
+    /// A GPU worker keeps its processor for the other models, and for networks that require one.
+    pub networks: bool,
+    pub commands: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AttemptId {
+    pub task: TaskId,
+    pub number: u32,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum FromWorker {
+    /// Opens each stream, with the attempts that the worker still runs or has yet to hand in.
+    Hello {
+        offer: Offer,
+        attempts: Vec<AttemptId>,
+        cached: Vec<Hash>,
+    },
+    Heartbeat(Vec<Pulse>),
+    /// Training has ended, so the slot is free while the result is uploaded.
+    Released(AttemptId),
+    Snapshot(AttemptId, Hash),
+    Finished(AttemptId, Box<Delivery>),
+    /// Sent once. If it is lost, the task is merely queued again, and no failure can count twice.
+    Failed(AttemptId, Failure),
+    /// Gives every attempt back that has not been handed in.
+    Leaving,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Pulse {
+    pub attempt: AttemptId,
+    /// Changes whenever the attempt has got anywhere.
+    pub steps: u64,
+    pub epoch: u32,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Delivery {
+    pub outcome: Outcome,
+    pub predictions: Payload,
+    pub checkpoint: Option<Hash>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Payload {
+    Inline(Vec<u8>),
+    Blob(Hash),
+}
+
+impl Payload {
+    pub fn blob(&self) -> Option<Hash> {
+        if let Self::Blob(hash) = self { Some(*hash) } else { None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum ToWorker {
+    Welcome {
+        heartbeat: Duration,
+    },
+    Assign(Assignment),
+    /// Nobody needs the attempt any more.
+    Abort(AttemptId),
+    /// Its result is stored, and the worker may forget it.
+    Ack(AttemptId),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Assignment {
+    pub attempt: AttemptId,
+    pub task: Arc<Task>,
+    /// For logs only.
+    pub label: String,
+    pub snapshot: Option<Hash>,
+    pub wants_checkpoint: bool,
+}

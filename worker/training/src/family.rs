@@ -1,0 +1,49 @@
+//! What a family of models implements, and the one place that joins each kind of model to its code.
+
+use tenfold_common::models::Spec;
+use tenfold_common::task::Attention;
+
+use crate::arrays::BadArrays;
+use crate::checkpoint::Checkpoint;
+use crate::device::Device;
+use crate::job::{Job, Observer, TrainError, Trained};
+use crate::network::Architecture;
+
+pub trait Trainable {
+    /// Trains on the calling thread. A family that needs only a CPU ignores `device`.
+    fn train(&self, job: &Job, device: Device, observer: &mut dyn Observer) -> Result<Trained, TrainError>;
+
+    /// Loads a checkpoint on the CPU, whichever device trained it.
+    fn load(&self, checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays>;
+}
+
+/// A trained model, ready to label texts.
+pub trait Predictor: Send + Sync {
+    /// The texts must be normalised.
+    fn predict(&self, texts: &[String], explain: bool) -> Labelled;
+
+    fn has_attention(&self) -> bool {
+        false
+    }
+
+    /// Lets it give up the last digits of its probabilities for speed.
+    fn prefer_speed(&mut self) {}
+}
+
+/// What a model says of some texts.
+#[derive(Debug, Default)]
+pub struct Labelled {
+    /// `[texts, classes]`
+    pub probabilities: Vec<f32>,
+    /// One for each text, if asked for and if the model has attention.
+    pub attention: Vec<Attention>,
+}
+
+/// `None` for a command, which the worker runs as a program of its own.
+pub fn trainable(spec: &Spec) -> Option<Box<dyn Trainable>> {
+    match spec {
+        Spec::Nbsvm(settings) => Some(Box::new(settings.clone())),
+        Spec::Cnn(_) | Spec::Lstm(_) | Spec::Gru(_) | Spec::Mlstm(_) => Some(Box::new(Architecture::of(spec)?)),
+        Spec::Command(_) => None,
+    }
+}
