@@ -50,7 +50,8 @@ impl Drop for Killed {
 }
 
 async fn worker(access: Arc<Access>, number: usize, load: Load) -> Result<()> {
-    let (name, (sender, outbound)) = (format!("worker {number}"), mpsc::channel(16));
+    let name = format!("worker {number}");
+    let (sender, outbound) = mpsc::channel(16);
     let offer = Offer {
         instance: name.clone(),
         name,
@@ -76,8 +77,9 @@ async fn worker(access: Arc<Access>, number: usize, load: Load) -> Result<()> {
         }
         let probabilities =
             (0..load.rows / 10).map(|_| rand::random::<f32>()).flat_map(|chance| [chance, 1.0 - chance]).collect();
-        let (scores, hardware, curve) =
-            (Some(Scores { score: rand::random(), log_loss: 1.0 }), "simulated".into(), Vec::new());
+        let scores = Some(Scores { score: rand::random(), log_loss: 1.0 });
+        let hardware = "simulated".into();
+        let curve = Vec::new();
         let outcome = Outcome {
             device: DeviceKind::Cpu,
             hardware,
@@ -140,18 +142,17 @@ async fn measure(load: Load) -> Result<Value> {
     while !folder.join(".tenfold/local.access").exists() {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    let (user, access) = (
-        Connection::new(&Access::read(&folder.join(".tenfold/user.access"))?)?,
-        Arc::new(Access::read(&folder.join(".tenfold/worker.access"))?),
-    );
+    let user = Connection::new(&Access::read(&folder.join(".tenfold/user.access"))?)?;
+    let access = Arc::new(Access::read(&folder.join(".tenfold/worker.access"))?);
     let mut workers: JoinSet<_> = (0..load.workers).map(|number| worker(access.clone(), number, load)).collect();
     while user.studies().get_status(Empty {}).await?.into_inner().workers.len() < load.workers {
         workers.try_join_next().transpose()?.transpose()?;
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     let plan_seconds = timed(folder, "submit s.toml --access .tenfold/user.access --dry-run").await?;
-    let (study_json, started, mut slowest_status) =
-        (to_json(&prepare(&StudyFile::read(&folder.join("s.toml"))?)?.study), Instant::now(), 0.0_f64);
+    let study_json = to_json(&prepare(&StudyFile::read(&folder.join("s.toml"))?)?.study);
+    let started = Instant::now();
+    let mut slowest_status = 0.0_f64;
     let study = async {
         user.studies().submit(SubmitRequest { study_json, dry_run: false, origin: None }).await?;
         let updates: Vec<_> = user.studies().watch(StudyRef::default()).await?.into_inner().collect().await;
@@ -168,7 +169,9 @@ async fn measure(load: Load) -> Result<Value> {
         failed = polling => return failed,
         Some(ended) = workers.join_next() => return Err(format!("a worker ended: {ended:?}").into()),
     };
-    let (seconds, peak, tasks) = (started.elapsed().as_secs_f64(), peak_megabytes(&coordinator.0), 10 * load.variants);
+    let seconds = started.elapsed().as_secs_f64();
+    let peak = peak_megabytes(&coordinator.0);
+    let tasks = 10 * load.variants;
     let committed = Db::snapshot(&folder.join(".tenfold/state.db"))?.count_results()?;
     if (progress.state, committed) != (StudyState::Done, tasks) {
         return Err(format!("{committed} of {tasks} results were committed").into());

@@ -15,7 +15,8 @@ type Function = (&'static str, usize, fn(&[f64]) -> f64);
 
 const FUNCTIONS: [Function; 7] = [
     ("branin", 2, |u| {
-        let (x, y) = (15.0 * u[0] - 5.0, 15.0 * u[1]);
+        let x = 15.0 * u[0] - 5.0;
+        let y = 15.0 * u[1];
         (y - 5.1 / (4.0 * PI * PI) * x * x + 5.0 / PI * x - 6.0).powi(2)
             + 10.0 * (1.0 - 1.0 / (8.0 * PI)) * x.cos()
             + 10.0
@@ -71,7 +72,9 @@ fn main() {
     for function in FUNCTIONS {
         let bests =
             |method, parallel| (0..SEEDS).map(|seed| best(function, method, parallel, seed)).collect::<Vec<_>>();
-        let (random, serial, parallel) = (bests(Method::Random, 1), bests(Method::Tpe, 1), bests(Method::Tpe, 16));
+        let random = bests(Method::Random, 1);
+        let serial = bests(Method::Tpe, 1);
+        let parallel = bests(Method::Tpe, 16);
         println!(
             "{}",
             json!({"function": function.0, "dimensions": function.1, "trials": TRIALS, "random": random, "1": serial, "16": parallel})

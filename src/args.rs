@@ -159,7 +159,7 @@ impl Reading {
 /// What a study file would set for a bare dataset.
 #[derive(Debug, Args, Default, PartialEq)]
 #[command(next_help_heading = "Comparing models on a bare dataset")]
-pub struct Comparing {
+pub struct ComparisonFlags {
     /// What ranks the models [default: accuracy, or macro_f1 where the classes are skewed]
     #[arg(long, value_parser = metric())]
     pub metric: Option<Metric>,
@@ -177,21 +177,21 @@ pub struct Training {
     /// How many folds train at once on each device [default: as many as its cores and memory allow]
     #[arg(long, short, env = "TENFOLD_JOBS", value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_SLOTS)))]
     pub jobs: Option<u32>,
-    /// auto, cpu, cuda (every card), cuda:N or wgpu
+    /// auto, cpu, cuda (every GPU), cuda:N or wgpu
     #[arg(long, env = "TENFOLD_DEVICE", default_value = "auto")]
     pub device: DeviceChoice,
     /// How often a long task saves its state, between epochs [default: 3m]
     #[arg(long, env = "TENFOLD_SNAPSHOT_EVERY", value_name = "DURATION", value_parser = duration)]
     pub snapshot_every: Option<Duration>,
-    /// Check every kernel of a card against the plain operations first, and not just one model's
+    /// Check every kernel of a GPU against the plain operations first, and not just one model's
     #[arg(long)]
     pub check_kernels: bool,
 }
 
 impl Training {
-    pub fn config(&self, dial: tenfold_worker::Dial, state: PathBuf) -> Config {
-        let (snapshot_interval, cache_bytes) =
-            (self.snapshot_every.unwrap_or(Config::SNAPSHOT_INTERVAL), Config::CACHE_GIB << 30);
+    pub fn config(&self, dial: tenfold_worker::AccessSource, state: PathBuf) -> Config {
+        let snapshot_interval = self.snapshot_every.unwrap_or(Config::SNAPSHOT_INTERVAL);
+        let cache_bytes = Config::CACHE_GIB << 30;
         Config {
             dial,
             name: None,
@@ -254,7 +254,7 @@ pub struct Run {
     #[command(flatten)]
     pub reading: Reading,
     #[command(flatten)]
-    pub comparing: Comparing,
+    pub comparing: ComparisonFlags,
 }
 
 #[derive(Debug, Args)]
@@ -279,7 +279,7 @@ pub struct Submit {
     #[command(flatten)]
     pub reading: Reading,
     #[command(flatten)]
-    pub comparing: Comparing,
+    pub comparing: ComparisonFlags,
 }
 
 /// A cluster, or a state folder on this machine.
@@ -297,7 +297,7 @@ pub struct Place {
 }
 
 impl Place {
-    /// Either flag goes before either variable.
+    /// A flag overrides both environment variables.
     pub fn access_file(&self) -> Option<PathBuf> {
         self.access
             .clone()
@@ -333,7 +333,7 @@ pub struct Init {
     #[command(flatten)]
     pub reading: Reading,
     #[command(flatten)]
-    pub comparing: Comparing,
+    pub comparing: ComparisonFlags,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]

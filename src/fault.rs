@@ -15,9 +15,9 @@ use tonic::{Code, Status};
 pub enum Fault {
     /// Status 1: the work failed or is incomplete.
     Failed(String),
-    /// Status 2.
+    /// Status 2: the command or its input is wrong.
     Input(String),
-    /// Whoever read our output has had enough, as `head` does.
+    /// The reader of standard output closed it early, as `head` does.
     Unread,
 }
 

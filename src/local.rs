@@ -5,7 +5,7 @@ use std::path::Path;
 use tenfold_coordinator::credentials::Role;
 use tenfold_coordinator::{Config, Coordinator, LOCAL_ACCESS, StartError};
 use tenfold_proto::client::Connection;
-use tenfold_worker::{Dial, Worker};
+use tenfold_worker::{AccessSource, Worker};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -14,8 +14,9 @@ use crate::fault::Fault;
 
 /// Cancelled by Ctrl-C or SIGTERM. A second one ends the process at once, and its trainers with it.
 pub fn stop_signal() -> Result<CancellationToken, Fault> {
-    let (mut interrupts, mut terminations, stop) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, CancellationToken::new());
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let mut terminations = signal(SignalKind::terminate())?;
+    let stop = CancellationToken::new();
     let token = stop.clone();
     tokio::spawn(async move {
         loop {
@@ -29,7 +30,7 @@ pub fn stop_signal() -> Result<CancellationToken, Fault> {
     Ok(stop)
 }
 
-pub fn connect(dial: &Dial) -> Result<Connection, Fault> {
+pub fn connect(dial: &AccessSource) -> Result<Connection, Fault> {
     Ok(Connection::new(&dial.access()?)?)
 }
 
@@ -42,11 +43,12 @@ pub async fn with_own(
     work: impl AsyncFnOnce(&Connection) -> Result<(), Fault>,
     after_interrupt: impl AsyncFnOnce(&Connection),
 ) -> Result<(), Fault> {
-    let (stop, finished, connection) =
-        (stop_signal()?, CancellationToken::new(), Connection::new(&coordinator.access(Role::User))?);
+    let stop = stop_signal()?;
+    let finished = CancellationToken::new();
+    let connection = Connection::new(&coordinator.access(Role::User))?;
     let mut worker = tokio::task::JoinSet::new();
     if let Some(training) = training {
-        let config = training.config(Dial::Known(coordinator.access(Role::Worker)), state.join("worker"));
+        let config = training.config(AccessSource::Known(coordinator.access(Role::Worker)), state.join("worker"));
         worker.spawn(
             Worker::new(tenfold_worker::Config { name: Some("this machine".into()), ..config })
                 .await?
@@ -75,7 +77,7 @@ pub async fn at(
     work: impl AsyncFnOnce(&Connection) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     if let Some(path) = place.access_file() {
-        return work(&connect(&Dial::File { path, address: place.coordinator.clone() })?).await;
+        return work(&connect(&AccessSource::File { path, address: place.coordinator.clone() })?).await;
     }
     let state = place.state_folder();
     if !state.join("state.db").exists() {
@@ -85,7 +87,7 @@ pub async fn at(
         )));
     }
     let config = Config { state: state.clone(), cluster: None, web: None, policy: Failures::default().policy() };
-    let dial = Dial::File { path: state.join(LOCAL_ACCESS), address: None };
+    let dial = AccessSource::File { path: state.join(LOCAL_ACCESS), address: None };
     // A coordinator that is starting or stopping holds the folder a moment longer than it can be dialled.
     for _ in 0..100 {
         match Coordinator::start(config.clone()).await {

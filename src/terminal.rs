@@ -22,9 +22,9 @@ const QUIET_INTERVAL: Duration = Duration::from_secs(60);
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-struct AboveBars;
+struct LogWriter;
 
-impl Write for AboveBars {
+impl Write for LogWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         BARS.suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
     }
@@ -35,9 +35,9 @@ impl Write for AboveBars {
 }
 
 /// For a person who is watching: no time, and a level only where it matters.
-struct Bare;
+struct PlainFormat;
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Bare {
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for PlainFormat {
     fn format_event(&self, context: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
         match *event.metadata().level() {
             Level::ERROR => write!(writer, "error: ")?,
@@ -57,11 +57,11 @@ pub fn start_logging(format: LogFormat, service: bool) {
         "error,tenfold=info,tenfold_coordinator::core=error,tenfold_worker::attempt=error"
     };
     let filter = EnvFilter::try_from_env("TENFOLD_LOG").unwrap_or_else(|_| EnvFilter::new(usual));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| AboveBars).log_internal_errors(false);
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| LogWriter).log_internal_errors(false);
     match format {
         LogFormat::Json => logs.json().flatten_event(true).init(),
         LogFormat::Text if service => logs.with_target(false).with_ansi(io::stderr().is_terminal()).init(),
-        LogFormat::Text => logs.with_ansi(false).event_format(Bare).init(),
+        LogFormat::Text => logs.with_ansi(false).event_format(PlainFormat).init(),
     }
 }
 
@@ -86,7 +86,8 @@ impl ProgressDisplay {
             tracing::warn!("{}", failure.to_string().lines().map(printable).collect::<Vec<_>>().join("\n    "));
         }
         self.told.clone_from(&progress.failures);
-        let (done, total) = (progress.tasks.ended(), progress.total());
+        let done = progress.tasks.ended();
+        let total = progress.total();
         let left = progress.seconds_left.map(|seconds| format!(", about {} left", clock(seconds))).unwrap_or_default();
         let stuck = progress.running == 0 && !progress.waiting.is_empty();
         let note =

@@ -162,14 +162,14 @@ pub fn begin_file(folder: &Path) -> io::Result<NamedTempFile> {
 
 /// A name as one part of a path. What could leave the folder or trouble a file system is written as `%XX`.
 pub fn file_name(name: &str) -> String {
-    const MOST_BYTES: usize = 200;
+    const MAX_BYTES: usize = 200;
     let escape = |(at, sign): (usize, char)| match sign {
         _ if sign.is_alphanumeric() || "_ ".contains(sign) || at > 0 && "-.".contains(sign) => sign.to_string(),
         _ => sign.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect(),
     };
     let escaped: String = name.char_indices().map(escape).collect();
-    if (1..=MOST_BYTES).contains(&escaped.len()) {
+    if (1..=MAX_BYTES).contains(&escaped.len()) {
         return escaped;
     }
-    format!("{}~{:.12}", &escaped[..escaped.floor_char_boundary(MOST_BYTES)], Hash::of(name.as_bytes()))
+    format!("{}~{:.12}", &escaped[..escaped.floor_char_boundary(MAX_BYTES)], Hash::of(name.as_bytes()))
 }

@@ -107,9 +107,11 @@ impl Dataset {
     pub fn first_copies(&self) -> Vec<u32> {
         let words = |row: u32| tokens(&self.rows[row as usize].text).map(|token| token.word);
         let state = foldhash::quality::RandomState::default();
-        let hashes = crate::parallel::side_by_side(&self.rows, |row| {
+        let hashes = crate::parallel::parallel_map(&self.rows, |row| {
             let mut hasher = state.build_hasher();
-            tokens(&row.text).for_each(|token| std::hash::Hash::hash(&*token.word, &mut hasher));
+            for token in tokens(&row.text) {
+                std::hash::Hash::hash(&*token.word, &mut hasher);
+            }
             hasher.finish()
         });
         let mut seen: HashMap<u64, u32> = HashMap::with_capacity(self.rows.len());

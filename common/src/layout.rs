@@ -28,7 +28,7 @@ pub struct FoldLayout {
 }
 
 impl FoldLayout {
-    /// Also returns the split's blob.
+    /// Describes one fold, and encodes its split as a blob.
     pub fn new(repeat: u32, fold: u32, split: &Split) -> (Self, Vec<u8>) {
         let blob = split.encode();
         (Self { repeat, fold, split: Hash::of(&blob), test_rows: split.count(Role::Test) }, blob)
@@ -36,7 +36,7 @@ impl FoldLayout {
 }
 
 impl Layout {
-    /// Also returns the blob of each split.
+    /// Splits the dataset into folds. Returns their layout, and each split encoded as a blob.
     pub fn new(dataset: &Dataset, protocol: &Protocol) -> Result<(Self, Vec<Vec<u8>>), FoldError> {
         let (folds, splits) = folds(dataset, protocol.cv, protocol.seed)?
             .into_iter()

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::parallel::side_by_side;
+use crate::parallel::parallel_map;
 use crate::text::tokens;
 
 /// In a text with fewer words than this, a number is too much of the content to be ignored.
@@ -33,7 +33,7 @@ pub struct NearCopy {
 
 /// `texts` are distinct, and each comes with its row. The result is in their order.
 pub fn find(texts: &[(u32, &str)]) -> Vec<NearCopy> {
-    let mut outlines = side_by_side(texts, |(_, text)| Outline::of(text));
+    let mut outlines = parallel_map(texts, |(_, text)| Outline::of(text));
     let same_words = links_between_equal(outlines.iter().map(|outline| outline.with_numbers));
     let same_letters = links_between_equal(outlines.iter().map(|outline| outline.without_numbers));
     // A text that is retweeted a hundred times must not make its words look common.
@@ -126,7 +126,7 @@ fn links_between_equal(keys: impl ExactSizeIterator<Item = Option<u64>>) -> Vec<
 fn links_between_similar(words: Vec<Vec<u32>>) -> Vec<Vec<Link>> {
     let index = Index::new(words);
     let candidates = index.candidates();
-    let similarities = side_by_side(&candidates, |&link| index.similarity(link));
+    let similarities = parallel_map(&candidates, |&link| index.similarity(link));
     let mut batches = vec![Vec::new(); SIMILARITY_STEPS as usize + 1];
     for (link, similarity) in candidates.into_iter().zip(similarities) {
         if let Some(similarity) = similarity {
@@ -148,7 +148,7 @@ struct Index {
 struct WordSet {
     /// In rising order, without the words that no other text has.
     ranks: Vec<u32>,
-    /// Of all its words.
+    /// The total weight of the text's words.
     weight: f32,
 }
 
@@ -164,7 +164,7 @@ impl Index {
         let ranks: HashMap<u32, u32> = shared.iter().map(|&(_, word)| word).zip(0..).collect();
         let total = texts.iter().filter(|words| !words.is_empty()).count() as f32;
         let weights: Vec<f32> = shared.iter().map(|&(count, _)| (total / count as f32).log(total)).collect();
-        let texts = side_by_side(&texts, |words| {
+        let texts = parallel_map(&texts, |words| {
             let mut ranks: Vec<u32> = words.iter().filter_map(|word| ranks.get(word).copied()).collect();
             ranks.sort_unstable();
             let own_words = (words.len() - ranks.len()) as f32;
@@ -227,7 +227,7 @@ impl Index {
 #[derive(Clone)]
 struct Families {
     parents: Vec<u32>,
-    /// Valid at the roots.
+    /// The size of each family, stored at its root.
     sizes: Vec<u32>,
 }
 

@@ -1,7 +1,7 @@
 //! Work that the command line and the coordinator spread over the cores. Trainers never do: each has one core.
 
 /// `work` on each item, spread over the cores, with the results in order.
-pub fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+pub fn parallel_map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let share = items.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from)).max(1);
     std::thread::scope(|scope| {
         let threads: Vec<_> =

@@ -72,7 +72,7 @@ impl FromStr for DeviceKind {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub device: DeviceKind,
-    /// The processor or the card.
+    /// The CPU or the GPU.
     pub hardware: String,
     /// `None` when the split has no such rows.
     pub test: Option<Scores>,

@@ -72,7 +72,8 @@ fn new_token() -> Token {
 impl Credentials {
     pub fn generate() -> Result<Self, CredentialsError> {
         let made = rcgen::generate_simple_self_signed([SERVER_NAME, "localhost", "127.0.0.1"].map(String::from))?;
-        let (certificate, key) = (made.cert.pem(), made.signing_key.serialize_pem());
+        let certificate = made.cert.pem();
+        let key = made.signing_key.serialize_pem();
         Ok(Self {
             trusted: certificate.clone(),
             certificate,
@@ -98,7 +99,8 @@ impl Credentials {
             Err(error) if error.is_missing() => Ok(None),
             found => found.map(Some),
         };
-        let (mut credentials, found) = (Self::generate()?, [access(USER_ACCESS)?, access(WORKER_ACCESS)?]);
+        let mut credentials = Self::generate()?;
+        let found = [access(USER_ACCESS)?, access(WORKER_ACCESS)?];
         match (read(CERTIFICATE)?, read(KEY)?) {
             (Some(certificate), Some(key)) => {
                 let given = found.iter().flatten().next().filter(|_| !update).map(|access| access.certificate.clone());
@@ -113,7 +115,9 @@ impl Credentials {
             _ => return Err(CredentialsError::HalfIdentity(folder.into())),
         }
         for (token, access) in [&mut credentials.user, &mut credentials.worker].into_iter().zip(&found) {
-            access.iter().for_each(|access| *token = access.token.clone());
+            for access in access.iter() {
+                *token = access.token.clone();
+            }
         }
         if credentials.user == credentials.worker {
             return Err(CredentialsError::SameTokens);

@@ -87,9 +87,11 @@ struct Driver {
 impl Handle {
     /// The receiver closes when the thread has ended, and the database with it.
     pub fn spawn(db: Db, policy: Policy, attached: bool) -> std::io::Result<(Self, oneshot::Receiver<()>)> {
-        let ((jobs, queue), (alive, ended)) = (mpsc::channel(QUEUE), oneshot::channel());
+        let (jobs, queue) = mpsc::channel(QUEUE);
+        let (alive, ended) = oneshot::channel();
         let handle = Self { jobs, signals: Arc::default() };
-        let (signals, ticker) = (handle.signals.clone(), handle.clone());
+        let signals = handle.signals.clone();
+        let ticker = handle.clone();
         let driver = Driver {
             db,
             core: Core::new(policy, attached, Tuning::default()),
@@ -178,19 +180,24 @@ impl Handle {
 
 impl Driver {
     fn run(mut self, mut queue: mpsc::Receiver<Job>, signals: &Signals, new_core: impl Fn() -> Core) {
-        let (mut last, mut now) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let mut last = Instant::now();
+        let mut now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let mut jobs = Vec::new();
         while !self.stopping && queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
             // Time in which the coordinator itself stood still, suspended or busy, is not held against its workers.
             now += std::mem::replace(&mut last, Instant::now()).elapsed().min(5 * TICK);
-            let (mut waiting, mut after, changes) = (jobs.drain(..), Vec::new(), self.db.changes());
-            // The note comes first: callers look for it when they find their request dropped.
+            let mut waiting = jobs.drain(..);
+            let mut after = Vec::new();
+            let changes = self.db.changes();
+            // The error is stored first, because callers look for it when they find that their request was dropped.
             let note = |error: Error| signals.note(Write::Rows, Some(error));
             if self.batch(&mut waiting, &mut after, now, signals, note).is_ok() {
                 if self.db.changes() > changes {
                     signals.note(Write::Rows, None);
                 }
-                after.into_iter().for_each(|action| action());
+                for action in after {
+                    action();
+                }
                 continue;
             }
             // As after a crash: workers dial again, say what they run, and hand in what was not acknowledged.
@@ -235,7 +242,7 @@ impl Driver {
         Ok(())
     }
 
-    /// A worker that does not read its stream loses it.
+    /// A worker that does not read its stream is disconnected.
     fn send(&mut self, messages: Vec<(SessionId, Option<ToWorker>)>, now: Time) {
         for (session, message) in messages {
             if message

@@ -138,7 +138,8 @@ fn cluster_credentials(
 
 impl Coordinator {
     pub async fn start(config: Config) -> Result<Self, StartError> {
-        let (folder, cluster) = (StateFolder::lock(&config.state)?, config.cluster.as_ref());
+        let folder = StateFolder::lock(&config.state)?;
+        let cluster = config.cluster.as_ref();
         let in_folder = |error| StartError::Folder(config.state.clone(), error);
         let db = folder.open_database()?;
         db.interrupt_attached_studies().map_err(error::Error::from)?;

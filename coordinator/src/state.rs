@@ -87,7 +87,7 @@ impl StateFolder {
 
 impl Drop for StateFolder {
     fn drop(&mut self) {
-        // It may never have been written.
+        // The file may not exist, so an error is ignored.
         let _ = std::fs::remove_file(self.path.join(LOCAL_ACCESS));
     }
 }

@@ -23,6 +23,6 @@ trap 'rm -rf "$state"' EXIT
 
 export TENFOLD_STATE=$state TENFOLD_EXIT_WHEN_IDLE=${TENFOLD_EXIT_WHEN_IDLE:-2m}
 export TENFOLD_NAME=${SLURMD_NODENAME:?run this with sbatch}/$SLURM_JOB_ID
-# Not every site confines a job to its cores. With a card, its memory decides how many folds train at once.
+# Not every site confines a job to its cores. With a GPU, its memory decides how many folds train at once.
 [[ -n ${SLURM_GPUS_ON_NODE:-} ]] || export TENFOLD_JOBS=${TENFOLD_JOBS:-$SLURM_CPUS_PER_TASK}
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "${TENFOLD:-tenfold}" worker --access "$access" "${@:2}"

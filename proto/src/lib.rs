@@ -28,6 +28,6 @@ pub fn version() -> String {
 }
 
 pub const CHUNK_BYTES: usize = 256 << 10;
-/// Of one message to the coordinator.
+/// The size limit of one message to the coordinator.
 pub const MAX_MESSAGE_BYTES: usize = 8 << 20;
 pub const MAX_BLOB_BYTES: u64 = 16 << 30;

@@ -15,13 +15,13 @@ pub const MAX_ATTEMPTS: usize = 4 * MAX_SLOTS as usize;
 /// What one device of a worker can do. A process with several devices makes an offer, on a stream, for each.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Offer {
-    /// Stays the same across reconnections, and only then.
+    /// Identifies the process. It stays the same when the worker reconnects, and changes when it restarts.
     pub instance: String,
     pub name: String,
     pub device: DeviceKind,
     pub hardware: String,
     pub slots: u32,
-    /// A GPU worker keeps its processor for the other models, and for networks that require one.
+    /// A GPU worker keeps its CPU for the other models, and for networks that require one.
     pub networks: bool,
     pub commands: bool,
 }
@@ -54,7 +54,7 @@ pub enum FromWorker {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Pulse {
     pub attempt: AttemptId,
-    /// Changes whenever the attempt has got anywhere.
+    /// A counter that changes whenever the attempt makes progress.
     pub steps: u64,
     pub epoch: u32,
 }

@@ -46,7 +46,8 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
             out.display()
         )));
     }
-    let (dataset, model) = (args.dataset.clone().unwrap_or_default(), args.model.clone().unwrap_or_default());
+    let dataset = args.dataset.clone().unwrap_or_default();
+    let model = args.model.clone().unwrap_or_default();
     let dataset_hashes = if args.refit { current_dataset_hashes(args)? } else { HashMap::new() };
     let request = ExportRequest {
         study: Some(study_ref(&args.study, &args.place)?.into()),
@@ -127,8 +128,8 @@ async fn download(connection: &Connection, hash: Hash, path: &Path) -> Result<()
 
 /// Returns the number of members.
 async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> Result<usize, Fault> {
-    let (settings, checkpoints): (Settings, Vec<Hash>) =
-        (from_json(&exported.settings_json)?, parse_all(&exported.checkpoints)?);
+    let settings: Settings = from_json(&exported.settings_json)?;
+    let checkpoints: Vec<Hash> = parse_all(&exported.checkpoints)?;
     let mut classes = Vec::new();
     for (member, &hash) in checkpoints.iter().enumerate() {
         let packed = tempfile::NamedTempFile::new_in(folder).map_err(Fault::writing(folder))?;

@@ -16,7 +16,7 @@ const SHOWN_NEAR_COPIES: usize = 3;
 const SHOWN_CLASSES: usize = 30;
 const SHOWN_CHARACTERS: usize = 90;
 
-struct Census {
+struct TextStatistics {
     /// Rows whose text an earlier row has.
     duplicates: usize,
     /// The first record of each text that has more than one label.
@@ -28,9 +28,10 @@ struct Census {
     groups: Option<usize>,
 }
 
-impl Census {
+impl TextStatistics {
     fn of(dataset: &Dataset, max_length: usize) -> Self {
-        let (rows, count) = (&dataset.rows, dataset.rows.len());
+        let rows = &dataset.rows;
+        let count = dataset.rows.len();
         let (copies, mut lengths): (_, Vec<usize>) = std::thread::scope(|scope| {
             let copies = scope.spawn(|| dataset.first_copies());
             let lengths = rows.iter().map(|row| tokens(&row.text).count()).collect();
@@ -57,11 +58,12 @@ impl Census {
 pub fn inspect(args: &Inspect) -> Result<(), Fault> {
     let entry = args.reading.dataset(&args.data);
     let reading = read::read(&entry.source, None, &entry.options)?;
-    let census = Census::of(&reading.dataset, args.max_length.unwrap_or(NetworkSettings::default().max_length));
+    let statistics =
+        TextStatistics::of(&reading.dataset, args.max_length.unwrap_or(NetworkSettings::default().max_length));
     print(if args.json {
-        format!("{:#}", as_json(&reading, &census))
+        format!("{:#}", as_json(&reading, &statistics))
     } else {
-        as_text(&reading, &census, entry.options.near_duplicates != Some(false))
+        as_text(&reading, &statistics, entry.options.near_duplicates != Some(false))
     })?;
     // Freeing a million texts one by one takes longer than ending the process.
     std::mem::forget(reading);
@@ -79,12 +81,13 @@ fn near_copy_examples(dataset: &Dataset) -> impl Iterator<Item = [&Row; 2]> {
     copies.map(|copy| [copy.original, copy.row].map(|row| &dataset.rows[row as usize]))
 }
 
-fn as_json(reading: &Reading, census: &Census) -> Value {
-    let (dataset, summary) = (&reading.dataset, &reading.summaries[0]);
+fn as_json(reading: &Reading, statistics: &TextStatistics) -> Value {
+    let dataset = &reading.dataset;
+    let summary = &reading.summaries[0];
     let classes: Map<String, Value> =
         dataset.classes().names.iter().cloned().zip(dataset.class_counts().into_iter().map(Value::from)).collect();
     let lengths: Map<String, Value> =
-        PERCENTILES.iter().zip(census.lengths).map(|((name, _), length)| ((*name).into(), length.into())).collect();
+        PERCENTILES.iter().zip(statistics.lengths).map(|((name, _), length)| ((*name).into(), length.into())).collect();
     let bare = |column: &String| column.trim_matches('"').to_owned();
     json!({
         "format": summary.format,
@@ -95,32 +98,33 @@ fn as_json(reading: &Reading, census: &Census) -> Value {
         "target": dataset.targets.name(),
         "rows": dataset.rows.len(),
         "classes": classes,
-        "groups": census.groups,
+        "groups": statistics.groups,
         "skipped": summary.skipped.values().map(Vec::len).sum::<usize>(),
         "skipped_at": {"unit": summary.unit, "reasons": summary.skipped},
-        "duplicates": census.duplicates,
+        "duplicates": statistics.duplicates,
         "near_duplicates": dataset.near_copies.len(),
         "near_duplicate_examples": near_copy_examples(dataset)
             .map(|pair| pair.map(|row| json!({"row": row.record, "text": row.text})))
             .collect::<Vec<_>>(),
-        "conflicting": census.conflicts.len(),
-        "conflicting_rows": census.conflicts,
+        "conflicting": statistics.conflicts.len(),
+        "conflicting_rows": statistics.conflicts,
         "tokens": lengths,
-        "max_length": census.max_length,
-        "share_cut": census.cut,
+        "max_length": statistics.max_length,
+        "share_cut": statistics.cut,
         "notes": reading.notes(),
         "sample": sample(dataset).map(|(row, label, text)| json!({"row": row, "label": label, "text": text})).collect::<Vec<_>>(),
         "hash": tenfold_common::hash::Hash::of(&tenfold_common::blob::Blob::encode(dataset)),
     })
 }
 
-fn as_text(reading: &Reading, census: &Census, looked_for_near_copies: bool) -> String {
-    let (dataset, summary) = (&reading.dataset, &reading.summaries[0]);
-    let [min, p50, p90, p99, max] = census.lengths;
-    let conflicts = if census.conflicts.is_empty() {
+fn as_text(reading: &Reading, statistics: &TextStatistics, looked_for_near_copies: bool) -> String {
+    let dataset = &reading.dataset;
+    let summary = &reading.summaries[0];
+    let [min, p50, p90, p99, max] = statistics.lengths;
+    let conflicts = if statistics.conflicts.is_empty() {
         String::new()
     } else {
-        format!(" (first at rows {})", list(&census.conflicts))
+        format!(" (first at rows {})", list(&statistics.conflicts))
     };
     let near_copies = if looked_for_near_copies {
         format!(
@@ -144,7 +148,7 @@ fn as_text(reading: &Reading, census: &Census, looked_for_near_copies: bool) -> 
         ("label", summary.label.clone()),
     ];
     facts.extend(
-        summary.group.as_ref().map(|column| ("group", format!("{column}, {} groups", census.groups.unwrap_or(0)))),
+        summary.group.as_ref().map(|column| ("group", format!("{column}, {} groups", statistics.groups.unwrap_or(0)))),
     );
     facts.extend([
         (
@@ -155,13 +159,16 @@ fn as_text(reading: &Reading, census: &Census, looked_for_near_copies: bool) -> 
             "duplicates",
             format!(
                 "{} rows repeat a text; {} texts have conflicting labels{conflicts}",
-                census.duplicates,
-                census.conflicts.len()
+                statistics.duplicates,
+                statistics.conflicts.len()
             ),
         ),
         ("near copies", near_copies),
         ("tokens", format!("least {min}, median {p50}, 90% up to {p90}, 99% up to {p99}, most {max}")),
-        ("cut", format!("max_length = {} would cut {:.1}% of the texts", census.max_length, 100.0 * census.cut)),
+        (
+            "cut",
+            format!("max_length = {} would cut {:.1}% of the texts", statistics.max_length, 100.0 * statistics.cut),
+        ),
     ]);
     facts.extend(reading.notes().into_iter().map(|note| ("note", note)));
     let share = |rows: usize| format!("{:.1}%", 100.0 * rows as f64 / dataset.rows.len() as f64);

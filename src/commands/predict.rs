@@ -78,9 +78,10 @@ pub fn predict(args: &Predict) -> Result<(), Fault> {
 impl Printer<'_> {
     /// An empty text gets a row with no label, so that the output stays in step with the input.
     fn label(&mut self, texts: &[String]) -> Result<(), Fault> {
-        let (classes, labelled) = (&self.ensemble.manifest.classes, self.ensemble.predict(texts, self.explain));
-        let (mut out, cells) =
-            (BufWriter::new(io::stdout().lock()), classes.iter().map(|class| csv_cell(class)).collect::<Vec<_>>());
+        let classes = &self.ensemble.manifest.classes;
+        let labelled = self.ensemble.predict(texts, self.explain);
+        let mut out = BufWriter::new(io::stdout().lock());
+        let cells = classes.iter().map(|class| csv_cell(class)).collect::<Vec<_>>();
         if self.row == 0 && self.style == Style::Csv {
             writeln!(
                 out,
@@ -89,7 +90,9 @@ impl Printer<'_> {
             )?;
         }
         for (at, (text, probabilities)) in texts.iter().zip(labelled.probabilities.chunks(classes.len())).enumerate() {
-            let (row, class, attention) = (self.row + at, predicted(probabilities), labelled.attention.get(at));
+            let row = self.row + at;
+            let class = predicted(probabilities);
+            let attention = labelled.attention.get(at);
             match self.style {
                 Style::Csv if text.is_empty() => writeln!(out, "{row},{}", ",".repeat(classes.len()))?,
                 Style::Csv => writeln!(
@@ -103,7 +106,9 @@ impl Printer<'_> {
                     let probabilities: Map<String, Value> =
                         classes.iter().cloned().zip(probabilities.iter().copied().map(number)).collect();
                     let mut line = json!({"row": row, "predicted": classes[class], "probabilities": probabilities});
-                    attention.into_iter().for_each(|attention| explain(&mut line, text, attention));
+                    if let Some(attention) = attention {
+                        explain(&mut line, text, attention);
+                    }
                     writeln!(out, "{line}")?;
                 }
                 Style::Colour if text.is_empty() => writeln!(out)?,
@@ -150,13 +155,14 @@ fn explain(line: &mut Value, text: &str, attention: &Attention) {
 /// A line for each sentence, with its share, and its words shaded from white to red.
 fn coloured(text: &str, attention: &Attention) -> String {
     const SHADES: [u8; 6] = [231, 230, 222, 215, 209, 203];
-    let (words, peak) = (weighted(text, attention), attention.words.iter().copied().fold(f32::MIN_POSITIVE, f32::max));
+    let words = weighted(text, attention);
+    let peak = attention.words.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
     let mut out = String::new();
     for (sentence, share) in sentences(&words).zip(&attention.sentences) {
         out += &format!("{:4.0}% ", 100.0 * share);
         for (token, weight) in sentence {
-            let (space, word) =
-                (if text[..token.span.start].ends_with(' ') { " " } else { "" }, printable(&text[token.span.clone()]));
+            let space = if text[..token.span.start].ends_with(' ') { " " } else { "" };
+            let word = printable(&text[token.span.clone()]);
             out += &match (weight / peak * 5.0).round() as usize {
                 0 => format!("{space}{word}"),
                 shade => format!("{space}\x1b[38;5;16;48;5;{}m{word}\x1b[0m", SHADES[shade.min(5)]),

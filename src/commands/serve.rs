@@ -7,7 +7,7 @@ use axum::routing::get;
 use tenfold_coordinator::credentials::{Secret, USER_ACCESS, WORKER_ACCESS};
 use tenfold_coordinator::scheduler::Policy;
 use tenfold_coordinator::{Cluster, Config, Coordinator};
-use tenfold_worker::{Dial, Worker};
+use tenfold_worker::{AccessSource, Worker};
 
 use crate::args::{self, Rotate};
 use crate::fault::Fault;
@@ -33,8 +33,9 @@ pub async fn coordinator(args: args::Coordinator) -> Result<(), Fault> {
         Rotate::Worker => Secret::Worker,
         Rotate::Certificate => Secret::Certificate,
     };
-    let (stop, policy, home) =
-        (stop_signal()?, args.failures.policy(), args.credentials.clone().unwrap_or(args.state.clone()));
+    let stop = stop_signal()?;
+    let policy = args.failures.policy();
+    let home = args.credentials.clone().unwrap_or(args.state.clone());
     let args::Coordinator { listen, advertise, credentials, blobs, state, .. } = args;
     let cluster = Cluster { listen, advertise, credentials, rotate: args.rotate.iter().map(secret).collect(), blobs };
     let policy = Policy { lease: args.lease.unwrap_or(policy.lease), ..policy };
@@ -61,7 +62,8 @@ pub async fn coordinator(args: args::Coordinator) -> Result<(), Fault> {
 }
 
 pub async fn worker(args: args::Worker) -> Result<(), Fault> {
-    let (stop, dial) = (stop_signal()?, Dial::File { path: args.remote.access, address: args.remote.coordinator });
+    let stop = stop_signal()?;
+    let dial = AccessSource::File { path: args.remote.access, address: args.remote.coordinator };
     let state = args
         .state
         .or_else(|| Some(dirs::cache_dir()?.join("tenfold/worker")))

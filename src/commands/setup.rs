@@ -35,7 +35,8 @@ pub fn init(args: &Init) -> Result<(), Fault> {
     let column = |described: &String| {
         described.parse::<u64>().map_or_else(|_| json!(described[1..described.len() - 1]), Value::from)
     };
-    let (summary, format) = (&reading.summaries[0], &args.reading.format);
+    let summary = &reading.summaries[0];
+    let format = &args.reading.format;
     let text = if let [only] = &summary.text[..] { column(only) } else { summary.text.iter().map(column).collect() };
     let keys = [
         ("path", json!(path)),
@@ -60,8 +61,9 @@ pub fn init(args: &Init) -> Result<(), Fault> {
         .map(|(key, value)| format!("{key} = {}", toml(value)))
         .collect();
     let is_bare = entry.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    let (name, rows, classes) =
-        (toml(entry.name.as_str()), reading.dataset.rows.len(), reading.dataset.targets.width());
+    let name = toml(entry.name.as_str());
+    let rows = reading.dataset.rows.len();
+    let classes = reading.dataset.targets.width();
     let key = if is_bare { &entry.name } else { &name };
     let study = format!(
         include_str!("init.toml.txt"),

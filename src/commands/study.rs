@@ -9,9 +9,9 @@ use tenfold_common::text::printable;
 use tenfold_coordinator::{Config, Coordinator};
 use tenfold_proto::client::Connection;
 use tenfold_proto::v1::SubmitResponse;
-use tenfold_worker::Dial;
+use tenfold_worker::AccessSource;
 
-use crate::args::{Comparing, Reading, Run, Submission, Submit};
+use crate::args::{ComparisonFlags, Reading, Run, Submission, Submit};
 use crate::fault::Fault;
 use crate::reference::is_study_file;
 use crate::{block_on, local, output, results};
@@ -19,7 +19,7 @@ use crate::{block_on, local, output, results};
 fn study_file(
     Submission { input, .. }: &Submission,
     reading: &Reading,
-    comparing: &Comparing,
+    comparing: &ComparisonFlags,
 ) -> Result<StudyFile, Fault> {
     if !is_study_file(input) {
         let mut file = StudyFile::line_up(reading.dataset(input));
@@ -27,7 +27,7 @@ fn study_file(
         file.protocol.metric = comparing.metric.unwrap_or_default();
         file.protocol.cv.folds = comparing.folds.unwrap_or(file.protocol.cv.folds);
         Ok(file)
-    } else if *comparing != Comparing::default() {
+    } else if *comparing != ComparisonFlags::default() {
         Err(Fault::input("--metric and --folds are for a bare dataset; in a study file, set `metric` and `cv.folds`"))
     } else if *reading == Reading::default() {
         Ok(StudyFile::read(Path::new(input))?)
@@ -38,7 +38,7 @@ fn study_file(
     }
 }
 
-/// A folder that cannot be written shows now, not after the training.
+/// If the folder cannot be written, the user should learn that before the training.
 fn results_folder(submission: &Submission, prepared: &Prepared) -> Result<PathBuf, Fault> {
     let folder = results::folder(submission.out.as_deref(), &prepared.study.protocol.name);
     if !submission.dry_run {
@@ -65,15 +65,18 @@ pub fn run(args: &Run) -> Result<(), Fault> {
         _ => args.training.device,
     };
     file.protocol.device = device.required();
-    let (prepared, dry_run) = (prepare(&file)?, args.submission.dry_run);
-    let (folder, training) =
-        (results_folder(&args.submission, &prepared)?, crate::args::Training { device, ..args.training });
+    let prepared = prepare(&file)?;
+    let dry_run = args.submission.dry_run;
+    let folder = results_folder(&args.submission, &prepared)?;
+    let training = crate::args::Training { device, ..args.training };
     block_on(async {
         let config =
             Config { state: args.state.clone(), cluster: None, web: args.web.clone(), policy: args.failures.policy() };
         let coordinator = Coordinator::start(config).await?;
         // Not a log line: its token is this run's alone, but logs are kept.
-        coordinator.dashboard().iter().for_each(|link| eprintln!("dashboard: {link}"));
+        for link in coordinator.dashboard().iter() {
+            eprintln!("dashboard: {link}");
+        }
         let input = Path::new(&args.submission.input);
         let origin = origin::beside_state(input, &args.state).or_else(|| origin::absolute(input));
         let submitted = std::cell::Cell::new(None);
@@ -98,15 +101,16 @@ pub fn run(args: &Run) -> Result<(), Fault> {
 }
 
 pub fn submit(args: &Submit) -> Result<(), Fault> {
-    let dial = Dial::File { path: args.remote.access.clone(), address: args.remote.coordinator.clone() };
+    let dial = AccessSource::File { path: args.remote.access.clone(), address: args.remote.coordinator.clone() };
     dial.access()?;
-    let (prepared, dry_run) =
-        (prepare(&study_file(&args.submission, &args.reading, &args.comparing)?)?, args.submission.dry_run);
+    let prepared = prepare(&study_file(&args.submission, &args.reading, &args.comparing)?)?;
+    let dry_run = args.submission.dry_run;
     let folder = (args.wait || args.submission.out.is_some())
         .then(|| results_folder(&args.submission, &prepared))
         .transpose()?;
     block_on(async {
-        let (connection, name) = (local::connect(&dial)?, printable(&prepared.study.protocol.name));
+        let connection = local::connect(&dial)?;
+        let name = printable(&prepared.study.protocol.name);
         let origin = origin::absolute(Path::new(&args.submission.input));
         let response = remote::submit(&connection, &prepared, origin.as_ref(), dry_run).await?;
         drop(prepared);

@@ -19,10 +19,12 @@ fn model(name: &str, hidden: u32, epochs: u32) -> String {
 
 /// Forwards connections to `target`, and cuts the first that has sent more than a heartbeat ever would.
 fn cutting_proxy(target: String) -> (String, Arc<AtomicUsize>) {
-    let (listener, cuts) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let cuts = Arc::new(AtomicUsize::new(0));
     let found = (listener.local_addr().unwrap().to_string(), cuts.clone());
     let pump = |mut from: TcpStream, mut to: TcpStream, cuts: Option<Arc<AtomicUsize>>| {
-        let (mut buffer, mut sent) = ([0; 8192], 0);
+        let mut buffer = [0; 8192];
+        let mut sent = 0;
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             sent += length;
             let cut = sent > 100_000 && cuts.as_ref().is_some_and(|cuts| cuts.fetch_max(1, Ordering::SeqCst) == 0);
@@ -35,8 +37,9 @@ fn cutting_proxy(target: String) -> (String, Arc<AtomicUsize>) {
     std::thread::spawn(move || {
         for client in listener.incoming().flatten().take(10_000) {
             let Ok(server) = TcpStream::connect(&target) else { continue };
-            let (client_copy, server_copy, cuts) =
-                (client.try_clone().unwrap(), server.try_clone().unwrap(), cuts.clone());
+            let client_copy = client.try_clone().unwrap();
+            let server_copy = server.try_clone().unwrap();
+            let cuts = cuts.clone();
             std::thread::spawn(move || pump(client, server, Some(cuts)));
             std::thread::spawn(move || pump(server_copy, client_copy, None));
         }
@@ -84,8 +87,8 @@ fn a_study_survives_kills_a_frozen_worker_a_cut_upload_and_the_deletion_of_its_t
     let flags = format!("--listen {} --lease 2s --retries 30", free_address());
     let mut coordinator = folder.coordinator(&flags);
     let (proxy, cuts) = cutting_proxy(folder.address());
-    let (start_worker, mut starts) =
-        (|| folder.worker(&format!("--coordinator {proxy} --snapshot-every 0.1")), String::new());
+    let start_worker = || folder.worker(&format!("--coordinator {proxy} --snapshot-every 0.1"));
+    let mut starts = String::new();
     let mut workers: Vec<Process> = (0..2).map(|_| start_worker()).collect();
     folder.succeed("submit twin.toml --access hub/user.access");
     let mut waiting = folder.start("submit s.toml --access hub/user.access --wait --out storm-out");
@@ -98,7 +101,9 @@ fn a_study_survives_kills_a_frozen_worker_a_cut_upload_and_the_deletion_of_its_t
     folder.succeed("cancel twin --access hub/user.access");
     folder.succeed("delete twin --access hub/user.access");
 
-    let (mut dice, mut kills, mut seen) = (tenfold_common::seed::generator(0, "chaos", &[]), 0, Vec::new());
+    let mut dice = tenfold_common::seed::generator(0, "chaos", &[]);
+    let mut kills = 0;
+    let mut seen = Vec::new();
     while kills < 20 {
         std::thread::sleep(Duration::from_millis(dice.random_range(50..500)));
         let at = dice.random_range(0..2);
@@ -123,9 +128,9 @@ fn a_study_survives_kills_a_frozen_worker_a_cut_upload_and_the_deletion_of_its_t
     let begun = |log: &str, label: &str| log.lines().filter(|line| line.contains(label)).count();
     assert!(seen.iter().any(|(labels, _)| !labels.is_empty()));
     for (labels, log) in &seen {
-        labels
-            .iter()
-            .for_each(|label| assert_eq!(begun(&all, label), begun(log, label), "{label} was stored, and began again"));
+        for label in labels.iter() {
+            assert_eq!(begun(&all, label), begun(log, label), "{label} was stored, and began again");
+        }
     }
 }
 
@@ -134,7 +139,8 @@ fn a_stopped_worker_gives_its_task_back_and_another_resumes_it_to_the_same_resul
     let folder = Folder::new();
     folder.write("s.toml", format!("cv.folds = 2\n{DATA}{}", model("m", 128, 50)));
     folder.succeed("run s.toml --state calm --out calm-out");
-    let (_coordinator, first) = (folder.coordinator("--retries 0 --lease 6s"), folder.worker("--snapshot-every 0"));
+    let _coordinator = folder.coordinator("--retries 0 --lease 6s");
+    let first = folder.worker("--snapshot-every 0");
     let waiting = folder.start("submit s.toml --access hub/user.access --wait --out out");
     // The dataset, two splits, and then a snapshot. A second one shows that the first has been committed.
     wait_for("two snapshots", || (folder.count("hub/blobs") > 4).then_some(()));
@@ -154,7 +160,8 @@ fn a_worker_trains_on_while_the_coordinator_is_down_and_hands_in_afterwards() {
         &format!("echo begun >> $HERE/log; while ! test -e $HERE/go; do sleep 0.05; done; {}", crate::commands::GUESS),
     );
     let flags = format!("--listen {}", free_address());
-    let (coordinator, worker) = (folder.coordinator(&flags), folder.worker("--allow-commands"));
+    let coordinator = folder.coordinator(&flags);
+    let worker = folder.worker("--allow-commands");
     let waiting = folder.start("submit s.toml --access hub/user.access --wait --out out");
     wait_for("the command", || folder.path("log").exists().then_some(()));
     waiting.says("submitted");

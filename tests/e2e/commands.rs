@@ -85,7 +85,8 @@ fn a_hang_is_ended_and_retried() {
 fn a_cluster_worker_needs_leave_to_run_commands_and_cancel_ends_their_whole_group() {
     let folder = Folder::new();
     study(&folder, 2, "sleep 600 & echo $! > $HERE/pid; wait");
-    let (_coordinator, _careful) = (folder.coordinator(""), folder.worker(""));
+    let _coordinator = folder.coordinator("");
+    let _careful = folder.worker("");
     folder.await_status("a worker", |status| status["workers"][0].is_object());
     let waiting = folder.start("submit s.toml --access hub/user.access --wait");
     folder

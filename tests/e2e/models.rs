@@ -31,10 +31,8 @@ fn each_member_of_an_export_repeats_its_folds_stored_predictions() {
         folder.run(&format!("export s.toml --model {model} --out {model}")).with(0, &["an ensemble of 3"]);
         let manifest = folder.read(&format!("{model}/model.json"));
         folder.write(&format!("{model}/model.json"), manifest.replace("\"members\": 3", "\"members\": 1"));
-        let (stored, found) = (
-            folder.read("out/predictions/d.csv"),
-            last_numbers(&folder.succeed(&format!("predict {model} data.csv")).out, |_| true),
-        );
+        let stored = folder.read("out/predictions/d.csv");
+        let found = last_numbers(&folder.succeed(&format!("predict {model} data.csv")).out, |_| true);
         let in_fold = |line: &str| line.starts_with(&format!("{model},0,0,"));
         let rows = stored
             .lines()
@@ -93,7 +91,8 @@ fn predict_answers_each_line_before_its_input_ends() {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tenfold"));
     let mut child =
         command.arg("predict").arg(folder.path("model")).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut input, mut answers) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    let mut input = child.stdin.take().unwrap();
+    let mut answers = BufReader::new(child.stdout.take().unwrap()).lines();
     writeln!(input, "The plot is great.").unwrap();
     assert_eq!(answers.next().unwrap().unwrap(), "row,predicted,p_negative,p_positive");
     assert!(answers.next().unwrap().unwrap().starts_with("0,"));

@@ -10,7 +10,8 @@ fn another_metric_is_reported_without_training() {
     folder.write("s.toml", format!("cv.folds = 3\n{DATA}{SMALL}[models.a]\nkind = 'cnn'\n[models.b]\nkind = 'nbsvm'"));
     folder.succeed("run s.toml --out first");
     folder.run("report --metric recall --positive negative --out second").with(0, &["recall %"]);
-    let (first, second) = (folder.results("first"), folder.results("second"));
+    let first = folder.results("first");
+    let second = folder.results("second");
     let recall = |results: &serde_json::Value, model: usize| {
         results["results"][model]["metrics"]["recall"]["mean"].as_f64().unwrap()
     };

@@ -112,7 +112,7 @@ fn bad_input_exits_with_2_before_anything_is_stored() {
 }
 
 #[test]
-fn a_card_that_cannot_be_used_is_one_clear_line_and_no_fallback() {
+fn a_gpu_that_cannot_be_used_is_one_clear_line_and_no_fallback() {
     let ended = Folder::new().run("run data.csv --device cuda:63").with(2, &["cannot train on cuda:63"]);
     assert!(!ended.err.contains("panicked") && ended.out.is_empty(), "{ended:?}");
 }
@@ -154,13 +154,14 @@ fn a_study_on_wgpu_agrees_with_the_cpu_and_its_checkpoints_predict_there() {
     );
     folder.succeed("run s.toml --device wgpu --jobs 2 --out card");
     folder.succeed("run s.toml --device cpu --out processor");
-    let (card, processor) = (folder.results("card"), folder.results("processor"));
-    assert_eq!(json!([0, 2].map(|model| &card["results"][model]["folds"][0]["device"])), json!(["wgpu", "cpu"]));
+    let gpu = folder.results("card");
+    let processor = folder.results("processor");
+    assert_eq!(json!([0, 2].map(|model| &gpu["results"][model]["folds"][0]["device"])), json!(["wgpu", "cpu"]));
     assert_eq!(processor["tasks"], json!({"trained": 4, "reused": 2, "failed": 0}));
     let loss = |results: &serde_json::Value, model: usize| {
         results["results"][model]["metrics"]["log_loss"]["mean"].as_f64().unwrap()
     };
-    assert!((0..2).all(|model| (loss(&card, model) - loss(&processor, model)).abs() < 2e-3));
+    assert!((0..2).all(|model| (loss(&gpu, model) - loss(&processor, model)).abs() < 2e-3));
     folder.succeed("export #1 --model attentive --out model");
     folder.run("predict model data.csv").with(0, &["79,"]);
 }

@@ -45,7 +45,8 @@ fn secrets_last_across_restarts_until_rotated_and_a_folder_has_one_coordinator()
     let folder = Folder::new();
     let first = folder.coordinator("");
     folder.run("coordinator --state hub --listen 127.0.0.1:0").with(2, &["another coordinator"]);
-    let (user, worker) = (access(&folder, "user"), access(&folder, "worker"));
+    let user = access(&folder, "user");
+    let worker = access(&folder, "worker");
     user.write(&folder.path("old")).unwrap();
     drop(first);
     let second = folder.coordinator("--rotate user");
@@ -63,14 +64,10 @@ fn an_operators_own_certificate_and_tokens_are_used_as_given() {
     let mut params = rcgen::CertificateParams::default();
     params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     params.distinguished_name.push(rcgen::DnType::CommonName, "authority");
-    let (authority, key) = (
-        rcgen::CertifiedIssuer::self_signed(params, rcgen::KeyPair::generate().unwrap()).unwrap(),
-        rcgen::KeyPair::generate().unwrap(),
-    );
-    let (address, own) = (
-        crate::harness::free_address(),
-        rcgen::CertificateParams::new(["cv.example".into()]).unwrap().signed_by(&key, &authority).unwrap(),
-    );
+    let authority = rcgen::CertifiedIssuer::self_signed(params, rcgen::KeyPair::generate().unwrap()).unwrap();
+    let key = rcgen::KeyPair::generate().unwrap();
+    let address = crate::harness::free_address();
+    let own = rcgen::CertificateParams::new(["cv.example".into()]).unwrap().signed_by(&key, &authority).unwrap();
     std::fs::create_dir(folder.path("mine")).unwrap();
     folder.write("mine/tls.crt", own.pem());
     folder.write("mine/tls.key", key.serialize_pem());
@@ -80,18 +77,21 @@ fn an_operators_own_certificate_and_tokens_are_used_as_given() {
             authority.pem()
         )
     };
-    ["user", "worker"].into_iter().for_each(|role| folder.write(&format!("mine/{role}.access"), file(role)));
+    for role in ["user", "worker"] {
+        folder.write(&format!("mine/{role}.access"), file(role));
+    }
     let _coordinator = folder.coordinator(&format!("--listen {address} --credentials mine"));
-    ["status --access mine/user.access", "status --state hub"]
-        .into_iter()
-        .for_each(|command| drop(folder.succeed(command)));
+    for command in ["status --access mine/user.access", "status --state hub"] {
+        folder.succeed(command);
+    }
     assert!(folder.read("mine/user.access") == file("user") && !folder.path("hub/tls.key").exists());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn only_health_needs_no_token_and_another_version_is_refused_by_name() {
     let folder = Folder::new();
-    let (_coordinator, user) = (folder.coordinator(""), access(&folder, "user"));
+    let _coordinator = folder.coordinator("");
+    let user = access(&folder, "user");
     let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&user.certificate)).domain_name(SERVER_NAME);
     let channel = Endpoint::from_shared(format!("https://{}", user.address))
         .unwrap()

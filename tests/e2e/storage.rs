@@ -11,7 +11,9 @@ fn deleting_a_study_removes_only_what_no_other_needs() {
     let folder = Folder::new();
     folder.write("both.toml", format!("cv.folds = 3\n{DATA}{SMALL}{MODELS}"));
     folder.write("one.toml", format!("cv.folds = 3\n{DATA}[models.same]\nkind = 'nbsvm'"));
-    ["run both.toml", "run one.toml"].into_iter().for_each(|command| drop(folder.succeed(command)));
+    for command in ["run both.toml", "run one.toml"] {
+        folder.succeed(command);
+    }
     folder.run("delete both").with(0, &["3 blobs"]);
     folder.run("run both.toml --dry-run").with(0, &["3 tasks would train and 3 are reused"]);
     folder.succeed("export one --out model");
@@ -33,9 +35,9 @@ fn damaged_blobs_are_noticed_and_replaced() {
     folder.write("s.toml", format!("cv.folds = 2\n{DATA}[models.m]\nkind = 'nbsvm'"));
     folder.succeed("run s.toml --out before");
     let data = folder.results("before")["datasets"][0]["hash"].as_str().unwrap().to_owned();
-    [".tenfold/blobs", ".tenfold/worker/blobs"]
-        .into_iter()
-        .for_each(|place| folder.write(&format!("{place}/{data}"), "rot"));
+    for place in [".tenfold/blobs", ".tenfold/worker/blobs"] {
+        folder.write(&format!("{place}/{data}"), "rot");
+    }
     folder.write("s.toml", folder.read("s.toml") + "\n[models.more]\nkind = 'nbsvm'\nc = 2");
     folder.succeed("run s.toml --out after");
     assert_eq!(folder.results("after")["tasks"], json!({"trained": 2, "reused": 2, "failed": 0}));
@@ -45,7 +47,8 @@ fn damaged_blobs_are_noticed_and_replaced() {
 fn a_workers_cache_stays_within_its_bound() {
     let folder = Folder::new();
     folder.write("s.toml", format!("{DATA}[models.m]\nkind = 'nbsvm'"));
-    let (_coordinator, _worker) = (folder.coordinator(""), folder.worker("--cache-gib 0.000002"));
+    let _coordinator = folder.coordinator("");
+    let _worker = folder.worker("--cache-gib 0.000002");
     folder.succeed("submit s.toml --access hub/user.access --wait");
     let sizes = |place: &str| -> Vec<u64> {
         folder.path(place).read_dir().unwrap().map(|entry| entry.unwrap().metadata().unwrap().len()).collect()
@@ -58,7 +61,8 @@ fn a_workers_cache_stays_within_its_bound() {
 #[test]
 #[ignore = "needs `minio` on the PATH; .ci/run installs it"]
 fn blobs_can_live_in_s3() {
-    let (mut folder, address) = (Folder::new(), free_address());
+    let mut folder = Folder::new();
+    let address = free_address();
     let settings = [
         ("MINIO_ROOT_USER", "test-user"),
         ("MINIO_ROOT_PASSWORD", "test-password"),
@@ -77,7 +81,8 @@ fn blobs_can_live_in_s3() {
     folder.run("coordinator --state lost --listen 127.0.0.1:0 --blobs s3://absent/tenfold").with(1, &["storage"]);
     // Its checkpoints go up in several parts.
     folder.write("s.toml", format!("cv.folds = 2\n{DATA}[models.wide]\nkind = 'lstm'\nhidden = 600\nepochs = 1"));
-    let (coordinator, _worker) = (folder.coordinator("--blobs s3://bucket/tenfold"), folder.worker(""));
+    let coordinator = folder.coordinator("--blobs s3://bucket/tenfold");
+    let _worker = folder.worker("");
     folder.succeed("submit s.toml --access hub/user.access --wait");
     drop(coordinator);
     folder.succeed("export s --state hub --out model");
@@ -104,7 +109,8 @@ fn a_full_disk_is_named_corrupts_nothing_and_the_work_goes_on_once_there_is_room
         folder.succeed("run s.toml --state calm --out calm-out");
         std::fs::create_dir(folder.path("hub")).unwrap();
         folder.spawn("mount", "-t tmpfs -o size=16m tmpfs hub").wait().with(0, &[]);
-        let (_mounted, coordinator) = (Mounted(&folder), folder.coordinator(""));
+        let _mounted = Mounted(&folder);
+        let coordinator = folder.coordinator("");
         let waiting = folder.start("submit s.toml --access hub/user.access --wait --out out");
         waiting.says("submitted");
         assert!(std::fs::write(folder.path("hub/ballast"), vec![1; 17 << 20]).is_err());

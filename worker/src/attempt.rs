@@ -49,7 +49,7 @@ impl Progress {
         self.handing_in.load(Relaxed)
     }
 
-    /// Waiting for one's turn or for the coordinator is not hanging.
+    /// An attempt that waits for its turn, or for the coordinator, must not count as hung.
     async fn waiting<T>(&self, wait: impl Future<Output = T>) -> T {
         let mut wait = std::pin::pin!(wait);
         loop {
@@ -68,7 +68,7 @@ pub struct Context {
     pub cache: Arc<Cache>,
     link: watch::Receiver<Option<Link>>,
     slots: Semaphore,
-    /// Bounds the results that wait on this disk while their slots train on.
+    /// Limits how many finished results may wait on disk for upload while new tasks train.
     backlog: Semaphore,
 }
 
@@ -99,7 +99,7 @@ impl Context {
     pub async fn attempt(self: Arc<Self>, assignment: Assignment, progress: Arc<Progress>) {
         let Err(failure) = self.try_attempt(&assignment, &progress).await;
         warn!("{}: {}: {}", assignment.label, failure.kind, printable(&failure.message));
-        // If it is lost, the next hello no longer names this attempt.
+        // If this message is lost, the coordinator learns of it from the next hello, which omits this attempt.
         let _ = self.link(&progress).await.sender.send(FromWorker::Failed(assignment.attempt, failure)).await;
     }
 
@@ -110,7 +110,8 @@ impl Context {
     ) -> Result<std::convert::Infallible, Failure> {
         let slot = progress.waiting(self.slots.acquire()).await;
         let scratch = self.cache.scratch().map_err(|error| give_back("make a scratch folder", error))?;
-        let (folder, Assignment { attempt, task, label, .. }) = (scratch.path(), assignment);
+        let folder = scratch.path();
+        let Assignment { attempt, task, label, .. } = assignment;
         for hash in task.inputs() {
             self.fetch(hash, folder, false, progress).await?;
         }
@@ -135,7 +136,8 @@ impl Context {
         info!("{label}: trained in {:.1} s", outcome.train_seconds);
         drop(slot);
         outcome.hardware.clone_from(&self.offer.hardware);
-        let (path, unreadable) = (folder.join(predictions.to_string()), |error| give_back("read a result", error));
+        let path = folder.join(predictions.to_string());
+        let unreadable = |error| give_back("read a result", error);
         let is_small = path.metadata().map_err(unreadable)?.len() <= INLINE_BYTES as u64;
         let predictions = if is_small {
             Payload::Inline(std::fs::read(path).map_err(unreadable)?)
@@ -145,14 +147,15 @@ impl Context {
         self.hand_in(*attempt, Delivery { outcome, predictions, checkpoint }, folder, progress).await
     }
 
-    async fn fetch(&self, hash: Hash, folder: &Path, passing: bool, progress: &Progress) -> Result<(), Failure> {
+    async fn fetch(&self, hash: Hash, folder: &Path, skip_cache: bool, progress: &Progress) -> Result<(), Failure> {
         let mut backoff = Backoff::default();
         while !self.cache.link(hash, folder).await {
-            let (link, turn) = (self.link(progress).await, progress.waiting(self.cache.downloading.lock()).await);
+            let link = self.link(progress).await;
+            let turn = progress.waiting(self.cache.downloading.lock()).await;
             if self.cache.link(hash, folder).await {
                 break;
             }
-            match self.cache.download(&link.blobs, hash, folder, passing, || progress.step()).await {
+            match self.cache.download(&link.blobs, hash, folder, skip_cache, || progress.step()).await {
                 Ok(()) => {}
                 Err(DownloadError::Remote(status))
                     if is_transient(&status) || status.code() == Code::Unauthenticated =>
@@ -172,32 +175,34 @@ impl Context {
 
     /// Snapshots go up while training goes on. One that fails is not worth a second try.
     async fn train(&self, attempt: AttemptId, request: Request, progress: &Arc<Progress>) -> Result<Done, Failure> {
-        let (folder, mut upload) = (request.folder.clone(), None);
+        let folder = request.folder.clone();
+        let mut upload = None;
         let mut job = self.pool.start(request).map_err(|error| give_back("start a trainer", error))?;
         loop {
             tokio::select! {
-                event = job.next() => match event {
-                    Event::Advanced { epoch } => {
-                        progress.step();
-                        progress.epoch.store(epoch, Relaxed);
-                    }
-                    Event::Stuck(cause) => warn!("a trainer waits: {cause}"),
-                    Event::Snapshot(hash) => {
-                        let (file, link) = (tempfile::TempPath::try_from_path(folder.join(hash.to_string())), self.link.borrow().clone());
-                        if let (Some(link), None) = (link, &upload) {
-                            let folder = &folder;
-                            upload = Some(Box::pin(async move {
-                                if put(&link, hash, folder, Arc::default()).await.is_ok() {
-                                    let _ = link.sender.send(FromWorker::Snapshot(attempt, hash)).await;
+                            event = job.next() => match event {
+                                Event::Advanced { epoch } => {
+                                    progress.step();
+                                    progress.epoch.store(epoch, Relaxed);
                                 }
-                                drop(file);
-                            }));
+                                Event::Stuck(cause) => warn!("a trainer waits: {cause}"),
+                                Event::Snapshot(hash) => {
+                                    let file = tempfile::TempPath::try_from_path(folder.join(hash.to_string()));
+            let link = self.link.borrow().clone();
+                                    if let (Some(link), None) = (link, &upload) {
+                                        let folder = &folder;
+                                        upload = Some(Box::pin(async move {
+                                            if put(&link, hash, folder, Arc::default()).await.is_ok() {
+                                                let _ = link.sender.send(FromWorker::Snapshot(attempt, hash)).await;
+                                            }
+                                            drop(file);
+                                        }));
+                                    }
+                                }
+                                Event::Ended(result) => return result,
+                            },
+                            Some(()) = futures::future::OptionFuture::from(upload.as_mut()) => upload = None,
                         }
-                    }
-                    Event::Ended(result) => return result,
-                },
-                Some(()) = futures::future::OptionFuture::from(upload.as_mut()) => upload = None,
-            }
         }
     }
 
@@ -210,7 +215,8 @@ impl Context {
         progress: &Arc<Progress>,
     ) -> Result<std::convert::Infallible, Failure> {
         let blobs: Vec<Hash> = delivery.checkpoint.into_iter().chain(delivery.predictions.blob()).collect();
-        let (place, mut backoff) = (self.backlog.try_acquire(), Backoff::default());
+        let place = self.backlog.try_acquire();
+        let mut backoff = Backoff::default();
         loop {
             let link = self.link(progress).await;
             let sent = async {

@@ -16,11 +16,11 @@ use tenfold_common::hash::{Hash, Hasher};
 use tenfold_proto::client::Connection;
 use tenfold_proto::transfer::DownloadError;
 
-const MOST_ANNOUNCED: usize = 256;
+const MAX_ANNOUNCED: usize = 256;
 
 pub struct Cache {
     blobs: PathBuf,
-    most_bytes: u64,
+    max_bytes: u64,
     scratch: TempDir,
     /// Tells other workers that `scratch` is in use.
     _lock: File,
@@ -31,9 +31,10 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn open(folder: &Path, most_bytes: u64) -> io::Result<Self> {
+    pub fn open(folder: &Path, max_bytes: u64) -> io::Result<Self> {
         let folder = std::path::absolute(folder)?;
-        let (blobs, scratches) = (folder.join("blobs"), folder.join("scratch"));
+        let blobs = folder.join("blobs");
+        let scratches = folder.join("scratch");
         [&blobs, &scratches]
             .into_iter()
             .try_for_each(|path| fs::DirBuilder::new().recursive(true).mode(0o700).create(path))?;
@@ -48,7 +49,7 @@ impl Cache {
         let scratch = TempDir::new_in(scratches)?;
         let lock = File::open(scratch.path())?;
         lock.lock()?;
-        Ok(Self { blobs, most_bytes, scratch, _lock: lock, checked: Mutex::default(), downloading: Default::default() })
+        Ok(Self { blobs, max_bytes, scratch, _lock: lock, checked: Mutex::default(), downloading: Default::default() })
     }
 
     pub fn scratch(&self) -> io::Result<TempDir> {
@@ -72,7 +73,7 @@ impl Cache {
     }
 
     pub fn held(&self) -> Vec<Hash> {
-        self.list().into_iter().take(MOST_ANNOUNCED).map(|(hash, _)| hash).collect()
+        self.list().into_iter().take(MAX_ANNOUNCED).map(|(hash, _)| hash).collect()
     }
 
     fn checked(&self) -> std::sync::MutexGuard<'_, HashSet<Hash>> {
@@ -81,13 +82,15 @@ impl Cache {
 
     /// Puts the blob into `folder` under its hash, if the cache has it whole.
     pub async fn link(&self, hash: Hash, folder: &Path) -> bool {
-        let (cached, own) = (self.blobs.join(hash.to_string()), folder.join(hash.to_string()));
+        let cached = self.blobs.join(hash.to_string());
+        let own = folder.join(hash.to_string());
         if own.exists() {
             return true;
         } else if fs::hard_link(&cached, &own).is_err() {
             return false;
         }
-        let (is_checked, path) = (self.checked().contains(&hash), own.clone());
+        let is_checked = self.checked().contains(&hash);
+        let path = own.clone();
         if !is_checked
             && !matches!(tokio::task::spawn_blocking(move || hash_of(&path)).await, Ok(Ok(found)) if found == hash)
         {
@@ -95,18 +98,18 @@ impl Cache {
             return false;
         }
         self.checked().insert(hash);
-        // Only the order of eviction depends on it.
+        // A failure here is harmless, because only the order of eviction depends on this.
         let _ = File::open(own).and_then(|file| file.set_modified(SystemTime::now()));
         true
     }
 
-    /// Downloads the blob into `folder`, and unless it is `passing` into the cache as well.
+    /// Downloads the blob into `folder`, and into the cache too unless `skip_cache` is set.
     pub async fn download(
         &self,
         from: &Connection,
         hash: Hash,
         folder: &Path,
-        passing: bool,
+        skip_cache: bool,
         on_chunk: impl FnMut(),
     ) -> Result<(), DownloadError> {
         let (file, partial) = tempfile::NamedTempFile::new_in(folder)?.into_parts();
@@ -114,18 +117,18 @@ impl Cache {
         let own = folder.join(hash.to_string());
         partial.persist(&own).map_err(|error| error.error)?;
         // Another worker may have been first, or the disk may have no hard links. The attempt has its copy either way.
-        if !passing && fs::hard_link(own, self.blobs.join(hash.to_string())).is_ok() {
+        if !skip_cache && fs::hard_link(own, self.blobs.join(hash.to_string())).is_ok() {
             self.checked().insert(hash);
-            self.evict(self.most_bytes);
+            self.evict(self.max_bytes);
         }
         Ok(())
     }
 
-    pub fn evict(&self, most_bytes: u64) {
+    pub fn evict(&self, max_bytes: u64) {
         let mut total = 0;
         for (hash, size) in self.list() {
             total += size;
-            if total > most_bytes && fs::remove_file(self.blobs.join(hash.to_string())).is_ok() {
+            if total > max_bytes && fs::remove_file(self.blobs.join(hash.to_string())).is_ok() {
                 self.checked().remove(&hash);
             }
         }
@@ -133,7 +136,8 @@ impl Cache {
 }
 
 pub fn hash_of(path: &Path) -> io::Result<Hash> {
-    let (mut file, mut hasher) = (io::BufReader::with_capacity(1 << 18, File::open(path)?), Hasher::default());
+    let mut file = io::BufReader::with_capacity(1 << 18, File::open(path)?);
+    let mut hasher = Hasher::default();
     while !file.fill_buf()?.is_empty() {
         hasher.update(file.buffer());
         file.consume(file.buffer().len());

@@ -11,15 +11,15 @@ use tracing::{info, warn};
 use crate::pool::Pool;
 use crate::{Config, WorkerError, machine};
 
-/// What one fold at the paper's size takes of a card on long texts, with room for its allocator's slack.
-const CARD_BYTES_PER_SLOT: u64 = 3 << 30;
-/// Beyond this the card is full, and the threads that feed it only compete.
-const MOST_CARD_SLOTS: u64 = 10;
+/// What one fold at the paper's size takes of a GPU on long texts, with room for its allocator's slack.
+const GPU_BYTES_PER_SLOT: u64 = 3 << 30;
+/// Beyond this the GPU is full, and the threads that feed it only compete.
+const MAX_GPU_SLOTS: u64 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DeviceChoice {
     Auto,
-    /// Every card that CUDA shows.
+    /// Every GPU that CUDA shows.
     AllCuda,
     One(Device),
 }
@@ -68,34 +68,36 @@ async fn probe(device: Device, config: &Config) -> Result<(Device, Probe), Worke
 async fn all_cuda(config: &Config) -> Result<Vec<(Device, Probe)>, WorkerError> {
     let first = probe(Device::Cuda(0), config).await?;
     let others =
-        futures::future::try_join_all((1..first.1.cards).map(|index| probe(Device::Cuda(index), config))).await?;
+        futures::future::try_join_all((1..first.1.gpus).map(|index| probe(Device::Cuda(index), config))).await?;
     Ok([first].into_iter().chain(others).collect())
 }
 
-async fn cards(config: &Config) -> Result<Vec<(Device, Probe)>, WorkerError> {
+async fn gpus(config: &Config) -> Result<Vec<(Device, Probe)>, WorkerError> {
     match config.device {
         DeviceChoice::One(Device::Cpu) => Ok(Vec::new()),
         DeviceChoice::One(device) => Ok(vec![probe(device, config).await?]),
         DeviceChoice::AllCuda => all_cuda(config).await,
-        DeviceChoice::Auto if machine::has_nvidia_card() => all_cuda(config).await.or_else(|error| {
-            warn!("this machine has an NVIDIA card, but {error}");
+        DeviceChoice::Auto if machine::has_nvidia_gpu() => all_cuda(config).await.or_else(|error| {
+            warn!("this machine has an NVIDIA GPU, but {error}");
             Ok(Vec::new())
         }),
         DeviceChoice::Auto => Ok(Vec::new()),
     }
 }
 
-/// With a card, the processor takes only nbsvm and commands, on the cores that do not feed a card.
+/// With a GPU, the CPU takes only nbsvm and commands, on the cores that do not feed a GPU.
 pub async fn open(config: &Config) -> Result<Vec<(Offer, Arc<Pool>)>, WorkerError> {
     let host = config
         .name
         .clone()
         .unwrap_or_else(|| format!("{}/{}", gethostname::gethostname().to_string_lossy(), std::process::id()));
-    let (cards, cores) = (cards(config).await?, machine::cpu_slots());
+    let gpus = gpus(config).await?;
+    let cores = machine::cpu_slots();
     let offer = |device: Device, hardware: String, slots: u32| {
-        let (is_cpu, instance) = (device == Device::Cpu, format!("{:032x}", rand::random::<u128>()));
-        let (networks, name) =
-            (!is_cpu || cards.is_empty(), if is_cpu { host.clone() } else { format!("{host}/{device}") });
+        let is_cpu = device == Device::Cpu;
+        let instance = format!("{:032x}", rand::random::<u128>());
+        let networks = !is_cpu || gpus.is_empty();
+        let name = if is_cpu { host.clone() } else { format!("{host}/{device}") };
         if networks {
             info!("training on {device} ({hardware}), {slots} at a time");
         }
@@ -105,18 +107,18 @@ pub async fn open(config: &Config) -> Result<Vec<(Offer, Arc<Pool>)>, WorkerErro
             Arc::new(Pool::new(device, slots, config)),
         )
     };
-    let on_card = |(device, found): &(Device, Probe)| {
+    let on_gpu = |(device, found): &(Device, Probe)| {
         info!("{device} agrees with the plain operations to within {:.1e}", found.worst_difference);
-        let fitting = (found.memory_bytes / CARD_BYTES_PER_SLOT).clamp(1, MOST_CARD_SLOTS) as u32;
+        let fitting = (found.memory_bytes / GPU_BYTES_PER_SLOT).clamp(1, MAX_GPU_SLOTS) as u32;
         let memory = if found.memory_bytes > 0 { format!(", {} GiB", found.memory_bytes >> 30) } else { String::new() };
         offer(*device, format!("{}{memory}", found.name), config.jobs.unwrap_or(fitting))
     };
-    let mut devices: Vec<_> = cards.iter().map(on_card).collect();
+    let mut devices: Vec<_> = gpus.iter().map(on_gpu).collect();
     let spare = (cores / 4).clamp(1, config.jobs.unwrap_or(u32::MAX));
     devices.push(offer(
         Device::Cpu,
         machine::processor(),
-        if cards.is_empty() { config.jobs.unwrap_or(cores) } else { spare },
+        if gpus.is_empty() { config.jobs.unwrap_or(cores) } else { spare },
     ));
     Ok(devices)
 }

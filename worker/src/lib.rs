@@ -25,7 +25,7 @@ use self::session::Session;
 
 /// Where a worker learns how to reach its coordinator.
 #[derive(Debug, Clone)]
-pub enum Dial {
+pub enum AccessSource {
     /// The file is read at each connection, so a rotated secret needs no restart.
     File {
         path: PathBuf,
@@ -34,7 +34,7 @@ pub enum Dial {
     Known(Access),
 }
 
-impl Dial {
+impl AccessSource {
     pub fn access(&self) -> Result<Access, AccessError> {
         match self {
             Self::Known(access) => Ok(access.clone()),
@@ -47,7 +47,7 @@ impl Dial {
 
 #[derive(Debug, Clone)]
 pub struct Config {
-    pub dial: Dial,
+    pub dial: AccessSource,
     pub name: Option<String>,
     pub device: DeviceChoice,
     /// Slots for each device. Unless set, as many as its cores and memory allow.
@@ -57,7 +57,7 @@ pub struct Config {
     pub allow_commands: bool,
     pub snapshot_interval: Duration,
     pub exit_when_idle: Option<Duration>,
-    /// Whether to try every kernel of a card before using it, and not just one model's.
+    /// Whether to try every kernel of a GPU before using it, and not just one model's.
     pub thorough: bool,
 }
 
@@ -100,7 +100,8 @@ impl Worker {
 
     /// Once `stop` is cancelled it hands in what has finished, gives the rest back, and returns within seconds.
     pub async fn run(self, stop: CancellationToken) -> Result<(), WorkerError> {
-        let (stop, activity) = (stop.child_token(), self.sessions.iter().map(Session::activity).collect::<Vec<_>>());
+        let stop = stop.child_token();
+        let activity = self.sessions.iter().map(Session::activity).collect::<Vec<_>>();
         let mut sessions: JoinSet<_> = self.sessions.into_iter().map(|session| session.run(stop.clone())).collect();
         let idle = async {
             let Some(limit) = self.exit_when_idle else { return std::future::pending().await };

@@ -50,7 +50,7 @@ pub fn processor() -> String {
     name.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned()
 }
 
-pub fn has_nvidia_card() -> bool {
+pub fn has_nvidia_gpu() -> bool {
     Path::new("/dev/nvidiactl").exists()
 }
 

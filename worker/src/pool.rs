@@ -1,4 +1,4 @@
-//! A device's trainer processes: one for each slot of a processor, and one with many threads for a card.
+//! A device's trainer processes: one for each slot of a CPU, and one with many threads for a GPU.
 
 use std::collections::HashMap;
 use std::io;
@@ -19,12 +19,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Config;
-use crate::trainer::{Event, Instruction, JobId, Request, Setup, Tail, kill_group};
+use crate::trainer::{Event, Instruction, JobId, OutputTail, Request, Setup, kill_group};
 
-/// An idle trainer ends after this long, which frees its memory. A card's is slower to start again.
-const IDLE_PROCESSOR: Duration = Duration::from_secs(10);
-const IDLE_CARD: Duration = Duration::from_secs(300);
-/// A job on a card that does not stop in this time is hung, and its trainer is killed to free the slot.
+/// An idle trainer ends after this long, which frees its memory. A GPU's is slower to start again.
+const CPU_IDLE_LIMIT: Duration = Duration::from_secs(10);
+const GPU_IDLE_LIMIT: Duration = Duration::from_secs(300);
+/// A job on a GPU that does not stop in this time is hung, and its trainer is killed to free the slot.
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Pool {
@@ -36,11 +36,11 @@ pub struct Pool {
 
 struct Trainer {
     instructions: mpsc::UnboundedSender<Instruction>,
-    /// Its slots bound them, and a trainer sends a few events a second.
+    /// The channels need no bound: the slots limit the jobs, and each job sends only a few events a second.
     jobs: Mutex<(HashMap<JobId, mpsc::UnboundedSender<Event>>, Instant)>,
-    /// Jobs that were told to stop, and when, until they have.
+    /// The jobs that were told to stop and are still running, each with the time when it was told.
     stopping: Mutex<HashMap<JobId, Instant>>,
-    /// Cancelled to kill it, and once it has died.
+    /// Cancelling this token kills the trainer. It is also cancelled when the trainer dies by itself.
     doomed: CancellationToken,
 }
 
@@ -84,7 +84,7 @@ impl Drop for Job {
         if self.clean {
             return;
         }
-        // Its end may be in the queue already, unread.
+        // The event that ends the job may be waiting in the queue already.
         if std::iter::from_fn(|| self.events.try_recv().ok()).all(|event| !matches!(event, Event::Ended(_))) {
             locked(&self.trainer.stopping).insert(self.id, Instant::now());
         }
@@ -128,7 +128,8 @@ impl Pool {
             Some(trainer) => trainer.clone(),
             None => trainers.push_mut(self.spawn()?).clone(),
         };
-        let (id, (sender, events)) = (JobId(self.next_job.fetch_add(1, Ordering::Relaxed)), mpsc::unbounded_channel());
+        let id = JobId(self.next_job.fetch_add(1, Ordering::Relaxed));
+        let (sender, events) = mpsc::unbounded_channel();
         let is_command = request.task.settings.family().needs() == Needs::Commands;
         locked(&trainer.jobs).0.insert(id, sender);
         let job = Job { id, trainer, events, is_command, clean: false };
@@ -140,7 +141,8 @@ impl Pool {
     }
 
     fn spawn(&self) -> io::Result<Arc<Trainer>> {
-        let (child, (instructions, queue)) = (command(&self.setup)?.spawn()?, mpsc::unbounded_channel());
+        let child = command(&self.setup)?.spawn()?;
+        let (instructions, queue) = mpsc::unbounded_channel();
         let trainer = Arc::new(Trainer {
             instructions,
             jobs: Mutex::new((HashMap::new(), Instant::now())),
@@ -152,7 +154,7 @@ impl Pool {
     }
 
     pub fn retire_idle(&self) {
-        let limit = if self.setup.device == Device::Cpu.to_string() { IDLE_PROCESSOR } else { IDLE_CARD };
+        let limit = if self.setup.device == Device::Cpu.to_string() { CPU_IDLE_LIMIT } else { GPU_IDLE_LIMIT };
         for trainer in locked(&self.trainers).iter() {
             let (jobs, idle_since) = &*locked(&trainer.jobs);
             let is_stuck = locked(&trainer.stopping).values().any(|told| told.elapsed() > STOP_PATIENCE);
@@ -164,7 +166,9 @@ impl Pool {
 
     /// Returns once every trainer has ended.
     pub async fn close(&self) {
-        locked(&self.trainers).drain(..).for_each(|trainer| trainer.doomed.cancel());
+        for trainer in locked(&self.trainers).drain(..) {
+            trainer.doomed.cancel();
+        }
         self.supervisors.close();
         self.supervisors.wait().await;
     }
@@ -194,13 +198,15 @@ async fn supervise(mut child: Child, trainer: Arc<Trainer>, mut queue: mpsc::Unb
     else {
         return;
     };
-    let (mut lines, mut tail, mut buffer, mut stderr_open) =
-        (BufReader::new(stdout).lines(), Tail::default(), [0; 4096], true);
+    let mut lines = BufReader::new(stdout).lines();
+    let mut tail = OutputTail::default();
+    let mut buffer = [0; 4096];
+    let mut stderr_open = true;
     loop {
         tokio::select! {
             line = lines.next_line() => {
                 let Ok(Some(line)) = line else { break };
-                // Libraries print things too.
+                // Libraries may print to the same stream, so lines that are not events are skipped.
                 let Ok((id, event)) = serde_json::from_str::<(JobId, Event)>(&line) else { continue };
                 match locked(&trainer.jobs).0.get(&id) {
                     Some(job) => drop(job.send(event)),
@@ -209,7 +215,7 @@ async fn supervise(mut child: Child, trainer: Arc<Trainer>, mut queue: mpsc::Unb
             }
             Some(instruction) = queue.recv() => {
                 let line = serde_json::to_string(&instruction).unwrap_or_default() + "\n";
-                // If it has died, its output ends too.
+                // A failed write needs no handling: if the trainer has died, the task that reads its output finds out.
                 let _ = trainer.doomed.run_until_cancelled(stdin.write_all(line.as_bytes())).await;
             }
             read = stderr.read(&mut buffer), if stderr_open => match read {
@@ -223,13 +229,17 @@ async fn supervise(mut child: Child, trainer: Arc<Trainer>, mut queue: mpsc::Unb
     queue.close();
     // Before it is reaped, so that its number cannot have gone to another process.
     kill_group(pid);
-    let (status, mut rest) = (child.wait().await, Vec::new());
+    let status = child.wait().await;
+    let mut rest = Vec::new();
     let _ = tokio::time::timeout(Duration::from_secs(1), stderr.take(1 << 20).read_to_end(&mut rest)).await;
     tail.push(&rest);
     let failure = status.map_or_else(Failure::crashed, |status| diagnose("the trainer", status, &tail.text()));
     let jobs = std::mem::take(&mut locked(&trainer.jobs).0);
     let failure = Failure { shared: jobs.len() > 1, ..failure };
-    jobs.into_iter().for_each(|(_, job)| drop(job.send(Event::Ended(Err(failure.clone())))));
+    for (_, job) in jobs {
+        // Nobody listens for a job that has been dropped.
+        let _ = job.send(Event::Ended(Err(failure.clone())));
+    }
 }
 
 /// Why a process ended, from its status and the end of its output.

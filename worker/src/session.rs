@@ -19,7 +19,7 @@ use tracing::{info, warn};
 use crate::attempt::{Context, Link, Progress};
 use crate::cache::Cache;
 use crate::pool::Pool;
-use crate::{Dial, WorkerError};
+use crate::{AccessSource, WorkerError};
 
 /// When stopping: for handing in what has finished, and then for the goodbye.
 const HAND_IN_PATIENCE: Duration = Duration::from_secs(5);
@@ -28,12 +28,12 @@ const GOODBYE_PATIENCE: Duration = Duration::from_secs(2);
 const ACCESS_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Session {
-    dial: Dial,
+    dial: AccessSource,
     context: Arc<Context>,
     link: watch::Sender<Option<Link>>,
     attempts: HashMap<AttemptId, (AbortHandle, Arc<Progress>)>,
     tasks: JoinSet<()>,
-    /// When it last had an attempt.
+    /// When the worker last had an attempt to run.
     active: watch::Sender<Instant>,
     has_joined: bool,
 }
@@ -54,7 +54,7 @@ impl From<Status> for Break {
 }
 
 impl Session {
-    pub fn new(offer: Offer, pool: Arc<Pool>, cache: Arc<Cache>, dial: Dial) -> Self {
+    pub fn new(offer: Offer, pool: Arc<Pool>, cache: Arc<Cache>, dial: AccessSource) -> Self {
         let link = watch::Sender::new(None);
         let context = Arc::new(Context::new(offer, pool, cache, link.subscribe()));
         Self {
@@ -75,7 +75,8 @@ impl Session {
     /// A worker that has never been let in gives up when refused. One that has been keeps trying, because its secrets
     /// or the coordinator may be in the middle of being replaced.
     pub async fn run(mut self, stop: CancellationToken) -> Result<(), WorkerError> {
-        let (mut backoff, started) = (Backoff::default(), Instant::now());
+        let mut backoff = Backoff::default();
+        let started = Instant::now();
         let result = loop {
             let ended = match stop.run_until_cancelled(self.connect()).await {
                 None => Ok(()),
@@ -113,12 +114,13 @@ impl Session {
         let access = self.dial.access().map_err(|error| Break::Fatal(error.into()))?;
         let connection = || Connection::new(&access).map_err(|error| Break::Fatal(error.into()));
         self.tidy();
-        let (offer, attempts) = (self.context.offer.clone(), self.attempts.keys().copied().collect());
-        let (hello, (sender, messages)) =
-            (FromWorker::Hello { offer, attempts, cached: self.context.cache.held() }, mpsc::channel(64));
+        let offer = self.context.offer.clone();
+        let attempts = self.attempts.keys().copied().collect();
+        let hello = FromWorker::Hello { offer, attempts, cached: self.context.cache.held() };
+        let (sender, messages) = mpsc::channel(64);
         let outbound = futures::stream::iter([hello]).chain(ReceiverStream::new(messages)).map(v1::FromWorker::from);
         let inbound = connection()?.work().session(outbound).await?.into_inner();
-        if std::mem::replace(&mut self.has_joined, true) || matches!(self.dial, Dial::File { .. }) {
+        if std::mem::replace(&mut self.has_joined, true) || matches!(self.dial, AccessSource::File { .. }) {
             info!("{} has joined the coordinator at {}", self.context.offer.name, access.address);
         }
         Ok((Link { sender, blobs: connection()?, broken: CancellationToken::new() }, inbound))
@@ -132,7 +134,8 @@ impl Session {
     ) -> Result<(), Break> {
         let _broken_on_return = link.broken.clone().drop_guard();
         self.link.send_replace(Some(link.clone()));
-        let (mut interval, mut next_heartbeat) = (Duration::from_secs(1), Instant::now());
+        let mut interval = Duration::from_secs(1);
+        let mut next_heartbeat = Instant::now();
         while !stop.is_cancelled() {
             tokio::select! {
                 message = receive(&mut inbound) => match message? {
@@ -142,7 +145,7 @@ impl Session {
                 },
                 () = tokio::time::sleep_until(next_heartbeat) => {
                     next_heartbeat = Instant::now() + interval;
-                    // With a full queue the coordinator has news enough.
+                    // If the queue is full, the messages in it already show the coordinator that this worker is alive.
                     let _ = link.sender.try_send(FromWorker::Heartbeat(self.attempts.iter().map(|(&id, (_, progress))| progress.pulse(id)).collect()));
                 }
                 () = tokio::time::sleep(Duration::from_millis(250)) => {}
@@ -175,7 +178,8 @@ impl Session {
     }
 
     fn start(&mut self, assignment: Assignment) {
-        let (attempt, progress) = (assignment.attempt, Arc::new(Progress::default()));
+        let attempt = assignment.attempt;
+        let progress = Arc::new(Progress::default());
         self.end(|id, _| id.task == attempt.task);
         self.attempts
             .insert(attempt, (self.tasks.spawn(self.context.clone().attempt(assignment, progress.clone())), progress));
@@ -183,7 +187,9 @@ impl Session {
 
     /// Dropping an attempt's future stops its trainer and removes its files.
     fn end(&mut self, chosen: impl Fn(AttemptId, &Progress) -> bool) {
-        self.attempts.extract_if(|&id, (_, progress)| chosen(id, progress)).for_each(|(_, (handle, _))| handle.abort());
+        for (_, (handle, _)) in self.attempts.extract_if(|&id, (_, progress)| chosen(id, progress)) {
+            handle.abort();
+        }
     }
 
     fn tidy(&mut self) {

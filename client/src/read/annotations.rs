@@ -16,10 +16,10 @@ pub fn refuse_export(table: &Table, header: &Header) -> Result<(), Cause> {
     };
     let has_label = LABEL_NAMES.iter().any(|name| has(name));
     let has_annotations = holds_objects("annotations") || holds_objects("completions");
-    let is_short_label_studio = has("annotation_id") && has("annotator");
-    let tool = if has_annotations && any(|name| name.starts_with("data.")) {
-        "Label Studio"
-    } else if is_short_label_studio && (!has_label || any(|name| name.ends_with(".choices"))) {
+    let is_full_label_studio = has_annotations && any(|name| name.starts_with("data."));
+    let is_short_label_studio =
+        has("annotation_id") && has("annotator") && (!has_label || any(|name| name.ends_with(".choices")));
+    let tool = if is_full_label_studio || is_short_label_studio {
         "Label Studio"
     } else if has_label {
         return Ok(());

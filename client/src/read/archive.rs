@@ -41,7 +41,7 @@ fn tidy(mut entries: Vec<Entry>) -> Vec<Entry> {
     entries
 }
 
-/// What may still be read.
+/// How much more input the limits allow.
 struct Budget {
     bytes: u64,
     files: usize,
@@ -75,7 +75,8 @@ pub fn folder(root: &Path) -> Result<Vec<Entry>, Cause> {
 }
 
 fn walk(root: &Path, is_left_out: fn(&str) -> bool) -> Result<Vec<Entry>, Cause> {
-    let (mut budget, mut files) = (Budget::new(), Vec::new());
+    let mut budget = Budget::new();
+    let mut files = Vec::new();
     let mut folders = vec![(root.to_owned(), String::new(), 0)];
     while let Some((folder, prefix, depth)) = folders.pop() {
         for child in fs::read_dir(folder)? {
@@ -137,7 +138,8 @@ pub fn is_tar(bytes: &[u8]) -> bool {
 }
 
 pub fn tar(bytes: &[u8]) -> Result<Vec<Entry>, Cause> {
-    let (mut archive, mut entries) = (tar::Archive::new(bytes), Vec::new());
+    let mut archive = tar::Archive::new(bytes);
+    let mut entries = Vec::new();
     for entry in archive.entries().map_err(Cause::damaged("tar"))? {
         let mut entry = entry.map_err(Cause::damaged("tar"))?;
         if entry.header().entry_type().is_file() {

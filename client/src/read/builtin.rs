@@ -161,7 +161,8 @@ mod tests {
 
     #[test]
     fn a_builtin_is_downloaded_once_and_read_from_its_archive() {
-        let (data, archive) = (tempfile::tempdir().unwrap(), archive_like_mr());
+        let data = tempfile::tempdir().unwrap();
+        let archive = archive_like_mr();
         let sha256 = hex::encode(sha2::Sha256::digest(&archive));
         let url = serve_once(archive.clone(), archive.len());
         let published = Published { url: &url, checksum: Checksum::Sha256(&sha256), ..MR };
@@ -174,7 +175,8 @@ mod tests {
 
     #[test]
     fn a_wrong_or_cut_off_download_is_refused_and_leaves_nothing() {
-        let (data, archive) = (tempfile::tempdir().unwrap(), archive_like_mr());
+        let data = tempfile::tempdir().unwrap();
+        let archive = archive_like_mr();
         for (promised, message) in [(archive.len(), "its checksum is"), (archive.len() + 9, "cannot download")] {
             let url = serve_once(archive.clone(), promised);
             let error = Published { url: &url, ..MR }.sentences(data.path(), MR_FILES).unwrap_err();

@@ -20,7 +20,7 @@ fn parts(label: &str) -> Vec<String> {
     let is_wrapping = |sign: char| sign.is_whitespace() || "[](){}'\"".contains(sign);
     let parts: Vec<String> =
         label_spelling(label).split(BETWEEN_LABELS).map(|part| label_key(part.trim_matches(is_wrapping))).collect();
-    // As in "C#".
+    // Some signs belong to a name, as in "C#".
     if parts.last().is_some_and(String::is_empty) && parts.len() == 2 {
         return vec![label_key(label)];
     }

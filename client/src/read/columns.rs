@@ -42,7 +42,7 @@ const PAIR_NAMES: &[&str] = &[
     "reply",
     "pair",
 ];
-/// Their values repeat, but say where a row comes from.
+/// Columns with these names have repeating values, but they tell a row's source and are not labels.
 const ORIGIN_NAMES: &[&str] = &["date", "time", "timestamp", "year", "split", "set", "fold", "user", "username", "id"];
 
 pub fn is_number(cell: &str) -> bool {
@@ -55,7 +55,7 @@ pub struct Columns {
     pub group: Option<usize>,
 }
 
-pub struct Chooser<'a> {
+pub struct ColumnChooser<'a> {
     pub table: &'a Table,
     pub header: &'a Header,
 }
@@ -69,13 +69,14 @@ struct Profile {
     words: f64,
 }
 
-impl Chooser<'_> {
+impl ColumnChooser<'_> {
     pub fn choose(&self, options: &Options) -> Result<Columns, Cause> {
         if self.header.names.len() < 2 {
             return Err(Cause::OneColumn);
         }
         let named = |column: &Option<Column>| column.as_ref().map(|column| self.find(column)).transpose();
-        let (label, group) = (named(&options.label)?, named(&options.group)?.or(self.table.group));
+        let label = named(&options.label)?;
+        let group = named(&options.group)?.or(self.table.group);
         if label.is_none() {
             refuse_export(self.table, self.header)?;
         }
@@ -142,7 +143,7 @@ impl Chooser<'_> {
     /// The cells that are not empty in a few hundred rows.
     fn some_cells(&self, column: usize) -> Vec<&str> {
         let rows: Vec<usize> = self.table.sample(self.header.first_data_row()).collect();
-        // An odd step does not keep to one class of a file that alternates.
+        // The step is odd, so that a file whose classes alternate is sampled in both.
         let cells = rows.iter().step_by((rows.len() / 500) | 1).map(|&row| self.table.cell(row, column));
         cells.filter(|cell| !cell.is_empty()).collect()
     }
@@ -185,7 +186,7 @@ impl Chooser<'_> {
         names.contains(&fold_case(&self.header.names[column]).as_str())
     }
 
-    /// The first of the names goes before the others.
+    /// A column with the first of these names is preferred.
     fn only_named(&self, columns: &[usize], names: &[&str]) -> Option<usize> {
         let named = |names: &[&str]| {
             let mut named = columns.iter().copied().filter(|&column| self.is_named(column, names));
@@ -223,10 +224,8 @@ impl Chooser<'_> {
         }
         let mut profiles = self.profiles(&[taken, &labels].concat());
         // A constant, or a few short values beside the only other column, cannot be what is classified.
-        let (count, varied) = (
-            profiles.len(),
-            profiles.iter().filter(|found| found.words > 0.0).map(|found| found.distinct).max().unwrap_or(0),
-        );
+        let count = profiles.len();
+        let varied = profiles.iter().filter(|found| found.words > 0.0).map(|found| found.distinct).max().unwrap_or(0);
         profiles.retain(|found| 2 * found.distinct > varied || found.distinct > 1 && (count > 2 || found.words >= 4.0));
         let most = profiles.iter().map(|found| found.words).fold(0.0, f64::max);
         let candidates: Vec<&Profile> = profiles.iter().filter(|found| 2.0 * found.words > most).collect();
@@ -241,7 +240,8 @@ impl Chooser<'_> {
 
     /// The one with a usual name; or the only column left; or the only one whose values repeat.
     fn label(&self, taken: &[usize]) -> Result<usize, Cause> {
-        let (open, profiles) = (self.open(taken), self.profiles(taken));
+        let open = self.open(taken);
+        let profiles = self.profiles(taken);
         let repeats = |found: &&Profile| {
             (2..=found.filled / 2).contains(&found.distinct) && !self.is_named(found.column, ORIGIN_NAMES)
         };

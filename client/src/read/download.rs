@@ -13,7 +13,7 @@ use super::limits::MAX_BYTES;
 #[derive(Debug, Clone, Copy)]
 pub enum Checksum<'a> {
     Sha256(&'a str),
-    /// Only where a file's authors publish nothing better.
+    /// MD5 is used only where a file's authors publish no better checksum.
     Md5(&'a str),
 }
 
@@ -32,7 +32,9 @@ impl Checksum<'_> {
 }
 
 fn digest<D: Digest>(path: &Path) -> io::Result<String> {
-    let (mut file, mut digest, mut buffer) = (File::open(path)?, D::new(), vec![0; 1 << 16]);
+    let mut file = File::open(path)?;
+    let mut digest = D::new();
+    let mut buffer = vec![0; 1 << 16];
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok(hex::encode(digest.finalize())),

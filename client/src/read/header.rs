@@ -87,11 +87,13 @@ impl Header {
 
 fn usual_width(table: &Table) -> usize {
     let mut rows_by_width: HashMap<usize, usize> = HashMap::default();
-    table.sample(0).for_each(|row| *rows_by_width.entry(table.row(row).len()).or_default() += 1);
+    for row in table.sample(0) {
+        *rows_by_width.entry(table.row(row).len()).or_default() += 1;
+    }
     rows_by_width.into_iter().max_by_key(|&(width, rows)| (rows, width)).map_or(0, |(width, _)| width)
 }
 
-/// How a row sits with the columns below it.
+/// How well a row matches the columns below it.
 #[derive(Default)]
 struct Fit {
     /// Cells that occur again in their column, as a label does.
@@ -106,12 +108,13 @@ impl Fit {
         if table.row(row).any(|cell| cell.chars().count() > 300 || is_number(cell)) {
             return None;
         }
-        let (mut fit, below) =
-            (Self::default(), table.sample(row + 1).filter(|&other| !table.row(other).eq(table.row(row))));
+        let mut fit = Self::default();
+        let below = table.sample(row + 1).filter(|&other| !table.row(other).eq(table.row(row)));
         for (column, own) in table.row(row).enumerate().filter(|(_, cell)| !cell.is_empty()) {
             let cells: Vec<&str> =
                 below.clone().map(|other| table.cell(other, column)).filter(|cell| !cell.is_empty()).collect();
-            let (distinct, own_key) = (cells.iter().collect::<foldhash::HashSet<_>>(), label_key(own));
+            let distinct = cells.iter().collect::<foldhash::HashSet<_>>();
+            let own_key = label_key(own);
             if distinct.iter().any(|cell| cell.len() <= 2 * own.len() + 8 && label_key(cell) == own_key) {
                 fit.fitting += 1;
             } else if !cells.is_empty()

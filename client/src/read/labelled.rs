@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::annotations::prodigy_answers;
 use super::classes::{Classes, Verdict};
-use super::columns::{Chooser, Columns};
+use super::columns::{ColumnChooser, Columns};
 use super::header::Header;
 use super::limits::MAX_CLASSES;
 use super::table::{BETWEEN_ITEMS, Table};
@@ -73,7 +73,9 @@ impl Reading {
     pub fn notes(&self) -> Vec<String> {
         let skips = self.summaries.iter().flat_map(|summary| {
             summary.skipped.iter().map(|(reason, places)| {
-                let (count, unit, plural) = (places.len(), summary.unit, if places.len() == 1 { "" } else { "s" });
+                let count = places.len();
+                let unit = summary.unit;
+                let plural = if places.len() == 1 { "" } else { "s" };
                 format!(
                     "skipped {count} row{plural} with {reason} in {} ({unit}{plural} {})",
                     summary.source,
@@ -175,7 +177,7 @@ impl Builder<'_> {
             });
         }
         // Each list is then the examples of one class, whatever column the user has named.
-        let chooser = Chooser { table: &table, header: &header };
+        let chooser = ColumnChooser { table: &table, header: &header };
         if self.rows.len() == self.classes.count() && chooser.holds_lists_of_texts(columns.text[0]) {
             return Err(Cause::ListOfTexts(summary.text.remove(0)));
         }
@@ -184,7 +186,9 @@ impl Builder<'_> {
         }
         let spills = spills(&table, &header, &columns)?;
         if !spills.is_empty() {
-            let (count, source, unit) = (spills.len(), &summary.source, table.unit());
+            let count = spills.len();
+            let source = &summary.source;
+            let unit = table.unit();
             self.warnings.push(format!(
                 "{count} row(s) of {source} spill into columns with no name, which are not read ({unit}s {})",
                 list(spills)
@@ -238,7 +242,7 @@ impl Builder<'_> {
 
     /// A test set uses the columns that were chosen for training, if it has them.
     fn choose(&mut self, table: &Table, header: &Header) -> Result<Columns, Cause> {
-        let chooser = Chooser { table, header };
+        let chooser = ColumnChooser { table, header };
         let columns = self
             .chosen
             .as_ref()
@@ -291,7 +295,9 @@ impl Builder<'_> {
     }
 
     fn check_classes(&self, column: &str) -> Result<(), Cause> {
-        let (classes, rows, column) = (self.classes.count(), self.rows.len(), format!("column {column}"));
+        let classes = self.classes.count();
+        let rows = self.rows.len();
+        let column = format!("column {column}");
         if classes == 1 {
             Err(Cause::OneClass { label: self.classes.names().remove(0), column })
         } else if 2 * classes > rows && classes > 8 {

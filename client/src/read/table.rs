@@ -40,7 +40,9 @@ pub const TOP_ROWS: usize = 20;
 
 impl Table {
     pub fn new(format: impl Into<String>, unit: &'static str) -> Self {
-        let (text, places, top_widths) = Default::default();
+        let text = String::new();
+        let places = Vec::new();
+        let top_widths = Vec::new();
         Self {
             format: format.into(),
             names: None,
@@ -64,7 +66,7 @@ impl Table {
         Self { names: Some(vec!["label".into(), "text".into()]), has_made_up_columns: true, ..Self::new(format, unit) }
     }
 
-    /// Growing by doubling would touch twice the memory.
+    /// Reserving the room at once avoids growth by doubling, which would touch twice the memory.
     pub fn reserve(&mut self, bytes: usize) {
         self.text.reserve(bytes);
     }
@@ -147,7 +149,8 @@ impl Table {
         const ROWS: usize = 20_000;
         // Runs of neighbours, because a fixed stride could keep to one class of a file that alternates.
         const RUN: usize = 100;
-        let (end, stride) = (self.len(), RUN * self.len().div_ceil(ROWS).max(1));
+        let end = self.len();
+        let stride = RUN * self.len().div_ceil(ROWS).max(1);
         (first..end).step_by(stride).flat_map(move |start| start..end.min(start + RUN))
     }
 }

@@ -2,12 +2,12 @@
 
 use tenfold_common::dataset::TextColumns;
 
-use super::columns::{Chooser, TEXT_NAMES, prose_words};
+use super::columns::{ColumnChooser, TEXT_NAMES, prose_words};
 use super::header::Header;
 use super::table::Table;
 use super::widths::check_width;
 use super::{Cause, Options, ReadError, Source, formats};
-use tenfold_common::parallel::side_by_side;
+use tenfold_common::parallel::parallel_map;
 use tenfold_common::text::list;
 use tenfold_common::text::{fold_case, normalise, printable};
 
@@ -28,8 +28,12 @@ pub(super) fn text_columns(table: &Table, header: &Header, columns: &[usize]) ->
 }
 
 /// The same columns in another table, or `None` where the table leaves no choice.
-fn find_trained(trained: &TextColumns, chooser: &Chooser, options: &Options) -> Result<Option<Vec<usize>>, Cause> {
-    let Chooser { table, header } = chooser;
+fn find_trained(
+    trained: &TextColumns,
+    chooser: &ColumnChooser,
+    options: &Options,
+) -> Result<Option<Vec<usize>>, Cause> {
+    let ColumnChooser { table, header } = chooser;
     let (wanted, count, found) = match trained {
         TextColumns::Named(names) => {
             let find = |name: &String| header.position(name).and_then(|_| chooser.find(name).ok());
@@ -62,7 +66,7 @@ pub fn read_texts(source: &Source, options: &Options, trained: Option<&TextColum
     let read = || -> Result<_, Cause> {
         let table = formats::table(source, options)?;
         let header = header_of(&table, options, trained)?;
-        let chooser = Chooser { table: &table, header: &header };
+        let chooser = ColumnChooser { table: &table, header: &header };
         let columns = match trained.map(|trained| find_trained(trained, &chooser, options)).transpose()?.flatten() {
             Some(columns) => columns,
             None => {
@@ -124,7 +128,7 @@ fn could_be_name(cell: &str) -> bool {
 
 /// Of every data row. Normalising is the slowest part of reading, and rows do not depend on each other.
 pub(super) fn texts(table: &Table, header: &Header, columns: &[usize]) -> Vec<String> {
-    side_by_side(&Vec::from_iter(header.first_data_row()..table.len()), |&row| match columns {
+    parallel_map(&Vec::from_iter(header.first_data_row()..table.len()), |&row| match columns {
         [only] => normalise(table.cell(row, *only)),
         _ => normalise(&columns.iter().map(|&column| table.cell(row, column)).collect::<Vec<_>>().join("\n")),
     })

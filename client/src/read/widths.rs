@@ -24,7 +24,8 @@ fn ragged(table: &Table, row: usize, expected: usize) -> Cause {
 pub fn spills(table: &Table, header: &Header, columns: &Columns) -> Result<Vec<u32>, Cause> {
     let Some(named) = header.names.iter().rposition(|name| !name.is_empty()) else { return Ok(Vec::new()) };
     let width = 1 + columns.text.iter().chain(&columns.group).fold(named.max(columns.label), |a, &b| a.max(b));
-    let (rows, is_wide) = (header.first_data_row()..table.len(), |&row: &usize| table.row(row).len() > width);
+    let rows = header.first_data_row()..table.len();
+    let is_wide = |&row: &usize| table.row(row).len() > width;
     let wide: Vec<usize> = rows.clone().filter(is_wide).collect();
     if table.cells_can_slide && !wide.is_empty() {
         let labels: foldhash::HashSet<&str> =

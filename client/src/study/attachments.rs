@@ -45,8 +45,8 @@ pub fn attach_vectors(
     blobs: &mut Blobs,
 ) -> Result<(), PrepareError> {
     for written in models.iter().flat_map(vector_files).collect::<IndexSet<_>>() {
-        let (location, uses) =
-            (Location::new(written, folder), |model: &Model| vector_files(model).any(|other| other == written));
+        let location = Location::new(written, folder);
+        let uses = |model: &Model| vector_files(model).any(|other| other == written);
         let widths = models.iter().filter(|model| uses(model)).flat_map(|model| model.values_of("embedding"));
         let widths: Vec<usize> = widths.filter_map(|width| Some(width.as_u64()? as usize)).collect();
         let wanted = |word: &str| words.iter().any(|counts| counts.contains_key(word));

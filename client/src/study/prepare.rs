@@ -48,10 +48,12 @@ pub enum PrepareError {
 }
 
 pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
-    let (mut blobs, mut models) = (Blobs::default(), file.models.clone());
+    let mut blobs = Blobs::default();
+    let mut models = file.models.clone();
     models.iter_mut().try_for_each(|model| attach_files(model, &file.folder, &mut blobs))?;
     let needs_words = models.iter().flat_map(vector_files).next().is_some();
-    let (mut datasets, mut words) = (Vec::new(), Vec::new());
+    let mut datasets = Vec::new();
+    let mut words = Vec::new();
     let mut protocol = file.protocol.clone();
     for entry in &file.datasets {
         let Reading { dataset, mut summaries, .. } = read_dataset(entry, &file.protocol)?;
@@ -88,12 +90,16 @@ fn with_recommended(model: &Model, dataset: &Dataset, protocol: &Protocol) -> Mo
 
 fn read_dataset(entry: &DatasetEntry, Protocol { cv, seed, .. }: &Protocol) -> Result<Reading, PrepareError> {
     let reading = read::read(&entry.source, entry.test.as_ref(), &entry.options)?;
-    let (name, dataset, summary) = (printable(&entry.name), &reading.dataset, &reading.summaries[0]);
+    let name = printable(&entry.name);
+    let dataset = &reading.dataset;
+    let summary = &reading.summaries[0];
     let group = summary.group.as_ref().map(|group| format!(", group {group}")).unwrap_or_default();
     let how =
         printable(&format!("{}; text {}, label {}{group}", summary.format, summary.text.join(" + "), summary.label));
     info!("{name}: {} rows in {} classes ({how})", dataset.rows.len(), dataset.targets.width());
-    reading.notes().iter().for_each(|note| warn!("{name}: {}", printable(note)));
+    for note in reading.notes().iter() {
+        warn!("{name}: {}", printable(note));
+    }
     if !dataset.near_copies.is_empty() {
         info!(
             "{name}: {} texts are near copies of others, and stay on their side of every split",

@@ -128,7 +128,9 @@ fn files_that_are_no_classes_are_not_read_as_classes() {
         &[("train_pos.txt", b"fine"), ("train_neg.txt", b"dull"), ("test_pos.txt", b"good")],
         &[("texts.txt", b"dull\nfine"), ("labels.txt", b"neg\npos")],
     ];
-    layouts.into_iter().for_each(|files| assert_says(&error_of(zip(files)), &["--inside"]));
+    for files in layouts {
+        assert_says(&error_of(zip(files)), &["--inside"]);
+    }
 }
 
 #[test]

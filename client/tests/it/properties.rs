@@ -58,7 +58,7 @@ proptest! {
     #[test]
     fn damaged_files_give_an_error_or_a_sound_dataset(damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4), cut in any::<Option<prop::sample::Index>>()) {
         for mut bytes in samples() {
-            damage.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
+            for (place, byte) in damage.iter() { *place.get_mut(&mut bytes) = *byte; }
             bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len())));
             if let Ok(reading) = read_with(&bytes, &Options::default()) {
                 prop_assert_eq!(tenfold_common::blob::Blob::check(&reading.dataset), Ok(()));

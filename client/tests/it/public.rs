@@ -28,7 +28,8 @@ fn files_as_their_owners_saved_them_give_the_expected_rows() {
         // Two of its columns could be the label.
         let label = (name == "amazon_alexa.tsv").then(|| "feedback".into());
         let reading = crate::read_path(&folder.join(name), &Options { label, ..Options::default() }).unwrap();
-        let (dataset, skipped) = (&reading.dataset, reading.summaries[0].skipped.values().map(Vec::len).sum::<usize>());
+        let dataset = &reading.dataset;
+        let skipped = reading.summaries[0].skipped.values().map(Vec::len).sum::<usize>();
         assert_eq!(
             json!([dataset.rows.len() + skipped, skipped]),
             json!([expected["records"], expected["empty_texts"]]),
@@ -59,6 +60,7 @@ fn the_published_vector_formats_are_read() {
     ]
     .map(|name| open(name).width);
     assert_eq!(widths, [10, 300, 50, 10]);
-    let (binary, text) = (open("googlenews100.w2v.bin"), open("googlenews100.w2v.txt"));
+    let binary = open("googlenews100.w2v.bin");
+    let text = open("googlenews100.w2v.txt");
     assert!(binary.words == text.words && binary.values.iter().zip(&text.values).all(|(a, b)| (a - b).abs() < 1e-5));
 }

@@ -160,7 +160,7 @@ fn fill_empty_parts(line: &[Place], parts: usize, dealt: &mut [usize]) {
     while let Some(empty) = counts.iter().position(|&count| count == 0) {
         let fullest = (0..parts).max_by_key(|&part| counts[part]).unwrap_or(empty);
         let held = line.iter().filter(|place| dealt[place.bundle as usize] == fullest);
-        // Training comes first, and may take the only bundle that there is.
+        // Part 0 is for training, so it gets the bundle if there is only one.
         let can_give = counts[fullest] > 1 || empty < fullest;
         let Some(smallest) = held.min_by_key(|place| (place.rows, place.hash)).filter(|_| can_give) else { return };
         dealt[smallest.bundle as usize] = empty;

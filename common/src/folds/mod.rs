@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use self::deal::{Bundle, Parts, deal};
 use crate::blob::Blob;
 use crate::dataset::Dataset;
-use crate::parallel::side_by_side;
+use crate::parallel::parallel_map;
 use crate::seed::derive;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -94,15 +94,15 @@ pub fn folds(dataset: &Dataset, cv: CrossValidation, seed: u64) -> Result<Vec<Fo
     {
         return Err(FoldError::OutOfRange);
     }
-    let dealer = Dealer::new(dataset, cv.folds);
+    let splitter = Splitter::new(dataset, cv.folds);
     let numbers: Vec<u32> = (0..if dataset.test_from.is_some() { 1 } else { cv.folds }).collect();
     let mut folds = Vec::new();
     for repeat in 0..repeats {
-        let tested_in = dealer.test_folds(cv.folds, derive(seed, "folds", &[repeat.into()]))?;
-        folds.extend(side_by_side(&numbers, |&fold| {
+        let tested_in = splitter.test_folds(cv.folds, derive(seed, "folds", &[repeat.into()]))?;
+        folds.extend(parallel_map(&numbers, |&fold| {
             let is_tested = |bundle: usize| tested_in.get(bundle) == Some(&(fold as usize));
             let seed = derive(seed, "validation", &[repeat.into(), fold.into()]);
-            let split = dealer.without_leaks(dealer.roles(is_tested, cv.validation, seed))?;
+            let split = splitter.without_leaks(splitter.roles(is_tested, cv.validation, seed))?;
             Ok(Fold { repeat, fold, split })
         }));
     }
@@ -112,18 +112,18 @@ pub fn folds(dataset: &Dataset, cv: CrossValidation, seed: u64) -> Result<Vec<Fo
 /// Every row for training, a fixed test set's too, but for a `validation` share.
 pub fn whole(mut dataset: Dataset, validation: f64, seed: u64) -> Split {
     dataset.test_from = None;
-    let dealer = Dealer::new(&dataset, CrossValidation::default().folds);
-    Split(dealer.roles(|_| false, validation, derive(seed, "refit", &[])))
+    let splitter = Splitter::new(&dataset, CrossValidation::default().folds);
+    Split(splitter.roles(|_| false, validation, derive(seed, "refit", &[])))
 }
 
-struct Dealer<'a> {
+struct Splitter<'a> {
     dataset: &'a Dataset,
     families: Vec<u32>,
     /// The rows outside a fixed test set, without those of its groups.
     bundles: Vec<Bundle>,
 }
 
-impl<'a> Dealer<'a> {
+impl<'a> Splitter<'a> {
     fn new(dataset: &'a Dataset, folds: u32) -> Self {
         let families = dataset.families();
         let rows = dataset.training_rows();
@@ -226,7 +226,7 @@ fn staggered_offsets(classes: &[String], seed: u64) -> Vec<f64> {
 }
 
 /// A stock phrase can link every group to every other, so joining stops at a fold's size.
-/// Copies that still fall on two sides are left out of the lesser one by [`Dealer::without_leaks`].
+/// Copies that still fall on two sides are left out of the lesser one by [`Splitter::without_leaks`].
 fn join_groups_that_share_a_text(bundles: &mut Vec<Vec<u32>>, families: &[u32], max_rows: usize, min_bundles: usize) {
     let mut bundle_of = vec![None; families.len()];
     for (bundle, rows) in bundles.iter().enumerate() {

@@ -53,10 +53,9 @@ impl<'a> Scored<'a> {
     pub fn new(labels: &'a [u32], probabilities: &'a [f32]) -> Self {
         let classes = probabilities.len() / labels.len();
         let mut tally = Tally::new(classes);
-        labels
-            .iter()
-            .zip(probabilities.chunks_exact(classes))
-            .for_each(|(&label, row)| tally.add(label as usize, predicted(row), 1.0));
+        for (&label, row) in labels.iter().zip(probabilities.chunks_exact(classes)) {
+            tally.add(label as usize, predicted(row), 1.0);
+        }
         Self { labels, probabilities, tally, cells: OnceCell::new() }
     }
 

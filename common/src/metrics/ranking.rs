@@ -5,19 +5,25 @@ use super::Scored;
 /// The mean area of each class against the rest, and each row's influence on it (DeLong et al. 1988). Of two classes
 /// only the second is ranked, as both give the same area. Rows that are all of one class score one half.
 pub fn auc(scored: &Scored) -> (f64, Vec<f64>) {
-    let (rows, classes) = (scored.labels.len(), scored.tally.classes());
+    let rows = scored.labels.len();
+    let classes = scored.tally.classes();
     let is_ranked = |&class: &usize| (1..rows).contains(&(scored.tally.rows(class) as usize));
     let ranked: Vec<usize> = (usize::from(classes == 2)..classes).filter(is_ranked).collect();
-    let (mut total, mut influences) = (0.0, vec![0.0; rows]);
+    let mut total = 0.0;
+    let mut influences = vec![0.0; rows];
     for &class in &ranked {
         // Probabilities are never negative, so their bits sort as they do.
         let mut order: Vec<u64> =
             (0..).zip(scored.rows()).map(|(row, (_, all))| u64::from(all[class].abs().to_bits()) << 32 | row).collect();
         order.sort_unstable();
         let is_own = |key: &u64| scored.labels[*key as u32 as usize] as usize == class;
-        let (own, others) = (scored.tally.rows(class), rows as f64 - scored.tally.rows(class));
+        let own = scored.tally.rows(class);
+        let others = rows as f64 - scored.tally.rows(class);
         // For each row, the share of the other side that it is rightly ordered against.
-        let (mut placements, mut own_below, mut others_below, mut area) = (Vec::with_capacity(rows), 0.0, 0.0, 0.0);
+        let mut placements = Vec::with_capacity(rows);
+        let mut own_below = 0.0;
+        let mut others_below = 0.0;
+        let mut area = 0.0;
         for tied in order.chunk_by(|a, b| a >> 32 == b >> 32) {
             let own_tied = tied.iter().filter(|key| is_own(key)).count() as f64;
             let others_tied = tied.len() as f64 - own_tied;

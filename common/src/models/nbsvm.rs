@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::{ClassWeights, DataSize, Family, Needs, Table};
 
-/// `benches/intervals.py` shows what happens on small data without a prior.
-const RECOMMENDED_SCALE_PRIOR: f64 = 2.0;
+/// Of 0, 0.5, 2, 8 and 32, on small samples of four datasets, 8 had nearly all of the gain and lost nowhere.
+const RECOMMENDED_SCALE_PRIOR: f64 = 8.0;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

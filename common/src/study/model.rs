@@ -94,7 +94,8 @@ impl Domain {
                 (values.iter().position(|known| known == value).unwrap_or(0) as f64 + 0.5) / values.len() as f64
             }
             Self::Range { min, max, log, whole, .. } => {
-                let ((low, high), value) = (Self::scaled(min, max, log, whole), value.as_f64().unwrap_or(min));
+                let (low, high) = Self::scaled(min, max, log, whole);
+                let value = value.as_f64().unwrap_or(min);
                 (if log { value.ln() } else { value } - low) / (high - low)
             }
         }
@@ -115,7 +116,8 @@ impl Domain {
             Self::List(ref values) => values[index].clone(),
             Self::Range { min, steps: None, .. } => (min as i64).saturating_add(index as i64).into(),
             Self::Range { min, max, steps: Some(steps), .. } => {
-                let (low, high) = (self.place(&min.into()), self.place(&max.into()));
+                let low = self.place(&min.into());
+                let high = self.place(&max.into());
                 self.at(low + (high - low) * index as f64 / (steps - 1) as f64)
             }
         }

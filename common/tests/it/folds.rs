@@ -73,7 +73,9 @@ fn texts_that_differ_only_in_case_and_spacing_stay_on_one_side() {
     });
     let folds = ten_folds(&dataset);
     assert_each_row_is_tested_once(&dataset, &folds);
-    folds.iter().for_each(|fold| assert_apart(&dataset, fold, |row| row.record % 150));
+    for fold in folds.iter() {
+        assert_apart(&dataset, fold, |row| row.record % 150);
+    }
 }
 
 #[test]

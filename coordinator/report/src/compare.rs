@@ -4,7 +4,7 @@ use crate::conclusion::names;
 use crate::folds::Folds;
 use crate::model::{ModelReport, ModelScore};
 use crate::results::{Comparison, Ranks, Relation, Results, Verdict};
-use crate::stats::paired::{ALPHA, Uncertain, verdict};
+use crate::stats::paired::{ALPHA, TEstimate, verdict};
 use crate::stats::ranks::friedman;
 use crate::stats::{holm, mean};
 
@@ -13,14 +13,14 @@ const FEW_DATASETS: usize = 5;
 
 /// A model that has finished.
 #[derive(Clone, Copy)]
-pub struct Entrant<'a> {
+pub struct RankedModel<'a> {
     pub report: &'a ModelReport<'a>,
     pub score: &'a ModelScore,
 }
 
 pub struct Compared<'a> {
     /// Best first. Equals stay in the study's order.
-    pub leaderboard: Vec<Entrant<'a>>,
+    pub leaderboard: Vec<RankedModel<'a>>,
     pub comparisons: Vec<Comparison>,
     /// The least gap that would have been significant in each of the leader's pairs, even at Holm's first step.
     pub smallest_gap: Option<f64>,
@@ -29,13 +29,13 @@ pub struct Compared<'a> {
 struct Pair<'a> {
     a: &'a str,
     b: &'a str,
-    gap: Uncertain,
+    gap: TEstimate,
     is_testable: bool,
 }
 
 pub fn compare<'a>(folds: &Folds, models: &'a [ModelReport]) -> Compared<'a> {
-    let entrants: Vec<Entrant> =
-        models.iter().filter_map(|report| Some(Entrant { report, score: report.ranked()? })).collect();
+    let entrants: Vec<RankedModel> =
+        models.iter().filter_map(|report| Some(RankedModel { report, score: report.ranked()? })).collect();
     let mut pairs = Vec::new();
     for (index, a) in entrants.iter().enumerate() {
         for b in &entrants[index + 1..] {
@@ -58,17 +58,17 @@ pub fn compare<'a>(folds: &Folds, models: &'a [ModelReport]) -> Compared<'a> {
 }
 
 /// A's score minus B's, on the folds that are honest for both.
-fn gap(folds: &Folds, a: &ModelScore, b: &ModelScore) -> Uncertain {
+fn gap(folds: &Folds, a: &ModelScore, b: &ModelScore) -> TEstimate {
     let (a, b) = match (&a.unsearched, &b.unsearched) {
         (Some(of_a), Some(of_b)) if a.was_searched || b.was_searched => (of_a, of_b),
         _ => (&a.own, &b.own),
     };
     let evidence = a.evidence.minus(&b.evidence);
     let gap = if folds.layout.fixed_test {
-        Uncertain::over_rows_and_seeds(mean(&a.scores) - mean(&b.scores), &evidence.influences, &[&a.scores, &b.scores])
+        TEstimate::over_rows_and_seeds(mean(&a.scores) - mean(&b.scores), &evidence.influences, &[&a.scores, &b.scores])
     } else {
         let differences: Vec<f64> = a.scores.iter().zip(&b.scores).map(|(a, b)| a - b).collect();
-        Uncertain::over_folds(&differences, folds.per_repeat())
+        TEstimate::over_folds(&differences, folds.per_repeat())
     };
     gap.no_surer_than(evidence.least_margin(gap.mean))
 }
@@ -78,7 +78,7 @@ fn comparison(folds: &Folds, pair: &Pair, p_holm: Option<f64>) -> Comparison {
     let gap = pair.gap;
     let estimate = gap.estimate();
     let merit = folds.metric.merit(gap.mean);
-    let [p_a, p_rope, p_b] = Uncertain { mean: merit, ..gap }.chances(folds.protocol().rope);
+    let [p_a, p_rope, p_b] = TEstimate { mean: merit, ..gap }.chances(folds.protocol().rope);
     Comparison {
         dataset: folds.name.to_owned(),
         a: pair.a.to_owned(),
@@ -98,8 +98,8 @@ fn comparison(folds: &Folds, pair: &Pair, p_holm: Option<f64>) -> Comparison {
 
 /// By their scores. Those can come from different folds, so a model that the paired test shows to be better than the
 /// first takes its place.
-fn rank<'a>(folds: &Folds, mut entrants: Vec<Entrant<'a>>, comparisons: &[Comparison]) -> Vec<Entrant<'a>> {
-    let merit = |entrant: &Entrant| folds.metric.merit(entrant.score.standing.metrics[&folds.metric].mean);
+fn rank<'a>(folds: &Folds, mut entrants: Vec<RankedModel<'a>>, comparisons: &[Comparison]) -> Vec<RankedModel<'a>> {
+    let merit = |entrant: &RankedModel| folds.metric.merit(entrant.score.standing.metrics[&folds.metric].mean);
     entrants.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
     for index in 1..entrants.len() {
         let name = entrants[index].report.name();
@@ -112,7 +112,8 @@ fn rank<'a>(folds: &Folds, mut entrants: Vec<Entrant<'a>>, comparisons: &[Compar
 }
 
 pub fn ranks(results: &Results) -> Option<Ranks> {
-    let (metric, datasets) = (results.metric, results.datasets.len());
+    let metric = results.metric;
+    let datasets = results.datasets.len();
     let merits = |model: &String| -> Option<Vec<f64>> {
         let standings =
             results.datasets.iter().map(|dataset| dataset.leaderboard.iter().find(|standing| standing.model == *model));
@@ -139,7 +140,8 @@ pub fn ranks(results: &Results) -> Option<Ranks> {
         mean_ranks.iter().filter(|(_, rank)| *rank == best_rank).map(|(model, _)| model).collect();
     let verb = if first.len() == 1 { "has" } else { "tie for" };
     let best = format!("{} {verb} the best mean rank ({best_rank:.2})", names(first));
-    let (gap, p) = (found.critical_difference, found.p);
+    let gap = found.critical_difference;
+    let p = found.p;
     let note = if datasets < FEW_DATASETS {
         format!(
             "{best}, but {datasets} datasets are too few for rank tests to tell much: mean ranks would have to differ by {gap:.2}."

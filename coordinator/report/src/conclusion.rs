@@ -1,25 +1,26 @@
 //! A dataset's result in a plain sentence.
 
-use crate::compare::Entrant;
+use crate::compare::RankedModel;
 use crate::results::{DatasetResult, Results, Standing, Verdict};
 
-const MOST_NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 const ROUNDING: f64 = 1e-12;
 
 pub fn names<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
     let names: Vec<&str> = names.into_iter().map(String::as_str).collect();
     match &names[..] {
-        all if all.len() > MOST_NAMED => {
-            format!("{} and {} more", all[..MOST_NAMED - 1].join(", "), all.len() + 1 - MOST_NAMED)
+        all if all.len() > MAX_NAMED => {
+            format!("{} and {} more", all[..MAX_NAMED - 1].join(", "), all.len() + 1 - MAX_NAMED)
         }
         [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
         _ => names.concat(),
     }
 }
 
-pub fn conclude(results: &Results, dataset: &DatasetResult, entrants: &[Entrant]) -> String {
+pub fn conclude(results: &Results, dataset: &DatasetResult, entrants: &[RankedModel]) -> String {
     let one_seed = entrants.iter().any(|entrant| entrant.score.lacks_seeds);
-    let (metric, name) = (results.metric, &dataset.name);
+    let metric = results.metric;
+    let name = &dataset.name;
     let Some((leader, others)) = dataset.leaderboard.split_first() else {
         return format!("On {name}, no model has finished all its folds, so none is ranked.");
     };
@@ -38,7 +39,8 @@ pub fn conclude(results: &Results, dataset: &DatasetResult, entrants: &[Entrant]
     let with = |verdict: Verdict| -> Vec<&Standing> {
         others.iter().filter(|other| against_leader(other).is_some_and(|found| found.verdict == verdict)).collect()
     };
-    let (undecided, equivalent) = (with(Verdict::Undecided), with(Verdict::Equivalent));
+    let undecided = with(Verdict::Undecided);
+    let equivalent = with(Verdict::Equivalent);
     if !undecided.is_empty() {
         sentence += &format!("; {} cannot be told from {subject}", names(undecided.iter().map(|other| &other.model)));
         if !one_seed {
@@ -84,7 +86,7 @@ pub fn conclude(results: &Results, dataset: &DatasetResult, entrants: &[Entrant]
 }
 
 /// Whether the best epoch was the last one allowed in more than a quarter of the winner's folds.
-fn was_cut_short(entrant: &Entrant) -> bool {
+fn was_cut_short(entrant: &RankedModel) -> bool {
     let Some(winner) = entrant.report.record.search.winner else { return false };
     let variant = &entrant.report.variants[winner];
     let Some(cap) = variant.settings.get("epochs").and_then(|epochs| epochs.as_u64()) else { return false };

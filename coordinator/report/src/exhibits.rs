@@ -9,26 +9,26 @@ use tenfold_common::task::Attention;
 use tenfold_common::text::tokens;
 
 use crate::Error;
-use crate::compare::Entrant;
+use crate::compare::RankedModel;
 use crate::folds::{Answer, Folds};
 use crate::model::ModelReport;
 use crate::sweep::early_scores;
 
-/// The best models get a closer look.
+/// How many of the best models the report shows in detail.
 pub const CLOSER_LOOKS: usize = 12;
 const EXAMPLES_OF_EACH_KIND: usize = 3;
 const HARD_ROWS: usize = 15;
-const MOST_WORDS: usize = 150;
-const MOST_CHARACTERS: usize = 500;
+const MAX_WORDS: usize = 150;
+const MAX_CHARACTERS: usize = 500;
 
 #[derive(Default)]
 pub struct Exhibits {
-    pub models: Vec<CloserLook>,
+    pub models: Vec<ModelDetails>,
     pub hard_rows: Vec<HardRow>,
     pub searches: Vec<SearchHistory>,
 }
 
-pub struct CloserLook {
+pub struct ModelDetails {
     pub model: String,
     pub repeats: usize,
     /// By label and prediction. Each row counts once for each repeat.
@@ -74,7 +74,7 @@ pub struct Trial {
 
 /// How the models fare on one row.
 #[derive(Clone, Copy, Default)]
-struct Doubt {
+struct RowErrors {
     /// The models that get it wrong in most repeats.
     wrong: usize,
     /// The sum of the probabilities that they give to other classes than the label.
@@ -83,9 +83,10 @@ struct Doubt {
 }
 
 impl Exhibits {
-    pub fn new(folds: &Folds, models: &[ModelReport], ranked: &[Entrant]) -> Result<Self, Error> {
+    pub fn new(folds: &Folds, models: &[ModelReport], ranked: &[RankedModel]) -> Result<Self, Error> {
         let mut exhibits = Self::default();
-        let (classes, mut doubts) = (folds.class_names().len(), vec![Doubt::default(); folds.dataset.rows.len()]);
+        let classes = folds.class_names().len();
+        let mut doubts = vec![RowErrors::default(); folds.dataset.rows.len()];
         for (model, best) in ranked.iter().filter_map(|entrant| Some((entrant.report, entrant.report.record.winner()?)))
         {
             let answers = folds.answers(best)?;
@@ -97,8 +98,9 @@ impl Exhibits {
                 for ((&row, &label), probabilities) in
                     test.rows.iter().zip(&test.labels).zip(answer.predictions.probabilities.chunks(classes))
                 {
-                    let (doubt, guess, own) =
-                        (&mut doubts[row as usize], predicted(probabilities), 1.0 - probabilities[label as usize]);
+                    let doubt = &mut doubts[row as usize];
+                    let guess = predicted(probabilities);
+                    let own = 1.0 - probabilities[label as usize];
                     *confusions.entry((label as usize, guess)).or_default() += 1;
                     doubt.total += own / repeats as f32;
                     if guess != label as usize {
@@ -111,7 +113,7 @@ impl Exhibits {
                 doubt.wrong += usize::from(2 * mistakes > repeats);
             }
             if exhibits.models.len() < CLOSER_LOOKS {
-                exhibits.models.push(CloserLook {
+                exhibits.models.push(ModelDetails {
                     model: model.name().to_owned(),
                     repeats,
                     confusions,
@@ -119,7 +121,7 @@ impl Exhibits {
                 });
             }
         }
-        let mut hard: Vec<(usize, Doubt)> =
+        let mut hard: Vec<(usize, RowErrors)> =
             doubts.into_iter().enumerate().filter(|(_, doubt)| 2 * doubt.wrong > ranked.len()).collect();
         hard.sort_by(|(_, a), (_, b)| b.wrong.cmp(&a.wrong).then(b.total.total_cmp(&a.total)));
         exhibits.hard_rows.extend(hard.into_iter().take(HARD_ROWS).map(|(index, doubt)| {
@@ -127,7 +129,7 @@ impl Exhibits {
             let text = row
                 .text
                 .char_indices()
-                .nth(MOST_CHARACTERS)
+                .nth(MAX_CHARACTERS)
                 .map_or_else(|| row.text.clone(), |(end, _)| format!("{}…", &row.text[..end]));
             HardRow {
                 record: row.record,
@@ -145,17 +147,20 @@ impl Exhibits {
 /// Sampled rows of about a sentence, some that were got right and some that were got wrong.
 fn examples(folds: &Folds, answers: &[Answer]) -> Vec<Example> {
     let example = |answer: &Answer, (row, attention): &(u32, Attention)| {
-        let (at, classes) = (folds.tests[answer.fold].rows.binary_search(row).ok()?, folds.class_names().len());
-        let (row, probabilities) =
-            (&folds.dataset.rows[*row as usize], &answer.predictions.probabilities[at * classes..][..classes]);
-        let (peak, mut end) = (attention.words.iter().copied().fold(f32::MIN_POSITIVE, f32::max), 0);
+        let at = folds.tests[answer.fold].rows.binary_search(row).ok()?;
+        let classes = folds.class_names().len();
+        let row = &folds.dataset.rows[*row as usize];
+        let probabilities = &answer.predictions.probabilities[at * classes..][..classes];
+        let peak = attention.words.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+        let mut end = 0;
         let spans = tokens(&row.text)
             .map(|token| row.text[std::mem::replace(&mut end, token.span.end)..token.span.end].to_owned());
         let words = spans
             .zip(attention.words.iter().map(|weight| (weight / peak).clamp(0.0, 1.0)))
-            .take(MOST_WORDS)
+            .take(MAX_WORDS)
             .collect::<Vec<_>>();
-        let (is_cut, predicted) = (tokens(&row.text).nth(words.len()).is_some(), predicted(probabilities));
+        let is_cut = tokens(&row.text).nth(words.len()).is_some();
+        let predicted = predicted(probabilities);
         Some(Example {
             record: row.record,
             label: folds.tests[answer.fold].labels[at] as usize,

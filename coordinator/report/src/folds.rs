@@ -63,7 +63,8 @@ impl<'a> Folds<'a> {
         let dataset = Dataset::decode(&source.blob(entry.data)?)?;
         let own_positive = entry.positive.map(|class| dataset.classes().names[class as usize].as_str());
         let positive = dataset.positive(positive.or(own_positive), metric)?;
-        let (mut tests, mut left_out) = (Vec::new(), 0);
+        let mut tests = Vec::new();
+        let mut left_out = 0;
         for fold in &layout.folds {
             let split = Split::decode(&source.blob(fold.split)?)?;
             let rows = split.rows(Role::Test);

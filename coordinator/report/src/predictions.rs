@@ -11,7 +11,7 @@ use crate::folds::Folds;
 use crate::model::ModelReport;
 
 /// Of a larger sweep only the best are written, or the file would run to billions of lines.
-const MOST_VARIANTS: usize = 200;
+const MAX_VARIANTS: usize = 200;
 const BUFFER_BYTES: usize = 1 << 20;
 
 pub fn write(folds: &Folds, models: &[ModelReport], send: impl Fn(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
@@ -22,7 +22,8 @@ pub fn write(folds: &Folds, models: &[ModelReport], send: impl Fn(&[u8]) -> Resu
         models.iter().flat_map(|model| written(folds, model).into_iter().map(move |variant| (model, variant)))
     {
         for answer in folds.answers(&model.record.variants[variant])? {
-            let (fold, rows) = (&folds.layout.folds[answer.fold], &folds.tests[answer.fold].rows);
+            let fold = &folds.layout.folds[answer.fold];
+            let rows = &folds.tests[answer.fold].rows;
             let start = format!("{},{},{},", csv_cell(&model.variants[variant].variant), fold.repeat, fold.fold);
             for (&row, probabilities) in rows.iter().zip(answer.predictions.probabilities.chunks(classes.len())) {
                 let label = folds.dataset.classes().labels[row as usize];
@@ -55,7 +56,7 @@ fn written(folds: &Folds, model: &ModelReport) -> Vec<usize> {
     };
     let mut variants: Vec<usize> = (0..model.variants.len()).collect();
     variants.sort_by(|&a, &b| worth(b).partial_cmp(&worth(a)).unwrap_or(std::cmp::Ordering::Equal));
-    variants.truncate(MOST_VARIANTS);
+    variants.truncate(MAX_VARIANTS);
     variants.sort_unstable();
     variants
 }

@@ -7,7 +7,7 @@ use tenfold_common::metrics::{Metric, Objective, Scored};
 
 use crate::folds::Folds;
 use crate::stats::mean;
-use crate::stats::paired::Uncertain;
+use crate::stats::paired::TEstimate;
 use crate::stats::rows::{DOUBTFUL_ROWS, RowEvidence};
 
 /// A fold's place in the layout, and the probabilities of its test rows.
@@ -86,9 +86,9 @@ impl Scoring {
             let scores = scoring.scores(metric);
             let evidence = row_evidence(folds, &pools, &scored, metric, mean(&scores));
             let uncertain = if folds.layout.fixed_test {
-                Uncertain::over_rows_and_seeds(mean(&scores), &evidence.influences, &[&scores])
+                TEstimate::over_rows_and_seeds(mean(&scores), &evidence.influences, &[&scores])
             } else {
-                Uncertain::over_folds(&scores, folds.per_repeat())
+                TEstimate::over_folds(&scores, folds.per_repeat())
             };
             let Estimate { mean, low, high } = evidence.widen(uncertain.estimate());
             scoring.estimates.insert(metric, Estimate { mean, low: metric.clamp(low), high: metric.clamp(high) });

@@ -98,8 +98,8 @@ pub fn latex(results: &Results) -> String {
         let table = results.table(dataset);
         out += &format!("\n\\section*{{{}}}\n", in_latex(&dataset.name));
         for rows in table[1..].chunks(ROWS_PER_TABLE) {
-            let (columns, body) =
-                (format!("l{}lr", "r".repeat(table[0].len() - 3)), rows.iter().map(line).collect::<String>());
+            let columns = format!("l{}lr", "r".repeat(table[0].len() - 3));
+            let body = rows.iter().map(line).collect::<String>();
             out += &format!(
                 "\\begin{{center}}\\small\n\\begin{{tabular}}{{{columns}}}\n\\toprule\n{}\\midrule\n{body}",
                 line(&table[0])

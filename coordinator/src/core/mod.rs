@@ -102,7 +102,8 @@ impl Core {
         probabilities: Option<usize>,
         now: Time,
     ) -> Result<(), Error> {
-        let (task, outcome) = (attempt.task, &delivery.outcome);
+        let task = attempt.task;
+        let outcome = &delivery.outcome;
         let Some(order) = self.scheduler.order(task) else {
             self.outgoing.has_garbage |= delivery.checkpoint.is_some();
             return Ok(());

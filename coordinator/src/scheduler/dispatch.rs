@@ -18,7 +18,8 @@ impl Scheduler {
             takers.extend(self.idle.iter().filter(|session| self.workers[session].resting_until <= now));
         }
         while !takers.is_empty() {
-            let (mut served, mut others) = (Vec::new(), Vec::new());
+            let mut served = Vec::new();
+            let mut others = Vec::new();
             for session in takers {
                 if self.serve(session, true, now) { served.push(session) } else { others.push(session) }
             }

@@ -16,11 +16,13 @@ const SUSPICIOUS_LOSSES: u32 = 10;
 const LONGEST_REST: Duration = Duration::from_secs(300);
 
 impl Scheduler {
-    /// The worker's word on what it is running replaces ours: messages may have been lost with its last stream.
+    /// The worker's list of attempts replaces the scheduler's, because messages may have been lost with its last stream.
     pub fn hello(&mut self, session: SessionId, offer: Offer, attempts: &[AttemptId], cached: Vec<Hash>, now: Time) {
         let earlier =
             self.workers.iter().find(|(id, worker)| **id == session || worker.offer.instance == offer.instance);
-        let (mut streak, mut resting_until, mut known) = (0, Time::ZERO, Vec::new());
+        let mut streak = 0;
+        let mut resting_until = Time::ZERO;
+        let mut known = Vec::new();
         if let Some((&earlier, worker)) = earlier {
             if earlier >= session {
                 return self.effects.push(Effect::Close(session));
@@ -30,7 +32,8 @@ impl Scheduler {
             known.extend(tasks.into_iter().filter_map(|task| Some((task, self.remove_attempt(earlier, task)?))));
             self.forget(earlier);
         }
-        let (deadline, cached) = (now + self.policy.lease, cached.into_iter().collect());
+        let deadline = now + self.policy.lease;
+        let cached = cached.into_iter().collect();
         self.workers.insert(
             session,
             Worker { offer, connected: true, deadline, attempts: Default::default(), cached, streak, resting_until },
@@ -45,7 +48,9 @@ impl Scheduler {
             let attempt = same.map_or_else(|| Attempt::new(number, 1, now), |at| known.swap_remove(at).1);
             self.add_attempt(session, task, attempt);
         }
-        known.into_iter().for_each(|(task, _)| self.reconcile(task));
+        for (task, _) in known {
+            self.reconcile(task);
+        }
     }
 
     pub fn heartbeat(&mut self, session: SessionId, pulses: &[Pulse], now: Time) {
@@ -126,8 +131,9 @@ impl Scheduler {
                 open.avoid.push(offer.instance.clone());
             }
             let last = failure.kind == FailureKind::Diverged || open.history.spent > self.policy.retries;
-            let (task, worker, Failure { kind, message, .. }) =
-                (open.order.label.clone(), offer.name.clone(), failure.clone());
+            let task = open.order.label.clone();
+            let worker = offer.name.clone();
+            let Failure { kind, message, .. } = failure.clone();
             let attempt = FailedAttempt { task, attempt: id.number, worker, kind, message, last };
             self.effects.push(Effect::Failed { run: run_id, task: id.task, attempt, spent });
             if last {

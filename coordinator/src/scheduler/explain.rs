@@ -89,8 +89,12 @@ impl Scheduler {
             };
             *count += tasks;
         };
-        self.runs.values().flat_map(|run| &run.queues).for_each(|(&lane, queue)| add(lane, queue.len()));
-        self.runners.keys().filter_map(|&task| self.order(task)).for_each(|order| add(order.lane, 1));
+        for (&lane, queue) in self.runs.values().flat_map(|run| &run.queues) {
+            add(lane, queue.len());
+        }
+        for order in self.runners.keys().filter_map(|&task| self.order(task)) {
+            add(order.lane, 1);
+        }
         demand
     }
 }

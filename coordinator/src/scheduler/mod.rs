@@ -94,7 +94,7 @@ struct Run {
     queues: BTreeMap<Lane, BTreeMap<Place, TaskId>>,
     last_served: u64,
     open_cost: f64,
-    /// Of finished attempts, to estimate the rest by.
+    /// Totals over the finished attempts, from which the time left is estimated.
     done_cost: f64,
     done_seconds: f64,
 }
@@ -125,7 +125,7 @@ struct Open {
     history: History,
     /// The slots that it takes: doubled each time that it runs out of memory among neighbours.
     weight: u32,
-    /// The instances that it failed on.
+    /// The worker instances on which the task has failed.
     avoid: Vec<String>,
     /// The workers that have vanished with it since its last snapshot.
     losses: u32,
@@ -157,7 +157,7 @@ impl Worker {
 
 struct Attempt {
     number: u32,
-    /// 0 once it has released its slots.
+    /// The slots that the attempt holds. It is 0 once training has ended.
     weight: u32,
     had_neighbours: bool,
     started: Time,
@@ -198,7 +198,8 @@ impl Scheduler {
 
     pub fn want(&mut self, run: RunId, order: Order, history: History) {
         self.sequence += 1;
-        let (task, place) = (order.id, (std::cmp::Reverse(order.cost), self.sequence));
+        let task = order.id;
+        let place = (std::cmp::Reverse(order.cost), self.sequence);
         let run = self.runs.entry(run).or_default();
         run.close(task);
         run.open_cost += order.cost as f64;
@@ -210,13 +211,17 @@ impl Scheduler {
         let mut tasks: Vec<TaskId> = self.runs.remove(&run).into_iter().flat_map(|run| run.open.into_keys()).collect();
         tasks.retain(|task| self.runners.contains_key(task) || self.snapshots.contains_key(task));
         tasks.sort();
-        tasks.into_iter().for_each(|task| self.reconcile(task));
+        for task in tasks {
+            self.reconcile(task);
+        }
     }
 
     /// Later attempts at the task start from this blob.
     pub fn set_snapshot(&mut self, task: TaskId, blob: Hash) {
         self.snapshots.insert(task, blob);
-        self.runs.values_mut().filter_map(|run| run.open.get_mut(&task)).for_each(|open| open.losses = 0);
+        for open in self.runs.values_mut().filter_map(|run| run.open.get_mut(&task)) {
+            open.losses = 0;
+        }
     }
 
     pub fn order(&self, task: TaskId) -> Option<&Order> {
@@ -276,7 +281,7 @@ impl Scheduler {
         self.reconcile(task);
     }
 
-    /// The caller reconciles.
+    /// The caller must call `reconcile` afterwards.
     fn remove_attempt(&mut self, session: SessionId, task: TaskId) -> Option<Attempt> {
         let attempt = self.workers.get_mut(&session)?.attempts.remove(&task)?;
         let runners = self.runners.entry(task).or_default();

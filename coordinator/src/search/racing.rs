@@ -47,7 +47,8 @@ impl Rung {
     fn is_behind(&mut self, merits: Vec<f64>, significance: f64) -> bool {
         let gaps: Vec<f64> =
             merits.iter().zip(self.rival.as_ref().unwrap_or(&merits)).map(|(own, rival)| own - rival).collect();
-        let (gap, own) = (mean(&gaps), variance(&gaps));
+        let gap = mean(&gaps);
+        let own = variance(&gaps);
         if self.rival.is_some() {
             self.pooled = (self.pooled.0 + own, self.pooled.1 + 1.0);
         }

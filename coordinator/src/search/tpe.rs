@@ -57,7 +57,9 @@ impl<'a> Density<'a> {
         };
         let lists: Vec<Option<f64>> = space.iter().map(list).collect();
         let usual = centres.iter().map(|(_, weight)| weight).sum::<f64>() / centres.len() as f64;
-        centres.iter_mut().for_each(|(_, weight)| *weight /= usual);
+        for (_, weight) in centres.iter_mut() {
+            *weight /= usual;
+        }
         let blur = (2.0 / (centres.len() as f64 + 2.0)).clamp(0.15, 0.5);
         let within = |(&centre, _): (&f64, _)| {
             Normal::standard().cdf((1.0 - centre) / width) - Normal::standard().cdf(-centre / width)
@@ -78,7 +80,8 @@ impl<'a> Density<'a> {
         let place = |(axis, list): (usize, &Option<f64>)| match (centre.map(|(centre, _)| centre[axis]), list) {
             (Some(centre), Some(_)) if !generator.random_bool(self.blur) => centre,
             (Some(centre), None) => {
-                let (low, high) = (normal.cdf(-centre / self.width), normal.cdf((1.0 - centre) / self.width));
+                let low = normal.cdf(-centre / self.width);
+                let high = normal.cdf((1.0 - centre) / self.width);
                 (centre + self.width * normal.inverse_cdf(low + (high - low) * generator.random::<f64>()))
                     .clamp(0.0, 1.0)
             }

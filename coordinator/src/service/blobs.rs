@@ -27,7 +27,8 @@ impl Blobs for Service {
     }
 
     async fn put(&self, request: Request<Streaming<Chunk>>) -> Result<Response<Empty>, Status> {
-        let (mut chunks, shared) = (request.into_inner(), self.0.clone());
+        let mut chunks = request.into_inner();
+        let shared = self.0.clone();
         let first = chunks.message().await?.unwrap_or_default();
         let hash = parse(&first.hash)?;
         let data =
@@ -44,7 +45,7 @@ impl Blobs for Service {
 
     async fn get(&self, request: Request<BlobRef>) -> Result<Response<Self::GetStream>, Status> {
         let pieces = self.0.blobs.get(parse(&request.into_inner().hash)?).await?.map_err(std::io::Error::other);
-        // The store's pieces may be tiny or huge.
+        // The store yields pieces of any size, so they are cut into chunks of the size that gRPC needs.
         let reader = tokio::io::BufReader::new(tokio_util::io::StreamReader::new(pieces));
         let chunks = tokio_util::io::ReaderStream::with_capacity(reader, CHUNK_BYTES)
             .map_ok(|data| Chunk { data, ..Chunk::default() });
@@ -77,7 +78,9 @@ impl Shared {
             };
             self.driver.call(move |_, db, _| Result::<Vec<_>, rusqlite::Error>::map_err(judge(db), Error::from)).await
         };
-        let (mut suspects, mut count, mut bytes) = (Vec::new(), 0, 0);
+        let mut suspects = Vec::new();
+        let mut count = 0;
+        let mut bytes = 0;
         for blobs in self.blobs.list().await?.chunks(16 * BATCH) {
             suspects.extend(unneeded(blobs.to_vec()).await?);
         }

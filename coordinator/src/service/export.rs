@@ -85,7 +85,8 @@ impl Shared {
     }
 
     async fn checkpoint(&self, order: &Order) -> Result<Option<Hash>, Error> {
-        let (task, device) = (order.id, order.lane.device());
+        let task = order.id;
+        let device = order.lane.device();
         let Some(hash) = self.driver.call(move |_, db, _| Ok(db.checkpoint(task, device)?)).await? else {
             return Ok(None);
         };

@@ -63,7 +63,8 @@ impl Shared {
         database: PathBuf,
         dashboard: Option<String>,
     ) -> Self {
-        let (sessions, heavy) = (Arc::new(Semaphore::new(MAX_SESSIONS)), Arc::new(Semaphore::new(HEAVY_JOBS)));
+        let sessions = Arc::new(Semaphore::new(MAX_SESSIONS));
+        let heavy = Arc::new(Semaphore::new(HEAVY_JOBS));
         Self {
             driver,
             blobs,
@@ -108,7 +109,8 @@ fn guard(
     shared: &Arc<Shared>,
     roles: &'static [Role],
 ) -> impl FnMut(Request<()>) -> Result<Request<()>, Status> + Clone + use<> {
-    let (shared, own) = (shared.clone(), version());
+    let shared = shared.clone();
+    let own = version();
     move |request| {
         let token =
             request.metadata().get("authorization").and_then(|header| header.as_bytes().strip_prefix(b"Bearer "));
@@ -137,7 +139,8 @@ fn guard(
 
 pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> Result<impl Future<Output = ()>, StartError> {
     const BOTH: &[Role] = &[Role::User, Role::Worker];
-    let (service, patience) = (Service(shared.clone()), Duration::from_secs(20));
+    let service = Service(shared.clone());
+    let patience = Duration::from_secs(20);
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<StudiesServer<Service>>().await;
     reporter.set_serving::<BlobsServer<Service>>().await;

@@ -52,7 +52,8 @@ impl Shared {
     /// The study's plan, and the blobs of its splits.
     async fn plan(&self, study: Study) -> Result<(Plan, Vec<Vec<u8>>), Error> {
         self.read(move |snapshot| {
-            let (mut layouts, mut splits) = (Vec::new(), Vec::new());
+            let mut layouts = Vec::new();
+            let mut splits = Vec::new();
             for dataset in &study.datasets {
                 let (layout, blobs) = Layout::new(&snapshot.open::<Dataset>(dataset.data)?, &study.protocol)?;
                 layouts.push(layout);
@@ -71,7 +72,8 @@ impl Studies for Service {
     type ExportStream = Replies<v1::ExportEvent>;
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Result<Response<SubmitResponse>, Status> {
-        let (shared, request) = (&self.0, request.into_inner());
+        let shared = &self.0;
+        let request = request.into_inner();
         let origin = request.origin.map(Origin);
         let (plan, splits) = shared.plan(from_json(&request.study_json)?).await?;
         if request.dry_run {
@@ -99,13 +101,16 @@ impl Studies for Service {
                 break planned;
             }
         };
-        let (tasks, open) = (progress.tasks, progress.queued + progress.running);
-        let (reused, to_train) = (tasks.reused as u64, (tasks.trained + tasks.failed + open) as u64);
+        let tasks = progress.tasks;
+        let open = progress.queued + progress.running;
+        let reused = tasks.reused as u64;
+        let to_train = (tasks.trained + tasks.failed + open) as u64;
         Ok(Response::new(SubmitResponse { id: progress.id.0, reused, to_train, at_most_more }))
     }
 
     async fn watch(&self, request: Request<StudyRef>) -> Result<Response<Self::WatchStream>, Status> {
-        let (id, driver) = (self.0.latest(request.into_inner()).await?, self.0.driver.clone());
+        let id = self.0.latest(request.into_inner()).await?;
+        let driver = self.0.driver.clone();
         let updates =
             futures::stream::try_unfold((driver.signals.endings.subscribe(), None), move |(mut endings, last)| {
                 let driver = driver.clone();
@@ -145,15 +150,18 @@ impl Studies for Service {
             let ids = lookup::all_of_one_file(db, &request.into_inner().into())?;
             ids.iter().try_for_each(|&id| core.delete(db, id)).map(|()| ids.len() as u64)
         });
-        let (studies, (blobs, bytes)) = (deleted.await?, self.0.sweep().await?);
+        let studies = deleted.await?;
+        let (blobs, bytes) = self.0.sweep().await?;
         Ok(Response::new(DeleteResponse { studies, blobs, bytes }))
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Result<Response<Self::ReportStream>, Status> {
-        let (shared, ReportRequest { study, metric, positive }) = (self.0.clone(), request.into_inner());
+        let shared = self.0.clone();
+        let ReportRequest { study, metric, positive } = request.into_inner();
         let metric = (!metric.is_empty()).then(|| parse(&metric)).transpose()?;
         let options = tenfold_report::Options { metric, positive: Some(positive).filter(|name| !name.is_empty()) };
-        let (id, (sender, chunks)) = (shared.latest(StudyRef { study, origins: Vec::new() }).await?, mpsc::channel(8));
+        let id = shared.latest(StudyRef { study, origins: Vec::new() }).await?;
+        let (sender, chunks) = mpsc::channel(8);
         tokio::spawn(async move {
             let files = sender.clone();
             let send = move |file: File, dataset: &str, data: &[u8]| {
@@ -186,7 +194,8 @@ impl Studies for Service {
     }
 
     async fn export(&self, request: Request<v1::ExportRequest>) -> Result<Response<Self::ExportStream>, Status> {
-        let (shared, (events, stream)) = (self.0.clone(), mpsc::channel(1));
+        let shared = self.0.clone();
+        let (events, stream) = mpsc::channel(1);
         tokio::spawn(async move {
             if let Err(error) = shared.export(request.into_inner(), &events).await {
                 let _ = events.send(Err(error.into())).await;

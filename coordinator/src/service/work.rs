@@ -29,7 +29,8 @@ impl Work for Service {
         &self,
         request: Request<Streaming<v1::FromWorker>>,
     ) -> Result<Response<Self::SessionStream>, Status> {
-        let (shared, mut inbound) = (self.0.clone(), request.into_inner());
+        let shared = self.0.clone();
+        let mut inbound = request.into_inner();
         let place = shared
             .sessions
             .clone()
@@ -40,7 +41,8 @@ impl Work for Service {
         let FromWorker::Hello { offer, attempts, .. } = &hello else {
             return Err(Status::invalid_argument("a session opens with a hello"));
         };
-        let (session, name) = (SessionId(shared.next_number()), offer.name.clone());
+        let session = SessionId(shared.next_number());
+        let name = offer.name.clone();
         tracing::debug!("{name} has joined with {} {} slots", offer.slots, offer.device);
         let (outbox, outbound) = mpsc::channel(64 + 8 * offer.slots as usize + 2 * attempts.len());
         shared.driver.connect(session, hello, outbox).await?;

@@ -30,7 +30,7 @@ pub struct Blobs {
     uploads: Semaphore,
     /// When each blob that nothing refers to yet was last offered.
     recent: Mutex<HashMap<Hash, Instant>>,
-    /// Collection takes it alone.
+    /// Garbage collection takes this lock exclusively.
     gate: Arc<RwLock<()>>,
 }
 
@@ -42,7 +42,7 @@ pub struct Hold {
 }
 
 impl Hold {
-    /// Rows name the blobs now, so they need no more grace.
+    /// Call this once committed rows refer to the blobs, which ends their grace period.
     pub fn settle(self) {
         for hash in &self.hashes {
             self.blobs.recent().remove(hash);
@@ -119,7 +119,7 @@ impl Blobs {
         let _turn = self.uploads.acquire().await;
         let mut writer = BufWriter::with_capacity(self.store.clone(), key(hash), PART_BYTES).with_max_concurrency(1);
         if let Err(error) = copy(hash, chunks, &mut writer).await {
-            // The first error is the one to tell.
+            // A failure to clean up must not hide the first error.
             let _ = writer.abort().await;
             return Err(error);
         }
@@ -156,10 +156,10 @@ impl Blobs {
     }
 
     /// The whole of a blob that must be decoded, unless it is larger than `most_bytes`.
-    pub async fn read(&self, hash: Hash, most_bytes: u64) -> Result<Vec<u8>, Error> {
+    pub async fn read(&self, hash: Hash, max_bytes: u64) -> Result<Vec<u8>, Error> {
         let found = self.store.get(&key(hash)).await.map_err(failed(hash))?;
-        if found.meta.size > most_bytes {
-            return Err(Error::BlobTooLarge(most_bytes));
+        if found.meta.size > max_bytes {
+            return Err(Error::BlobTooLarge(max_bytes));
         }
         let bytes = found.bytes().await.map_err(failed(hash))?;
         if Hash::of(&bytes) != hash {
@@ -169,7 +169,7 @@ impl Blobs {
         Ok(bytes.into())
     }
 
-    /// With their sizes.
+    /// Lists every blob with its size.
     pub async fn list(&self) -> Result<Vec<(Hash, u64)>, Error> {
         self.recent().retain(|_, offered| offered.elapsed() < GRACE);
         let named = |found: object_store::ObjectMeta| async move {
@@ -200,7 +200,9 @@ async fn copy(
     chunks: impl Stream<Item = Result<Bytes, Error>>,
     writer: &mut BufWriter,
 ) -> Result<(), Error> {
-    let (mut chunks, mut hasher, mut size) = (std::pin::pin!(chunks), Hasher::default(), 0);
+    let mut chunks = std::pin::pin!(chunks);
+    let mut hasher = Hasher::default();
+    let mut size = 0;
     while let Some(chunk) =
         tokio::time::timeout(UPLOAD_PATIENCE, chunks.try_next()).await.map_err(|_| Error::Interrupted)??
     {

@@ -7,7 +7,7 @@ use tenfold_common::status::StudyState;
 use tenfold_common::task::TaskId;
 use tenfold_report::html::charts::table;
 
-/// Shared among the swept models.
+/// The swept models share this many rows of the grid.
 const SHOWN_VARIANTS: usize = 300;
 
 pub fn grid(record: &StudyRecord, running: &HashSet<TaskId>) -> Markup {

@@ -15,7 +15,8 @@ use crate::service::Shared;
 
 /// Label values come from fixed sets, never from users' names.
 pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Error> {
-    let (status, mut registry) = (shared.driver.status().await?, Registry::with_prefix("tenfold"));
+    let status = shared.driver.status().await?;
+    let mut registry = Registry::with_prefix("tenfold");
     let mut gauge = |name: &str, help: &str, label: &'static str, values: Vec<(String, usize)>| {
         let family = Family::<[(&str, String); 1], Gauge>::default();
         for (key, count) in values {
@@ -69,7 +70,7 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespo
 }
 
 /// For each kind of device, the queued and running tasks that any worker with one could take. Those of nbsvm
-/// and of commands also have keys of their own, for pools with cards and pools that allow commands.
+/// and of commands also have keys of their own, for pools with GPUs and pools that allow commands.
 pub async fn demand(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Error> {
     let demand = shared.driver.call(|core, _, _| Ok(core.scheduler.demand())).await?;
     let demand = serde_json::json!({

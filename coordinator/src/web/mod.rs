@@ -75,14 +75,15 @@ async fn admit(
 ) -> Response {
     let may_look =
         |token: &str| matches!(shared.credentials.role_of(token.as_bytes()), Some(Role::User | Role::Viewer));
-    let (headers, cookie) = (request.headers(), format!("tenfold{}=", address.port()));
+    let headers = request.headers();
+    let cookie = format!("tenfold{}=", address.port());
     let cookies =
         header_text(headers, header::COOKIE).split(';').filter_map(|found| found.trim().strip_prefix(&cookie));
     let admitted = cookies.chain(header_text(headers, header::AUTHORIZATION).strip_prefix("Bearer ")).any(may_look);
     let linked = query.get("token").is_some_and(|token| may_look(token));
     let mut response = if linked && header_text(headers, header::ACCEPT).contains("text/html") {
-        let (token, secure) =
-            (shared.credentials.token(Role::Viewer), if is_secure(address) { "; Secure" } else { "" });
+        let token = shared.credentials.token(Role::Viewer);
+        let secure = if is_secure(address) { "; Secure" } else { "" };
         let cookie = format!("{cookie}{}; Path=/; HttpOnly; SameSite=Lax{secure}", token.reveal());
         (
             [(header::SET_COOKIE, cookie)],
@@ -107,8 +108,8 @@ async fn admit(
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let passing = matches!(self, Self::Storage(_) | Self::Interrupted);
-        (if passing { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::NOT_FOUND }, self.to_string())
+        let is_transient = matches!(self, Self::Storage(_) | Self::Interrupted);
+        (if is_transient { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::NOT_FOUND }, self.to_string())
             .into_response()
     }
 }

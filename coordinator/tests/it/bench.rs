@@ -82,7 +82,8 @@ impl Bench {
     /// `text` is a study file without its dataset.
     pub fn plan(&mut self, text: &str) -> Plan {
         let file = StudyFile::parse(&format!("{text}\n[datasets.d]\npath = \"d\""), Path::new("s.toml")).unwrap();
-        let ((layout, splits), data) = (Layout::new(&self.dataset, &file.protocol).unwrap(), self.dataset.encode());
+        let (layout, splits) = Layout::new(&self.dataset, &file.protocol).unwrap();
+        let data = self.dataset.encode();
         self.test_rows
             .extend(splits.iter().map(|blob| (Hash::of(blob), Split::decode(blob).unwrap().rows(Role::Test))));
         let dataset = StudyDataset {
@@ -110,11 +111,11 @@ impl Bench {
             probabilities.extend(if is_right(row) == (label == 0) { [0.9, 0.1] } else { [0.1, 0.9] });
             probabilities.resize(probabilities.len() + self.dataset.classes().names.len() - 2, 0.0);
         }
-        let (test, validation) = (
-            Scores::of(task.objective, &self.dataset.classes().labels_of(rows), &probabilities),
-            Some(Scores { score: validation, log_loss: 1.0 }),
-        );
-        let (hardware, curve, count) = (String::new(), Vec::new(), probabilities.len());
+        let test = Scores::of(task.objective, &self.dataset.classes().labels_of(rows), &probabilities);
+        let validation = Some(Scores { score: validation, log_loss: 1.0 });
+        let hardware = String::new();
+        let curve = Vec::new();
+        let count = probabilities.len();
         let outcome = Outcome {
             device: DeviceKind::Cpu,
             hardware,

@@ -19,7 +19,8 @@ fn study(seed: u64, test_from: Option<u32>, text: &str, accuracy: impl Fn(usize)
         4,
         |_| 0,
         |task| {
-            let (model, luck) = (hidden(task), &luck);
+            let model = hidden(task);
+            let luck = &luck;
             let mut dice = generator(task.seed, "training", &[model as u64]);
             let accuracy = accuracy(model) + 0.015 * normal(&mut dice);
             (0.5, move |row: u32| {

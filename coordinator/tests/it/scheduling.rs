@@ -149,7 +149,9 @@ fn a_broken_worker_cannot_use_up_the_retries() {
         }
         rig.now += Time::from_millis(100);
         if turn % 20 == 0 {
-            sound.drain(..).for_each(|attempt| drop(rig.finish(&attempt)));
+            for attempt in sound.drain(..) {
+                rig.finish(&attempt);
+            }
         }
     }
     assert_eq!(rig.scheduler.open_tasks(study(1)), 0);
@@ -165,7 +167,9 @@ fn out_of_memory_reruns_with_fewer_neighbours_and_spends_a_retry_only_alone() {
     while rounds.last() != Some(&1) {
         let running = rig.assigned();
         assert!(rig.failures.iter().all(|(_, spent)| !spent));
-        running.iter().for_each(|attempt| rig.fail(attempt, FailureKind::OutOfMemory));
+        for attempt in running.iter() {
+            rig.fail(attempt, FailureKind::OutOfMemory);
+        }
         rounds.push(running.len());
     }
     rig.assigned();

@@ -76,10 +76,9 @@ impl World {
                 }
                 _ => {}
             }
-            self.workers
-                .iter_mut()
-                .filter(|worker| worker.session == Some(session))
-                .for_each(|worker| worker.inbox.push_back(message.clone()));
+            for worker in self.workers.iter_mut().filter(|worker| worker.session == Some(session)) {
+                worker.inbox.push_back(message.clone());
+            }
         }
         if crashed || may_crash && self.storm(0.005) {
             self.restart();
@@ -89,16 +88,16 @@ impl World {
     fn restart(&mut self) {
         self.core = Core::new(POLICY, false, Tuning::default());
         self.wires.clear();
-        self.workers.iter_mut().for_each(|worker| worker.inbox.push_back(None));
+        for worker in self.workers.iter_mut() {
+            worker.inbox.push_back(None);
+        }
         self.batch(false, |core, bench, now| core.resume(&bench.db, now).unwrap());
     }
 
     fn send(&mut self, worker: usize, message: Upward) {
-        self.workers[worker]
-            .session
-            .and_then(|session| self.wires.get_mut(&session))
-            .into_iter()
-            .for_each(|wire| wire.push_back(message.clone()));
+        if let Some(wire) = self.workers[worker].session.and_then(|session| self.wires.get_mut(&session)) {
+            wire.push_back(message);
+        }
     }
 
     fn hand_in(&mut self, worker: usize, assignment: &Assignment) {
@@ -119,7 +118,8 @@ impl World {
 
     fn dial(&mut self, at: usize) {
         self.numbers += 1;
-        let (session, worker) = (SessionId(self.numbers), &mut self.workers[at]);
+        let session = SessionId(self.numbers);
+        let worker = &mut self.workers[at];
         let hello = FromWorker::Hello {
             offer: offer(&format!("{at}/{}", worker.instance), 2),
             attempts: worker.attempts.keys().copied().collect(),
@@ -130,7 +130,9 @@ impl World {
         worker.session = Some(session);
         worker.inbox.clear();
         self.wires.insert(session, [(hello, None)].into());
-        finished.iter().for_each(|assignment| self.hand_in(at, assignment));
+        for assignment in finished.iter() {
+            self.hand_in(at, assignment);
+        }
     }
 
     fn work(&mut self, at: usize) {
@@ -164,7 +166,9 @@ impl World {
                 let kind = [FailureKind::Crashed, FailureKind::OutOfMemory, FailureKind::Preempted]
                     [self.dice.random_range(0..3)];
                 self.workers[at].attempts.remove(&id);
-                (0..2).for_each(|_| self.send(at, (FromWorker::Failed(id, Failure::new(kind, "simulated")), None)));
+                for _ in 0..2 {
+                    self.send(at, (FromWorker::Failed(id, Failure::new(kind, "simulated")), None));
+                }
             } else if self.dice.random_bool(0.08) {
                 self.workers[at].attempts.insert(id, (assignment.clone(), true));
                 self.send(at, (FromWorker::Released(id), None));
@@ -177,14 +181,17 @@ impl World {
     }
 
     fn submit(&mut self, text: &str) -> StudyId {
-        let (plan, mut id) = (self.bench.plan(text), StudyId(0));
+        let plan = self.bench.plan(text);
+        let mut id = StudyId(0);
         self.batch(false, |core, bench, now| id = core.submit(&bench.db, plan, None, now).unwrap());
         id
     }
 
     fn advance(&mut self) {
         self.step += 1;
-        (0..self.workers.len()).for_each(|at| self.work(at));
+        for at in 0..self.workers.len() {
+            self.work(at);
+        }
         let mut arrived = Vec::new();
         for session in self.wires.keys().copied().collect::<Vec<_>>() {
             if !self.storm(0.4) {
@@ -198,9 +205,9 @@ impl World {
             }
         }
         self.batch(true, |core, bench, now| {
-            arrived
-                .into_iter()
-                .for_each(|(session, (message, count))| core.hear(&bench.db, session, message, count, now).unwrap());
+            for (session, (message, count)) in arrived {
+                core.hear(&bench.db, session, message, count, now).unwrap();
+            }
             core.tick(&bench.db, now).unwrap();
         });
     }
@@ -208,11 +215,9 @@ impl World {
 
 /// Returns how many attempts failed, and the tasks of the two studies that stay.
 fn simulate(seed: u64) -> (usize, [usize; 2]) {
-    let (bench, core, workers) = (
-        Bench::new(16, None),
-        Core::new(POLICY, false, Tuning::default()),
-        (0..1 + seed % 4).map(|_| Worker::default()).collect(),
-    );
+    let bench = Bench::new(16, None);
+    let core = Core::new(POLICY, false, Tuning::default());
+    let workers = (0..1 + seed % 4).map(|_| Worker::default()).collect();
     let mut world = World {
         bench,
         core,
@@ -224,10 +229,14 @@ fn simulate(seed: u64) -> (usize, [usize; 2]) {
         acknowledged: BTreeSet::new(),
     };
     let [a, b, doomed] = STUDIES.map(|text| {
-        (0..world.dice.random_range(0..10)).for_each(|_| world.advance());
+        for _ in 0..world.dice.random_range(0..10) {
+            world.advance();
+        }
         world.submit(text)
     });
-    (0..world.dice.random_range(0..30)).for_each(|_| world.advance());
+    for _ in 0..world.dice.random_range(0..30) {
+        world.advance();
+    }
     world.batch(false, |core, bench, _| core.delete(&bench.db, doomed).unwrap());
     let progress = |world: &World| [a, b].map(|id| world.bench.db.progress(id, u32::MAX).unwrap().unwrap());
     while world.bench.db.running_studies(false).is_ok_and(|running| !running.is_empty()) {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use tenfold_common::metrics::{Metric, Objective, Scored};
-use tenfold_report::stats::paired::Uncertain;
+use tenfold_report::stats::paired::TEstimate;
 use tenfold_report::stats::ranks::friedman;
 use tenfold_report::stats::{holm, mean, variance};
 
@@ -25,7 +25,8 @@ fn assert_close(found: &[f64], expected: &[f64], tolerance: f64) {
 #[test]
 fn metrics_match_scikit_learn() {
     for case in reference()["scored"].as_array().unwrap() {
-        let (labels, probabilities) = (numbers(&case["labels"]), numbers(&case["probabilities"]));
+        let labels = numbers(&case["labels"]);
+        let probabilities = numbers(&case["probabilities"]);
         let found =
             Metric::ALL.map(|metric| Scored::new(&labels, &probabilities).score(Objective::new(metric, Some(1))));
         assert_close(&found, &Metric::ALL.map(|metric| case["expected"][metric.name()].as_f64().unwrap()), 1e-6);
@@ -40,8 +41,8 @@ fn a_perfect_classifier_scores_one_on_a_fold_that_lacks_a_class() {
 #[test]
 fn influences_give_the_variance_that_the_jackknife_does() {
     let case = &reference()["scored"][1];
-    let (labels, probabilities) =
-        (numbers::<u32>(&case["labels"]).repeat(5), numbers::<f32>(&case["probabilities"]).repeat(5));
+    let labels = numbers::<u32>(&case["labels"]).repeat(5);
+    let probabilities = numbers::<f32>(&case["probabilities"]).repeat(5);
     for objective in Metric::ALL.map(|metric| Objective::new(metric, Some(1))) {
         let without = |row: usize| {
             Scored::new(
@@ -63,7 +64,7 @@ fn influences_give_the_variance_that_the_jackknife_does() {
 #[test]
 fn the_corrected_and_the_bayesian_test_match_scipy_and_baycomp() {
     for case in reference()["paired"].as_array().unwrap() {
-        let gap = Uncertain::over_folds(&numbers(&case["differences"]), case["folds"].as_u64().unwrap() as usize);
+        let gap = TEstimate::over_folds(&numbers(&case["differences"]), case["folds"].as_u64().unwrap() as usize);
         assert_close(&[gap.t(), gap.p()], &[case["t"].as_f64().unwrap(), case["p"].as_f64().unwrap()], 1e-9);
         assert_close(&[gap.estimate().low, gap.estimate().high], &numbers(&case["interval"]), 1e-8);
         assert_close(&gap.chances(0.01), &numbers(&case["chances"]), 1e-8);
@@ -72,7 +73,7 @@ fn the_corrected_and_the_bayesian_test_match_scipy_and_baycomp() {
 
 #[test]
 fn scikit_learns_published_example_is_reproduced() {
-    let gap = Uncertain::over_folds(&numbers(&reference()["paired"][0]["differences"]), 10);
+    let gap = TEstimate::over_folds(&numbers(&reference()["paired"][0]["differences"]), 10);
     assert_close(
         &[&[gap.t(), gap.p() / 2.0][..], &gap.chances(0.01)].concat(),
         &[0.750, 0.227, 0.500, 0.432, 0.068],
@@ -83,9 +84,10 @@ fn scikit_learns_published_example_is_reproduced() {
 #[test]
 fn seeds_alone_give_welchs_test() {
     let case = &reference()["welch"];
-    let (a, b) = (numbers(&case["a"]), numbers(&case["b"]));
+    let a = numbers(&case["a"]);
+    let b = numbers(&case["b"]);
     assert_close(
-        &[Uncertain::over_rows_and_seeds(mean(&a) - mean(&b), &[0.0; 50], &[&a, &b]).p()],
+        &[TEstimate::over_rows_and_seeds(mean(&a) - mean(&b), &[0.0; 50], &[&a, &b]).p()],
         &[case["p"].as_f64().unwrap()],
         1e-9,
     );

@@ -22,7 +22,9 @@ pub fn noise(seed: u64, rows: u32) -> impl FnMut(&Task) -> (f64, Box<dyn FnMut(u
         .map(|_| [6.0 * normal(&mut dice), 6.0 * normal(&mut dice), 7.0 * dice.random::<f64>() * std::f64::consts::TAU])
         .collect();
     move |task| {
-        let (waves, x, y) = (waves.clone(), setting(task, "dropout"), setting(task, "clip"));
+        let waves = waves.clone();
+        let x = setting(task, "dropout");
+        let y = setting(task, "clip");
         (
             x,
             Box::new(move |row| {
@@ -47,11 +49,9 @@ fn on_pure_noise_the_corrected_score_stays_at_chance() {
         let of = |value: fn(&tenfold_report::results::Sweep) -> f64| {
             100.0 * mean(&sweeps.iter().map(value).collect::<Vec<_>>())
         };
-        let (naive, corrected, covered) = (
-            of(|sweep| sweep.naive),
-            of(|sweep| sweep.corrected.mean),
-            of(|sweep| f64::from((sweep.corrected.low..=sweep.corrected.high).contains(&0.5))),
-        );
+        let naive = of(|sweep| sweep.naive);
+        let corrected = of(|sweep| sweep.corrected.mean);
+        let covered = of(|sweep| f64::from((sweep.corrected.low..=sweep.corrected.high).contains(&0.5)));
         println!(
             "{method}: naive {naive:.2}, corrected {corrected:.2}, chance covered in {covered:.1}% of {} runs",
             sweeps.len()
@@ -65,7 +65,8 @@ fn on_pure_noise_the_corrected_score_stays_at_chance() {
 #[test]
 fn racing_trains_under_half_the_tasks_and_loses_next_to_nothing() {
     const ROWS: u32 = 10_000;
-    let (mut shares, mut losses) = (Vec::new(), Vec::new());
+    let mut shares = Vec::new();
+    let mut losses = Vec::new();
     for seed in crate::seeds(12) {
         let truth = |hidden: usize| 0.8 + 0.01 * normal(&mut generator(seed, "truth", &[hidden as u64]));
         let shared: Vec<f64> = generator(seed, "rows", &[]).random_iter().take(ROWS as usize).collect();
@@ -80,8 +81,9 @@ fn racing_trains_under_half_the_tasks_and_loses_next_to_nothing() {
                 16,
                 |_| 0,
                 |task| {
-                    let (accuracy, shared, mut dice) =
-                        (truth(hidden(task)), &shared, generator(task.seed, "own", &[hidden(task) as u64]));
+                    let accuracy = truth(hidden(task));
+                    let shared = &shared;
+                    let mut dice = generator(task.seed, "own", &[hidden(task) as u64]);
                     (
                         0.5,
                         move |row| if dice.random_bool(0.2) { dice.random() } else { shared[row as usize] } < accuracy,
@@ -91,7 +93,8 @@ fn racing_trains_under_half_the_tasks_and_loses_next_to_nothing() {
             let winner = results.results.iter().find(|variant| variant.variant == results.sweeps[0].best).unwrap();
             (results.tasks.ended() as f64, truth(winner.settings["hidden"].as_u64().unwrap() as usize))
         };
-        let (raced, whole) = (run(true), run(false));
+        let raced = run(true);
+        let whole = run(false);
         shares.push(raced.0 / whole.0);
         losses.push(whole.1 - raced.1);
     }
@@ -178,7 +181,8 @@ fn on_a_fixed_test_set_the_winner_is_picked_by_validation_scores() {
 #[test]
 fn points_with_the_same_settings_train_once_and_only_the_leader_keeps_its_checkpoints() {
     let text = "search.racing = false\nmodels.m = { kind = 'gru', sweep.pooling = ['last', 'self-attention'], sweep.hops = [1, 2, 3] }";
-    let (mut bench, mut tasks) = (Bench::new(400, None), Vec::new());
+    let mut bench = Bench::new(400, None);
+    let mut tasks = Vec::new();
     let results = bench.run(
         text,
         2,
@@ -204,7 +208,8 @@ fn tpe_finds_a_peak_that_random_search_misses_and_names_the_setting_that_matters
             4,
             |_| 0,
             |task| {
-                let (right, mut seen) = ((merit(task) * 2000.0) as u32, 0);
+                let right = (merit(task) * 2000.0) as u32;
+                let mut seen = 0;
                 (0.5, move |_| {
                     seen += 1;
                     seen <= right

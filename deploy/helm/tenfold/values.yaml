@@ -1,6 +1,6 @@
 image:
   repository: tenfold
-  # The chart's appVersion unless set. Pools with a card add "-cuda" to it.
+  # The chart's appVersion unless set. Pools with a GPU add "-cuda" to it.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -39,10 +39,10 @@ workers:
   replicas: 2
   # cpu or cuda
   device: cpu
-  # Cards for each pod, with cuda.
+  # GPUs for each pod, with cuda.
   gpus: 1
   # Folds at once on each device. 0 means one for each core of the CPU limit, as far as the memory goes; with no
-  # limit, one for each core requested; and on a card as many as its memory allows.
+  # limit, one for each core requested; and on a GPU as many as its memory allows.
   jobs: 0
   # Whoever may submit can then run any program in these pods.
   allowCommands: false
@@ -63,7 +63,7 @@ workers:
     enabled: false
     minReplicas: 0
     maxReplicas: 10
-    # The tasks that call for one more pod. 0 means `jobs`, or failing that 1 for a CPU and 8 for each card.
+    # The tasks that call for one more pod. 0 means `jobs`, or failing that 1 for a CPU and 8 for each GPU.
     tasksPerPod: 0
     cooldownSeconds: 120
 

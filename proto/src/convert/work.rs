@@ -120,7 +120,8 @@ impl TryFrom<v1::Hello> for FromWorker {
             return Err(BadMessage::WorkerSize);
         }
         let v1::Hello { slots, networks, commands, .. } = hello;
-        let (instance, hardware) = (name(&hello.instance), name(&hello.hardware));
+        let instance = name(&hello.instance);
+        let hardware = name(&hello.hardware);
         Ok(Self::Hello {
             offer: Offer {
                 instance,

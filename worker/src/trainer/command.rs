@@ -17,7 +17,7 @@ use tenfold_common::task::{DeviceKind, Failure, FailureKind, Outcome, Prediction
 use tenfold_training::job::Observer;
 
 use super::job::{Reporter, open};
-use super::{Request, Tail};
+use super::{OutputTail, Request};
 use crate::pool::diagnose;
 
 const PREDICTIONS: &str = "predictions.csv";
@@ -33,7 +33,8 @@ pub fn run(
     reporter: &mut Reporter,
 ) -> Result<(Outcome, Predictions, Option<Hash>), Failure> {
     let Request { task, folder: blobs, .. } = request;
-    let (dataset, split): (Dataset, Split) = (open(blobs, task.dataset)?, open(blobs, task.split)?);
+    let dataset: Dataset = open(blobs, task.dataset)?;
+    let split: Split = open(blobs, task.split)?;
     if split.0.len() != dataset.rows.len() {
         return Err(Failure::crashed("its split does not fit its dataset"));
     }
@@ -43,7 +44,7 @@ pub fn run(
             lay_out(settings, task, &dataset, &split, blobs, &folder).inspect_err(|_| drop(fs::remove_dir_all(&folder)))
         })
         .map_err(|error| Failure::crashed(format!("cannot lay out the command's files: {error}")))?;
-    // The dataset holds the test labels.
+    // The program must not see the dataset blob, which holds the test labels.
     fs::remove_file(blobs.join(task.dataset.to_string())).map_err(Failure::crashed)?;
     let started = Instant::now();
     let output = execute(&settings.command, &folder, reporter)?;
@@ -65,13 +66,12 @@ pub fn run(
     let has_validation = folder.join(VALIDATION_PREDICTIONS).exists() && !is_refit(&split);
     let validation = has_validation.then(|| answer(VALIDATION_PREDICTIONS, Role::Validation));
     let validation = validation.transpose().map_err(in_file(VALIDATION_PREDICTIONS))?.and_then(|(scores, _)| scores);
-    let (hardware, curve) = Default::default();
     let outcome = Outcome {
         device: DeviceKind::Cpu,
-        hardware,
+        hardware: String::new(),
         test,
         validation,
-        curve,
+        curve: Vec::new(),
         best_epoch: 1,
         train_tokens: 0,
         train_seconds,
@@ -118,7 +118,7 @@ fn lay_out(
         }
         file.flush()?;
     }
-    // Many libraries take no wider seed.
+    // Many libraries accept only a 32-bit seed.
     let description = json!({
         "params": settings.params,
         "seed": task.seed % (1 << 31),
@@ -127,7 +127,7 @@ fn lay_out(
         "refit": is_refit(split),
     });
     fs::write(folder.join("task.json"), description.to_string())?;
-    // Copies, because the program may change them.
+    // The files are copied and not linked, because the program may change them.
     for (name, hash) in &settings.files {
         let path = folder.join(name);
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
@@ -162,7 +162,9 @@ fn execute(words: &[String], folder: &Path, observer: &mut dyn Observer) -> Resu
         {
         }
     });
-    let (mut tail, mut used, mut looked) = (Tail::default(), None, Instant::now());
+    let mut tail = OutputTail::default();
+    let mut used = None;
+    let mut looked = Instant::now();
     let status = loop {
         match pieces.recv_timeout(Duration::from_millis(50)) {
             Ok(piece) => {
@@ -181,14 +183,14 @@ fn execute(words: &[String], folder: &Path, observer: &mut dyn Observer) -> Resu
             }
         }
     };
-    // Something that it left running may hold the pipe open.
-    std::iter::from_fn(|| pieces.recv_timeout(Duration::from_millis(100)).ok())
-        .take(64)
-        .for_each(|piece| tail.push(&piece));
+    // A process that the program left running may hold the pipe open.
+    for piece in std::iter::from_fn(|| pieces.recv_timeout(Duration::from_millis(100)).ok()).take(64) {
+        tail.push(&piece);
+    }
     if status.success() { Ok(tail.text()) } else { Err(diagnose(program, status, &tail.text())) }
 }
 
-/// The processor time of the other processes in this group, where the system tells it.
+/// The CPU time of the other processes in this group, where the system tells it.
 fn group_ticks() -> Option<u64> {
     let own = std::process::id().to_string();
     let ticks = |entry: fs::DirEntry| {
@@ -228,8 +230,8 @@ fn read_probabilities(path: &Path, rows: usize, classes: &[String]) -> Result<Ve
             if records.len() > rows { "more".into() } else { records.len().to_string() }
         )));
     }
-    let (columns, mut probabilities) =
-        (header.unwrap_or_else(|| (0..classes.len()).collect()), Vec::with_capacity(rows * classes.len()));
+    let columns = header.unwrap_or_else(|| (0..classes.len()).collect());
+    let mut probabilities = Vec::with_capacity(rows * classes.len());
     for (line, record) in (skipped + 1..).zip(&records) {
         let row: Option<Vec<f32>> = columns.iter().map(|&column| record.get(column)?.parse().ok()).collect();
         let row = row.filter(|_| skipped > 0 || record.len() == classes.len());
@@ -251,7 +253,8 @@ fn read_probabilities(path: &Path, rows: usize, classes: &[String]) -> Result<Ve
 
 /// A tar archive of the file or folder `checkpoint`, which is empty if the program left none.
 fn pack(folder: &Path, into: &mut File) -> io::Result<()> {
-    let (path, mut archive) = (folder.join(CHECKPOINT), tar::Builder::new(into));
+    let path = folder.join(CHECKPOINT);
+    let mut archive = tar::Builder::new(into);
     archive.mode(tar::HeaderMode::Deterministic);
     if path.is_dir() {
         archive.append_dir_all(CHECKPOINT, path)?;

@@ -74,7 +74,7 @@ impl Observer for Reporter<'_> {
         self.reported = Instant::now();
         tell(self.id, &Event::Advanced { epoch: self.epoch });
         if self.slot.stopped.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.id) {
-            // Its neighbours on the card go on. This unwinds without the panic hook.
+            // Its neighbours on the GPU go on. This unwinds without the panic hook.
             resume_unwind(Box::new(()));
         }
     }
@@ -112,7 +112,7 @@ impl Reporter<'_> {
         }
     }
 
-    /// Files what `write` writes under its hash.
+    /// Saves what `write` writes, in a file that is named after its hash.
     pub fn store(&mut self, write: impl Fn(&mut File) -> io::Result<()>) -> Result<Hash, Failure> {
         let folder = self.folder;
         let stored = self.with_room(|| {

@@ -49,7 +49,7 @@ pub enum Event {
     Advanced {
         epoch: u32,
     },
-    /// It waits for something that only a person can mend.
+    /// The task is waiting for something that only a person can fix, such as a full disk.
     Stuck(String),
     Snapshot(Hash),
     Ended(Result<Done, Failure>),
@@ -64,9 +64,9 @@ pub struct Done {
 
 /// The end of a process's output.
 #[derive(Default)]
-pub struct Tail(VecDeque<u8>);
+pub struct OutputTail(VecDeque<u8>);
 
-impl Tail {
+impl OutputTail {
     const BYTES: usize = 2000;
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -106,8 +106,10 @@ pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
             &device.probe(setup.probe == Some(true)).map_err(|error| error.to_string()),
         )?);
     }
-    let ((jobs, queue), stopped) = (mpsc::channel(), Arc::new(Mutex::new(HashSet::new())));
-    let (queue, cache) = (Arc::new(Mutex::new(queue)), Arc::new(job::DataCache::default()));
+    let (jobs, queue) = mpsc::channel();
+    let stopped = Arc::new(Mutex::new(HashSet::new()));
+    let queue = Arc::new(Mutex::new(queue));
+    let cache = Arc::new(job::DataCache::default());
     for _ in 0..setup.threads {
         let slot = job::Slot {
             device,

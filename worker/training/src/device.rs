@@ -28,19 +28,19 @@ pub enum DeviceError {
     NotBuilt(DeviceKind),
     #[error("{0}")]
     Missing(String),
-    #[error("it gives other results than the processor: {0}")]
+    #[error("it gives other results than the CPU: {0}")]
     Wrong(String),
 }
 
-/// A card that works.
+/// A GPU that works.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Probe {
     pub name: String,
-    /// 0 where it cannot be told.
+    /// 0 if the size of its memory is unknown.
     pub memory_bytes: u64,
     /// How many of its kind there are.
-    pub cards: usize,
-    /// From the plain operations, relative to the quantity's size.
+    pub gpus: usize,
+    /// The largest relative difference between its results and those of the plain operations.
     pub worst_difference: f32,
 }
 
@@ -53,7 +53,7 @@ impl Device {
         }
     }
 
-    /// Must come before any other use of a card in this process.
+    /// Must come before any other use of a GPU in this process.
     #[cfg_attr(not(feature = "gpu"), allow(unused_variables))]
     pub fn keep_kernels_in(self, folder: &Path) {
         #[cfg(feature = "gpu")]
@@ -67,10 +67,10 @@ impl Device {
             Self::Cpu => Ok(work.on::<Cpu>(&Default::default())),
             #[cfg(feature = "cuda")]
             Self::Cuda(index) => {
-                Ok(work.on::<ops::Tuned<ops::gpu::Card<cubecl::cuda::CudaRuntime>>>(&burn_cuda::CudaDevice { index }))
+                Ok(work.on::<ops::Tuned<ops::gpu::Gpu<cubecl::cuda::CudaRuntime>>>(&burn_cuda::CudaDevice { index }))
             }
             #[cfg(feature = "wgpu")]
-            Self::Wgpu => Ok(work.on::<ops::Tuned<ops::gpu::Card<burn_wgpu::WgpuRuntime>>>(&Default::default())),
+            Self::Wgpu => Ok(work.on::<ops::Tuned<ops::gpu::Gpu<burn_wgpu::WgpuRuntime>>>(&Default::default())),
             #[allow(unreachable_patterns)]
             _ => Err(DeviceError::NotBuilt(self.kind())),
         }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tenfold_common::dataset::TextColumns;
 use tenfold_common::models::Settings;
-use tenfold_common::parallel::side_by_side;
+use tenfold_common::parallel::parallel_map;
 use tenfold_common::task::Attention;
 
 use crate::arrays::{self, BadArrays};
@@ -100,8 +100,9 @@ impl Ensemble {
             let words =
                 fs::read_to_string(vocabulary).map_err(|error| ExportedError::File(vocabulary.clone(), error))?;
             let bytes = fs::read(weights).map_err(|error| ExportedError::File(weights.clone(), error))?;
-            let (settings, classes, vocabulary) =
-                (manifest.settings.clone(), manifest.classes.clone(), words.lines().map(str::to_owned).collect());
+            let settings = manifest.settings.clone();
+            let classes = manifest.classes.clone();
+            let vocabulary = words.lines().map(str::to_owned).collect();
             let checkpoint = arrays::decode(&bytes).map(|arrays| Checkpoint { settings, classes, vocabulary, arrays });
             checkpoint.and_then(Checkpoint::load).map_err(|error| ExportedError::Weights(weights.clone(), error))
         };
@@ -109,7 +110,7 @@ impl Ensemble {
             tenfold_common::folds::CrossValidation::MAX_FOLDS * tenfold_common::folds::CrossValidation::MAX_REPEATS;
         let files: Vec<_> =
             (0..manifest.members.min(most as usize + 1)).map(|member| member_files(folder, member)).collect();
-        let members = side_by_side(&files, load).into_iter().collect::<Result<_, _>>()?;
+        let members = parallel_map(&files, load).into_iter().collect::<Result<_, _>>()?;
         Ok(Self { manifest, members })
     }
 
@@ -125,12 +126,12 @@ impl Ensemble {
 
     /// The texts must be normalised.
     pub fn predict(&self, texts: &[String], explain: bool) -> Labelled {
-        // A lone member shares out its texts instead.
+        // With only one member, the texts are divided among the cores instead.
         let parts =
             if self.members.len() == 1 { std::thread::available_parallelism().map_or(1, usize::from) } else { 1 };
         let pieces = texts.chunks(texts.len().div_ceil(parts).max(1));
         let jobs: Vec<_> = pieces.flat_map(|texts| self.members.iter().map(move |member| (member, texts))).collect();
-        let answers = side_by_side(&jobs, |(member, texts)| member.predict(texts, explain));
+        let answers = parallel_map(&jobs, |(member, texts)| member.predict(texts, explain));
         let mut labelled = Labelled::default();
         for answers in answers.chunks(self.members.len()) {
             let mean = |values: &dyn Fn(&Labelled) -> &[f32]| -> Vec<f32> {

@@ -1,4 +1,4 @@
-//! Finds out whether a card can be used, before its library gets the chance to panic.
+//! Finds out whether a GPU can be used, before its library gets the chance to panic.
 
 use std::path::Path;
 
@@ -11,8 +11,8 @@ use crate::device::{DeviceError, Probe};
 /// CubeCL's cache is off by default, and its keys leave out a kernel's source. So each build gets a folder of its own.
 pub fn keep_kernels_in(folder: &Path) {
     let Ok(program) = std::env::current_exe().and_then(std::fs::read) else { return };
-    let (mut config, cache) =
-        (CubeClRuntimeConfig::default(), CacheConfig::File(folder.join(format!("{:.16}", Hash::of(&program)))));
+    let mut config = CubeClRuntimeConfig::default();
+    let cache = CacheConfig::File(folder.join(format!("{:.16}", Hash::of(&program))));
     (config.compilation.cache, config.autotune.cache) = (Some(cache.clone()), cache);
     CubeClRuntimeConfig::set(config);
 }
@@ -22,7 +22,7 @@ pub fn keep_kernels_in(folder: &Path) {
 pub fn find_cuda(index: usize) -> Result<Probe, DeviceError> {
     use cudarc::driver::{CudaContext, DriverError};
     let missing = |what: &str| Err(DeviceError::Missing(what.into()));
-    // SAFETY: these only try to load NVIDIA's libraries by name, as any use of the card would.
+    // SAFETY: these only try to load NVIDIA's libraries by name, as any use of the GPU would.
     let (has_driver, has_compiler) =
         unsafe { (cudarc::driver::sys::is_culib_present(), cudarc::nvrtc::sys::is_culib_present()) };
     if !has_driver {
@@ -37,19 +37,19 @@ pub fn find_cuda(index: usize) -> Result<Probe, DeviceError> {
         );
     }
     let failed = |error: DriverError| DeviceError::Missing(format!("the NVIDIA driver says {error}"));
-    let cards = CudaContext::device_count().map_err(failed)? as usize;
-    if index >= cards {
-        return missing(&format!("CUDA shows {cards} card(s), numbered from 0; see CUDA_VISIBLE_DEVICES"));
+    let gpus = CudaContext::device_count().map_err(failed)? as usize;
+    if index >= gpus {
+        return missing(&format!("CUDA shows {gpus} GPU(s), numbered from 0; see CUDA_VISIBLE_DEVICES"));
     }
     let context = CudaContext::new(index).map_err(failed)?;
     // SAFETY: the device is that of a live context.
     let memory = unsafe { cudarc::driver::result::device::total_mem(context.cu_device()) }.map_err(failed)?;
-    Ok(Probe { name: context.name().map_err(failed)?, memory_bytes: memory as u64, cards, ..Probe::default() })
+    Ok(Probe { name: context.name().map_err(failed)?, memory_bytes: memory as u64, gpus, ..Probe::default() })
 }
 
 /// With no adapter this panics, with a message that says so.
 #[cfg(feature = "wgpu")]
 pub fn find_wgpu() -> Result<Probe, DeviceError> {
     let setup = burn_wgpu::init_setup::<burn_wgpu::graphics::AutoGraphicsApi>(&Default::default(), Default::default());
-    Ok(Probe { name: setup.adapter.get_info().name, cards: 1, ..Probe::default() })
+    Ok(Probe { name: setup.adapter.get_info().name, gpus: 1, ..Probe::default() })
 }

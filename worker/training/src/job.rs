@@ -90,7 +90,9 @@ impl Job<'_> {
     /// What a row of each class weighs in the loss. Over these rows the weights average 1.
     pub(crate) fn class_weights(&self, weighting: ClassWeights, labels: &[u32]) -> Vec<f32> {
         let mut counts = vec![0_usize; self.classes()];
-        labels.iter().for_each(|&label| counts[label as usize] += 1);
+        for &label in labels.iter() {
+            counts[label as usize] += 1;
+        }
         let even = labels.len() as f32 / counts.iter().filter(|&&count| count > 0).count() as f32;
         let weight = |&count: &usize| match weighting {
             ClassWeights::None => 1.0,
@@ -100,7 +102,8 @@ impl Job<'_> {
     }
 
     pub(crate) fn checkpoint(&self, vocabulary: &[String], arrays: Arrays) -> Checkpoint {
-        let (settings, classes) = (self.task.settings.clone(), self.data.dataset.classes().names.clone());
+        let settings = self.task.settings.clone();
+        let classes = self.data.dataset.classes().names.clone();
         Checkpoint { settings, classes, vocabulary: vocabulary.to_vec(), arrays }
     }
 

@@ -26,7 +26,9 @@ pub fn models(hidden: usize) -> Vec<Architecture> {
     ];
     let complete = |mut model: Value| {
         let shared = json!({"hidden": hidden, "embedding": hidden + 2, "attention_size": 5, "input_dropout": 0.2, "precision": "f32", "learning_rate": 0.01});
-        shared.as_object().into_iter().flatten().for_each(|(key, value)| model[key] = value.clone());
+        for (key, value) in shared.as_object().into_iter().flatten() {
+            model[key] = value.clone();
+        }
         let settings: Settings = serde_json::from_value(model).expect("the settings are valid");
         Architecture::of(settings.spec()).expect("each of them is a network")
     };
@@ -47,20 +49,17 @@ fn documents(count: usize, words: usize) -> Vec<Document> {
 /// The probabilities, the loss, every gradient, and how far a step of Adam moves the embedding's moments and the loss.
 fn observe<L: Learner>(settings: &Architecture, rows: usize, device: &Device<L::Backend>) -> Vec<(String, Vec<f32>)> {
     let vocabulary = Vocabulary::new((0..3 * rows).map(|word| word.to_string()).collect());
-    let (network, documents) = (Network::new(settings.clone(), vocabulary.size(), CLASSES), documents(rows, 3 * rows));
+    let network = Network::new(settings.clone(), vocabulary.size(), CLASSES);
+    let documents = documents(rows, 3 * rows);
     let mut arrays = network.initial(1, &vocabulary, None);
     // Larger inputs than a fresh embedding's take the gates out of their linear range.
-    arrays
-        .get_mut(crate::network::EMBEDDING)
-        .into_iter()
-        .flat_map(|array| &mut array.values)
-        .for_each(|value| *value *= 30.0);
+    for value in arrays.get_mut(crate::network::EMBEDDING).into_iter().flat_map(|array| &mut array.values) {
+        *value *= 30.0;
+    }
     let weights = network.load(&mut arrays, "", device).expect("the arrays are this network's");
     let mut seen = vec![("probabilities".to_owned(), network.predict::<L>(&weights, &documents, false).probabilities)];
-    let (batch, mut optimiser) = (
-        network.batch(&documents.iter().map(Vec::as_slice).collect::<Vec<_>>()),
-        Optimiser::<L>::new(&network, weights),
-    );
+    let batch = network.batch(&documents.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    let mut optimiser = Optimiser::<L>::new(&network, weights);
     let labels: Vec<u32> = (0..rows).map(|row| (row % CLASSES) as u32).collect();
     for step in 0..2 {
         let (loss, gradients) = optimiser.gradients(&batch, &labels, &[1.0, 0.5, 2.0], generator(0, "dropout", &[]));
@@ -89,8 +88,8 @@ pub fn worst_difference<L: Learner>(
     rows: usize,
     device: &Device<L::Backend>,
 ) -> (String, f32) {
-    let (found, expected) =
-        (observe::<L>(settings, rows, device), observe::<Plain<Flex>>(settings, rows, &Default::default()));
+    let found = observe::<L>(settings, rows, device);
+    let expected = observe::<Plain<Flex>>(settings, rows, &Default::default());
     let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
     let difference = |((name, found), (_, expected)): ((String, Vec<f32>), (String, Vec<f32>))| {
         let error =

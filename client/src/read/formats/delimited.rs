@@ -20,7 +20,8 @@ pub fn read(text: &str, separator: Option<u8>) -> Result<Table, Cause> {
     table.reserve(text.len());
     let mut builder = csv::ReaderBuilder::new();
     builder.delimiter(separator).quoting(quoted).has_headers(false).flexible(true).buffer_capacity(1 << 16);
-    let (mut reader, mut record) = (builder.from_reader(text.as_bytes()), csv::StringRecord::new());
+    let mut reader = builder.from_reader(text.as_bytes());
+    let mut record = csv::StringRecord::new();
     let mut counter = LineCounter { text: text.as_bytes(), at: 0, line: 1 };
     while reader.read_record(&mut record).map_err(Cause::damaged("CSV"))? {
         let line = counter.line_of_record(record.position().map_or(0, |position| position.byte() as usize));
@@ -112,7 +113,8 @@ impl Quotes {
     fn scan(text: &[u8], separator: u8) -> Self {
         let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| [separator, b'\n', b'\r'].contains(byte));
         let next_quote = |from: usize| memchr(b'"', &text[from..]).map(|found| from + found);
-        let (mut quotes, mut from) = (Self::default(), 0);
+        let mut quotes = Self::default();
+        let mut from = 0;
         while let Some(open) = next_quote(from) {
             from = open + 1;
             if !is_edge(text[..open].last()) {

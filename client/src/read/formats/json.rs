@@ -13,7 +13,11 @@ pub fn starts(text: &str) -> bool {
     let is_aside =
         |line: &&str| line.trim().is_empty() || ["#", "//", "```"].iter().any(|start| line.starts_with(start));
     let mut signs = text.lines().skip_while(is_aside).flat_map(str::chars).filter(|sign| !sign.is_whitespace());
-    matches!((signs.next(), signs.next()), (Some('{'), Some('"' | '}')) | (Some('['), Some('{' | '"' | ']')) | (Some('['), Some('[')) if text.trim_end().ends_with([']', '}', ',']) || !text.trim_start().starts_with("[["))
+    let opens =
+        matches!((signs.next(), signs.next()), (Some('{'), Some('"' | '}')) | (Some('['), Some('{' | '"' | ']' | '[')));
+    // A text may start with a wiki link, such as "[[Paris]] is lovely".
+    let is_wiki_link = text.trim_start().starts_with("[[") && !text.trim_end().ends_with([']', '}', ',']);
+    opens && !is_wiki_link
 }
 
 pub fn read(text: &str) -> Result<Table, Cause> {
@@ -44,7 +48,8 @@ fn parse<'a, T: serde::Deserialize<'a>>(raw: &'a RawValue) -> Result<T, Cause> {
 
 /// Rows are parsed one at a time: a parsed value takes many times the memory of its text.
 fn rows<'a>(format: &str, records: impl IntoIterator<Item = Result<&'a RawValue, Cause>>) -> Result<Table, Cause> {
-    let (mut table, mut names) = (Table::new(format, "record"), IndexSet::new());
+    let mut table = Table::new(format, "record");
+    let mut names = IndexSet::new();
     for (number, record) in (1..).zip(records) {
         let mut cells = Vec::new();
         match parse(record?)? {
@@ -83,7 +88,8 @@ fn cell(value: Value) -> String {
 
 /// As pandas writes by default, `{"text": {"0": …}}`, or with arrays.
 fn columns(members: &IndexMap<String, &RawValue>) -> Result<Table, Cause> {
-    let (mut keys, mut columns) = (None, Vec::new());
+    let mut keys = None;
+    let mut columns = Vec::new();
     for member in members.values() {
         let (found, values): (Vec<String>, Vec<Value>) = match parse(member)? {
             Value::Array(values) => (vec![values.len().to_string()], values),

@@ -23,7 +23,8 @@ pub fn read(shards: Vec<Vec<u8>>) -> Result<Table, Cause> {
 
 fn append(table: &mut Table, bytes: Vec<u8>) -> Result<(), Cause> {
     let reader = SerializedFileReader::new(bytes::Bytes::from(bytes)).map_err(Cause::damaged("Parquet"))?;
-    let (metadata, groups) = (reader.metadata().file_metadata(), reader.metadata().row_groups());
+    let metadata = reader.metadata().file_metadata();
+    let groups = reader.metadata().row_groups();
     if metadata.num_rows() > MAX_ROWS as i64 {
         return Err(Cause::TooManyRows);
     } else if groups.iter().map(|group| i128::from(group.total_byte_size())).sum::<i128>() > MAX_BYTES.into() {

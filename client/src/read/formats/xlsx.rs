@@ -32,9 +32,11 @@ pub fn read(bytes: &[u8], chosen: Option<&str>) -> Result<Table, Cause> {
 fn sheet(workbook: &mut Xlsx<Cursor<&[u8]>>, name: &str) -> Result<Table, Cause> {
     let mut cells = workbook.worksheet_cells_reader(name).map_err(Cause::damaged("xlsx"))?;
     let mut table = Table::new(format!("xlsx, sheet {name}"), "row");
-    let (mut number, mut row) = (0, Vec::new());
+    let mut number = 0;
+    let mut row = Vec::new();
     while let Some(cell) = cells.next_cell().map_err(Cause::damaged("xlsx"))? {
-        let (at, column) = (cell.get_position().0 as usize + 1, cell.get_position().1 as usize);
+        let at = cell.get_position().0 as usize + 1;
+        let column = cell.get_position().1 as usize;
         if at != number {
             add_row(&mut table, std::mem::replace(&mut number, at), &mut row)?;
         }

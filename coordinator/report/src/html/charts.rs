@@ -16,12 +16,14 @@ impl Axis {
         let (low, high) =
             finite.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0.0, 1.0));
         let margin = ((high - low) * 0.06).max(high.abs() * 1e-3).max(1e-4);
-        let (low, high) = (low - margin, high + margin);
+        let low = low - margin;
+        let high = high + margin;
         let rough = (high - low) * scale / 5.0;
         let power = 10_f64.powf(rough.log10().floor());
         let step =
             [1.0, 2.0, 5.0, 10.0].map(|factor| factor * power).into_iter().find(|step| *step >= rough).unwrap_or(power);
-        let (first, digits) = ((low * scale / step).ceil(), (-step.log10().floor()).max(0.0) as usize);
+        let first = (low * scale / step).ceil();
+        let digits = (-step.log10().floor()).max(0.0) as usize;
         let ticks = (0..6).map(|tick| (first + f64::from(tick)) * step + 0.0).filter(|value| *value <= high * scale);
         Self { low, high, ticks: ticks.map(|value| (value / scale, format!("{value:.digits$}"))).collect() }
     }
@@ -33,7 +35,9 @@ impl Axis {
     /// Keeps only the ticks at whole numbers.
     pub fn whole(mut self) -> Self {
         self.ticks.retain(|(value, _)| (value - value.round()).abs() < 1e-9);
-        self.ticks.iter_mut().for_each(|(value, label)| *label = format!("{value:.0}"));
+        for (value, label) in self.ticks.iter_mut() {
+            *label = format!("{value:.0}");
+        }
         self
     }
 
@@ -92,7 +96,7 @@ pub struct Dot<'a> {
     pub at: (f64, f64),
     pub class: &'a str,
     pub tip: String,
-    /// Written beside it.
+    /// The text that is written beside the mark.
     pub label: Option<String>,
 }
 
@@ -107,7 +111,8 @@ pub struct Plot<'a> {
 
 impl Plot<'_> {
     pub fn draw(&self, height: u32) -> Markup {
-        let (x, y) = (&self.x, &self.y);
+        let x = &self.x;
+        let y = &self.y;
         let path = |points: &[(f64, f64)]| {
             points.iter().map(|point| format!("{:.1},{:.1} ", x.at(point.0), 100.0 - y.at(point.1))).collect::<String>()
         };

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use tenfold_common::task::Epoch;
 
 use super::charts::{Axis, Dot, Plot, table};
-use crate::exhibits::{CloserLook, Example, Exhibits, HardRow};
+use crate::exhibits::{Example, Exhibits, HardRow, ModelDetails};
 
 /// With more classes, the commonest confusions are listed in place of the matrix.
 const MATRIX_CLASSES: usize = 12;
@@ -13,7 +13,8 @@ const LISTED: usize = 50;
 const CURVES: usize = 10;
 
 fn curves(variant: &VariantResult) -> Markup {
-    let (mut lines, mut dots) = (Vec::new(), Vec::new());
+    let mut lines = Vec::new();
+    let mut dots = Vec::new();
     for fold in variant.folds.iter().take(CURVES) {
         let line = |loss: fn(&Epoch) -> Option<f64>| {
             (1..).map(f64::from).zip(&fold.curve).filter_map(|(at, epoch)| Some((at, loss(epoch)?))).collect::<Vec<_>>()
@@ -29,12 +30,12 @@ fn curves(variant: &VariantResult) -> Markup {
         lines.extend([("", line(|epoch| Some(epoch.train_loss))), ("warm", validation)]);
     }
     let points = || lines.iter().flat_map(|(_, line)| line);
-    let (x, y) =
-        (Axis::over(points().map(|point| point.0), 1.0).whole(), Axis::over(points().map(|point| point.1), 1.0));
+    let x = Axis::over(points().map(|point| point.0), 1.0).whole();
+    let y = Axis::over(points().map(|point| point.1), 1.0);
     Plot { x, y, x_title: "epoch", dots, lines }.draw(130)
 }
 
-fn confusions(classes: &[String], look: &CloserLook) -> Markup {
+fn confusions(classes: &[String], look: &ModelDetails) -> Markup {
     if classes.len() > MATRIX_CLASSES {
         let mut errors: Vec<_> = look.confusions.iter().filter(|((label, guess), _)| label != guess).collect();
         errors.sort_by_key(|(_, rows)| std::cmp::Reverse(**rows));
@@ -83,17 +84,18 @@ fn example(classes: &[String], example: &Example) -> Markup {
 }
 
 pub fn section(results: &Results, dataset: &DatasetResult, exhibits: &Exhibits) -> Markup {
-    let best = |look: &CloserLook| {
+    let best = |look: &ModelDetails| {
         results
             .results
             .iter()
             .find(|found| found.dataset == dataset.name && found.model == look.model && !found.classes.is_empty())
     };
-    let looks: Vec<(&CloserLook, &VariantResult)> =
+    let looks: Vec<(&ModelDetails, &VariantResult)> =
         exhibits.models.iter().filter_map(|look| Some((look, best(look)?))).collect();
     let trained: Vec<_> =
         looks.iter().filter(|(_, variant)| variant.folds.iter().any(|fold| !fold.curve.is_empty())).collect();
-    let (classes, models) = (&dataset.classes, dataset.leaderboard.len());
+    let classes = &dataset.classes;
+    let models = dataset.leaderboard.len();
     let hard_row = |row: &HardRow| {
         [
             row.record.to_string(),

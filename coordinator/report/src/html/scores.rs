@@ -15,10 +15,13 @@ fn cut_note(count: usize) -> Markup {
 }
 
 pub fn leaderboard<'a>(results: &Results, dataset: &'a DatasetResult) -> Markup {
-    let (metric, rows, standings) = (results.metric, results.table(dataset), &dataset.leaderboard);
+    let metric = results.metric;
+    let rows = results.table(dataset);
+    let standings = &dataset.leaderboard;
     let interval = |standing: &'a Standing| {
         let score = standing.metrics[&metric];
-        let (label, tip) = (standing.model.clone(), score.show(metric));
+        let label = standing.model.clone();
+        let tip = score.show(metric);
         Interval { label, tip, class: "", mean: score.mean, range: (score.low, score.high), points: &standing.scores }
     };
     let metrics: Vec<_> = dataset.majority.keys().copied().collect();
@@ -51,10 +54,13 @@ pub fn leaderboard<'a>(results: &Results, dataset: &'a DatasetResult) -> Markup 
 }
 
 pub fn differences(results: &Results, dataset: &DatasetResult) -> Markup {
-    let (metric, rope, models) = (results.metric, results.protocol.rope, &dataset.leaderboard);
+    let metric = results.metric;
+    let rope = results.protocol.rope;
+    let models = &dataset.leaderboard;
     let interval = |standing: &Standing| {
         let found = results.comparison(&dataset.name, &standing.model, &models[0].model)?;
-        let (gap, word) = (found.gain_of(&standing.model), found.relation_of(&standing.model).word());
+        let gap = found.gain_of(&standing.model);
+        let word = found.relation_of(&standing.model).word();
         let label = format!("{} ({word})", standing.model);
         Some(Interval {
             label,
@@ -127,10 +133,8 @@ pub fn effects<'a>(results: &'a Results, dataset: &DatasetResult) -> Markup {
 pub fn against_time(results: &Results, dataset: &DatasetResult) -> Markup {
     let metric = results.metric;
     let at = |standing: &Standing| (standing.train_seconds, standing.metrics[&metric].mean);
-    let (x, y) = (
-        Axis::over(dataset.leaderboard.iter().map(|s| at(s).0).chain([0.0]), 1.0),
-        Axis::over(dataset.leaderboard.iter().map(|s| at(s).1), scale(metric)),
-    );
+    let x = Axis::over(dataset.leaderboard.iter().map(|s| at(s).0).chain([0.0]), 1.0);
+    let y = Axis::over(dataset.leaderboard.iter().map(|s| at(s).1), scale(metric));
     // Only the models that no faster one beats are named, which keeps the names apart.
     let mut fastest = f64::MAX;
     let dots = dataset.leaderboard.iter().map(|standing| {
@@ -155,7 +159,8 @@ pub fn against_time(results: &Results, dataset: &DatasetResult) -> Markup {
 
 /// Demšar's critical-difference diagram, with a row for each model.
 pub fn across_datasets(ranks: &Ranks) -> Markup {
-    let (gap, best) = (ranks.critical_difference, ranks.mean_ranks[0].1);
+    let gap = ranks.critical_difference;
+    let best = ranks.mean_ranks[0].1;
     let interval = |(model, rank): &(String, f64)| {
         let class = if rank - best > gap { "worse" } else { "" };
         Interval {

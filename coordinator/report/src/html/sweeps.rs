@@ -10,7 +10,7 @@ use super::scale;
 use crate::exhibits::{SearchHistory, Trial};
 
 /// Larger sweeps are thinned, so that the page stays small.
-const MOST_DOTS: usize = 400;
+const MAX_DOTS: usize = 400;
 const LISTED: usize = 200;
 
 fn class(state: ReportedState) -> &'static str {
@@ -22,7 +22,7 @@ fn class(state: ReportedState) -> &'static str {
 }
 
 fn plot<'a>(search: &SearchHistory, x: Axis, x_title: &'a str, place: impl Fn(usize, &[f64]) -> f64) -> Plot<'a> {
-    let trials = search.trials.iter().enumerate().step_by(search.trials.len().div_ceil(MOST_DOTS).max(1));
+    let trials = search.trials.iter().enumerate().step_by(search.trials.len().div_ceil(MAX_DOTS).max(1));
     let dots = trials.map(|(at, Trial { name, state, score, places })| Dot {
         at: (place(at, places), *score),
         class: class(*state),

@@ -21,7 +21,8 @@ pub fn variance(values: &[f64]) -> f64 {
 pub fn holm(p: &[f64]) -> Vec<f64> {
     let mut order: Vec<usize> = (0..p.len()).collect();
     order.sort_by(|&a, &b| p[a].total_cmp(&p[b]));
-    let (mut adjusted, mut least) = (vec![0.0; p.len()], 0.0_f64);
+    let mut adjusted = vec![0.0; p.len()];
+    let mut least = 0.0_f64;
     for (rank, &at) in order.iter().enumerate() {
         least = least.max(p[at] * (p.len() - rank) as f64).min(1.0);
         adjusted[at] = least;

@@ -15,7 +15,8 @@ pub struct Friedman {
 
 /// From `[datasets][models]` merits, two or more of each. The best has rank 1, and equals share their ranks.
 pub fn friedman(merits: &[Vec<f64>]) -> Friedman {
-    let (n, k) = (merits.len() as f64, merits[0].len() as f64);
+    let n = merits.len() as f64;
+    let k = merits[0].len() as f64;
     let ahead = |own: f64, other: &f64| if (own - other).abs() < 1e-12 { 0.5 } else { f64::from(*other > own) };
     let rank = |row: &Vec<f64>, model: usize| 0.5 + row.iter().map(|other| ahead(row[model], other)).sum::<f64>();
     let mean_ranks: Vec<f64> =

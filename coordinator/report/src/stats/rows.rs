@@ -19,7 +19,7 @@ pub struct RowEvidence {
     pub score: f64,
     /// Of each unit, which is the rows that share a group or are copies of one text.
     pub influences: Vec<f64>,
-    /// Of [`DOUBTFUL_ROWS`].
+    /// How far the score could move if [`DOUBTFUL_ROWS`] rows had come out otherwise.
     pub reach: Reach,
 }
 

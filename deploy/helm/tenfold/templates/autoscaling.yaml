@@ -1,7 +1,7 @@
 {{- $name := include "tenfold.name" . }}
 {{- $pools := include "tenfold.pools" . | fromYaml }}
 {{- $scaled := dict }}
-{{- /* A pod with a card also runs nbsvm and commands, but is started for them only if no CPU pool can be. */}}
+{{- /* A pod with a GPU also runs nbsvm and commands, but is started for them only if no CPU pool can be. */}}
 {{- $onCpu := dict }}
 {{- range $key, $pool := $pools }}
 {{- if $pool.autoscaling.enabled }}{{ $_ := set $scaled $key $pool }}{{ end }}

@@ -17,11 +17,17 @@ impl Calibration {
     /// From `[rows, classes]` margins.
     pub fn probabilities(&self, mut margins: Vec<f32>) -> Vec<f32> {
         for row in margins.chunks_exact_mut(self.biases.len()) {
-            row.iter_mut().zip(&self.biases).for_each(|(margin, bias)| *margin = *margin * self.scale + bias);
+            for (margin, bias) in row.iter_mut().zip(&self.biases) {
+                *margin = *margin * self.scale + bias;
+            }
             let peak = row.iter().copied().fold(f32::MIN, f32::max);
-            row.iter_mut().for_each(|logit| *logit = (*logit - peak).exp());
+            for logit in row.iter_mut() {
+                *logit = (*logit - peak).exp();
+            }
             let sum: f32 = row.iter().sum();
-            row.iter_mut().for_each(|share| *share /= sum);
+            for share in row.iter_mut() {
+                *share /= sum;
+            }
         }
         margins
     }
@@ -69,7 +75,8 @@ impl Calibration {
             let weight = f64::from(class_weights[label as usize]);
             let mean: f64 = margins.iter().zip(shares).map(|(margin, share)| f64::from(margin * share)).sum();
             for class in 0..classes {
-                let (margin, share) = (f64::from(margins[class]), f64::from(shares[class]));
+                let margin = f64::from(margins[class]);
+                let share = f64::from(shares[class]);
                 let target = if class == label as usize { 1.0 - doubt } else { doubt / (classes - 1) as f64 };
                 loss -= weight * target * share.max(1e-30).ln();
                 slopes[0] += weight * (share - target) * margin;

@@ -32,15 +32,18 @@ impl<'a> Learned<'a> {
     /// `numbers` gives each of the corpus's words its number among `words`, which has all those of `rows`.
     pub fn new(ngrams: &'a Ngrams, rows: &[u32], numbers: Vec<u32>, words: usize) -> Self {
         let documents = || rows.iter().map(|&row| &ngrams.documents[row as usize]);
-        // Words count as shared from the start.
+        // Every word counts as a shared feature, even if only one row has it.
         let mut holders = vec![2_u8; ngrams.words];
         holders.resize(ngrams.words + ngrams.bigrams.len(), 0);
         for &ngram in documents().flatten() {
             holders[ngram as usize] = holders[ngram as usize].saturating_add(1);
         }
         let held_by = |least| holders[ngrams.words..].iter().filter(|&&holders| holders >= least).count();
-        let (shared, count) = (words + held_by(2), words + held_by(1));
-        let (mut features, mut bigrams, mut next) = (numbers, vec![[0.0; 2]; count - words], [words, shared]);
+        let shared = words + held_by(2);
+        let count = words + held_by(1);
+        let mut features = numbers;
+        let mut bigrams = vec![[0.0; 2]; count - words];
+        let mut next = [words, shared];
         features.resize(holders.len(), 0);
         let mut learn = |document: &[u32]| {
             let mut row = Row { shared: Vec::with_capacity(1 + document.len()), lone: 0 };

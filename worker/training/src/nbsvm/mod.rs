@@ -53,12 +53,14 @@ fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Tra
     let started = Instant::now();
     let [training, validation, test] = [Role::Training, Role::Validation, Role::Test].map(|role| job.split.rows(role));
     let both = [&training[..], &validation].concat();
-    let (vocabulary, labels) = (corpus.vocabulary(&both, usize::MAX, usize::MAX), job.labels(&both));
+    let vocabulary = corpus.vocabulary(&both, usize::MAX, usize::MAX);
+    let labels = job.labels(&both);
     let ngrams = job.data.derived::<Ngrams>();
     let learned = Learned::new(&ngrams, &both, corpus.numbers(&vocabulary), vocabulary.size());
     let margins =
         |weights: &[f32], rows: &[u32]| margins(weights, learned.count, rows.iter().map(|&row| learned.of(row)));
-    let (mut calibration, mut validation_scores) = (Calibration::none(job.classes()), None);
+    let mut calibration = Calibration::none(job.classes());
+    let mut validation_scores = None;
     if !validation.is_empty() {
         let (training, held_out) = labels.split_at(training.len());
         let margins = margins(&fit(settings, job, &learned, training, observer), &validation);
@@ -93,7 +95,8 @@ fn fit(settings: &Nbsvm, job: &Job, learned: &Learned, labels: &[u32], observer:
     let class_weights = job.class_weights(settings.class_weights, labels);
     let costs: Vec<f32> = labels.iter().map(|&label| settings.c as f32 * class_weights[label as usize]).collect();
     let mut weights = Vec::with_capacity(separators(classes) * learned.count);
-    let (rows, shared) = (&learned.rows[..labels.len()], learned.shared);
+    let rows = &learned.rows[..labels.len()];
+    let shared = learned.shared;
     for class in classes - separators(classes)..classes {
         let positive: Vec<bool> = labels.iter().map(|&label| label as usize == class).collect();
         let problem = svm::Problem { rows, positive: &positive, costs: &costs, shared };

@@ -18,8 +18,10 @@ impl Derived for Ngrams {
     fn derive(data: &TrainingData) -> Self {
         let corpus = data.derived::<Corpus>();
         let words = corpus.word_count();
-        let (mut numbers, mut bigrams) = (HashMap::default(), Vec::new());
-        let (mut is_held, mut held) = (vec![false; words], Vec::new());
+        let mut numbers = HashMap::default();
+        let mut bigrams = Vec::new();
+        let mut is_held = vec![false; words];
+        let mut held = Vec::new();
         let distinct = |document: &Document| {
             held.clear();
             held.extend(document.iter().map(|token| token.word()));
@@ -31,7 +33,9 @@ impl Derived for Ngrams {
             }
             is_held.resize(words + bigrams.len(), false);
             held.retain(|&ngram| !std::mem::replace(&mut is_held[ngram as usize], true));
-            held.iter().for_each(|&ngram| is_held[ngram as usize] = false);
+            for &ngram in held.iter() {
+                is_held[ngram as usize] = false;
+            }
             held[..].into()
         };
         Self { documents: corpus.documents().iter().map(distinct).collect(), words, bigrams }

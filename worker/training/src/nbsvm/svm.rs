@@ -22,7 +22,7 @@ pub struct Problem<'a> {
     pub shared: usize,
 }
 
-/// Side by side, since both are read at random.
+/// The two values are stored together, because features are visited in random order.
 #[derive(Clone, Copy)]
 struct Feature {
     ratio: f32,
@@ -40,7 +40,8 @@ struct Ratios {
 
 /// In several running sums, so that one addition need not wait for the last.
 fn sum_over(row: &[u32], features: &[Feature], term: impl Fn(Feature) -> f32) -> f32 {
-    let ((fours, rest), term) = (row.as_chunks::<4>(), |&feature: &u32| term(features[feature as usize]));
+    let (fours, rest) = row.as_chunks::<4>();
+    let term = |&feature: &u32| term(features[feature as usize]);
     let sums = fours.iter().fold([0.0; 4], |sums, four| std::array::from_fn(|at| sums[at] + term(&four[at])));
     sums.into_iter().chain(rest.iter().map(term)).sum()
 }
@@ -57,7 +58,9 @@ impl Problem<'_> {
         let features = ratios.shared[1..].iter().copied().chain(lone);
         let magnitude = features.clone().map(|feature| f64::from(feature.weight.abs())).sum::<f64>() / ratios.seen;
         let mut weights = vec![beta * ratios.shared[0].weight];
-        features.for_each(|f| weights.push(f.ratio * ((1.0 - beta) * magnitude as f32 + beta * f.weight)));
+        for f in features {
+            weights.push(f.ratio * ((1.0 - beta) * magnitude as f32 + beta * f.weight));
+        }
         weights
     }
 
@@ -66,9 +69,12 @@ impl Problem<'_> {
     }
 
     fn ratios(&self) -> Ratios {
-        let (mut counts, mut totals) = (vec![[0_u32; 2]; self.shared], [0.0; 2]);
+        let mut counts = vec![[0_u32; 2]; self.shared];
+        let mut totals = [0.0; 2];
         for (row, &positive) in self.rows.iter().zip(self.positive) {
-            row.shared[1..].iter().for_each(|&feature| counts[feature as usize][usize::from(positive)] += 1);
+            for &feature in row.shared[1..].iter() {
+                counts[feature as usize][usize::from(positive)] += 1;
+            }
             totals[usize::from(positive)] += (row.shared.len() - 1 + row.lone) as f64;
         }
         let lone: usize = self.rows.iter().map(|row| row.lone).sum();
@@ -88,19 +94,25 @@ impl Problem<'_> {
     fn descend(&self, ratios: &mut Ratios, mut generator: Generator, observer: &mut dyn Observer) -> Vec<f32> {
         let features = &mut ratios.shared[..];
         let coordinate = |row: usize| {
-            let (shared, lone) = (&self.rows[row].shared[..], self.rows[row].lone);
+            let shared = &self.rows[row].shared[..];
+            let lone = self.rows[row].lone;
             // A lone feature's weight follows its row's dual alone, just as the squared hinge's own term does.
             let ridge = 0.5 / self.costs[row] + lone as f32 * ratios.lone[usize::from(self.positive[row])].powi(2);
             let curvature = ridge + sum_over(shared, features, |f| f.ratio * f.ratio);
             Coordinate { row, shared, sign: self.sign(row), ridge, curvature, dual: 0.0 }
         };
         let mut all: Vec<Coordinate> = (0..self.rows.len()).map(coordinate).collect();
-        let (mut active, mut far) = (all.len(), f32::INFINITY);
+        let mut active = all.len();
+        let mut far = f32::INFINITY;
         for _ in 0..MAX_PASSES {
-            let (complete, mut worst, mut kept) = (active == all.len(), 0.0_f32, 0);
+            let complete = active == all.len();
+            let mut worst = 0.0_f32;
+            let mut kept = 0;
             all[..active].shuffle(&mut generator);
             for at in 0..active {
-                all.get(at + LOOK_AHEAD).into_iter().for_each(|soon| prefetch(soon.shared));
+                if let Some(soon) = all.get(at + LOOK_AHEAD) {
+                    prefetch(soon.shared);
+                }
                 let gradient = all[at].gradient(features);
                 if all[at].dual > 0.0 || gradient < 0.0 {
                     worst = worst.max(gradient.abs());
@@ -119,7 +131,9 @@ impl Problem<'_> {
             }
         }
         let mut duals = vec![0.0; all.len()];
-        all.iter().for_each(|coordinate| duals[coordinate.row] = coordinate.dual);
+        for coordinate in all.iter() {
+            duals[coordinate.row] = coordinate.dual;
+        }
         duals
     }
 }

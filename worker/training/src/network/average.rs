@@ -6,8 +6,8 @@ use burn::prelude::Backend;
 use super::Weights;
 
 const SAMPLES: usize = 8;
-/// A sample reads the whole embedding table, which would outweigh fewer steps than these.
-const LEAST_STRIDE: usize = 8;
+/// The fewest steps between samples. A sample reads the whole embedding table, which is slow.
+const MIN_STRIDE: usize = 8;
 
 pub struct Average<B: Backend> {
     steps: usize,
@@ -21,7 +21,7 @@ impl<B: Backend> Average<B> {
     pub fn new(steps: usize, enabled: bool) -> Self {
         Self {
             steps,
-            stride: if enabled { steps.div_ceil(SAMPLES).max(LEAST_STRIDE) } else { steps },
+            stride: if enabled { steps.div_ceil(SAMPLES).max(MIN_STRIDE) } else { steps },
             samples: 0,
             sum: Weights::new(),
         }

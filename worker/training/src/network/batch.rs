@@ -46,7 +46,8 @@ impl Batch {
         } else {
             documents.iter().map(|document| document.len()).collect()
         };
-        let (mut words, mut places) = (Vec::new(), HashMap::default());
+        let mut words = Vec::new();
+        let mut places = HashMap::default();
         let place = |token: &Token| {
             *places.entry(token.word()).or_insert_with(|| {
                 words.push(token.word());
@@ -70,7 +71,8 @@ impl Batch {
         let explain = |document| {
             let mut attention = Attention::default();
             for sentence in sentences(document) {
-                let (start, scale) = (attention.words.len(), of_sentences.next().unwrap_or(1.0));
+                let start = attention.words.len();
+                let scale = of_sentences.next().unwrap_or(1.0);
                 attention.words.extend(of_words.by_ref().take(sentence.len()).map(|weight| weight * scale));
                 attention.sentences.push(attention.words[start..].iter().sum());
             }

@@ -62,7 +62,8 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
         let device = words.device();
         let self_attention = self.network.rnn().filter(|rnn| rnn.pooling == Pooling::SelfAttention);
         let Output { logits, mut attention } = self.run(batch, words);
-        let (rows, classes) = (labels.len(), class_weights.len());
+        let rows = labels.len();
+        let classes = class_weights.len();
         let mut targets = vec![0.0; rows * classes];
         for (row, &label) in targets.chunks_exact_mut(classes).zip(labels) {
             row[label as usize] = class_weights[label as usize];
@@ -83,7 +84,7 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
         self.weights[&format!("{part}.{role}")].clone()
     }
 
-    /// Outputs beyond the part's bias, if it has one at all, get none.
+    /// A bias that is missing, or shorter than the output, is padded with zeros.
     fn linear(&self, part: &str, x: Matrix<B>) -> Matrix<B> {
         let weight = self.weight(part, "weight");
         let zeros = |width: usize| Tensor::zeros([1, weight.dims()[0] - width], &x.device());
@@ -105,16 +106,21 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
         let Some(noise) = self.noise.as_mut().filter(|_| share + row_share > 0.0) else { return x };
         let mut draws = vec![0_u16; x.shape().num_elements()];
         noise.fill_bytes(bytemuck::cast_slice_mut(&mut draws));
-        let (threshold, scale) = ((share * 65_536.0) as u16, (1.0 - share).recip() as f32);
+        let threshold = (share * 65_536.0) as u16;
+        let scale = (1.0 - share).recip() as f32;
         let mut mask: Vec<f32> = draws.iter().map(|&draw| if draw < threshold { 0.0 } else { scale }).collect();
-        mask.chunks_mut(x.dims()[1]).filter(|_| noise.random_bool(row_share)).for_each(|row| row.fill(0.0));
+        for row in mask.chunks_mut(x.dims()[1]).filter(|_| noise.random_bool(row_share)) {
+            row.fill(0.0);
+        }
         let mask = matrix(mask, x.dims(), &x.device());
         x * mask
     }
 
     fn convolve(&self, level: &Level, words: &Matrix<B>) -> Matrix<B> {
         let features = WINDOWS.map(|window| {
-            let (packing, sources, part) = (level.packing.clone(), level.sources.clone(), format!("window{window}"));
+            let packing = level.packing.clone();
+            let sources = level.sources.clone();
+            let part = format!("window{window}");
             let convolve = Convolve { window, packing, sources, precision: self.precision };
             E::run(convolve, [words.clone(), self.weight(&part, "weight")]) + self.weight(&part, "bias")
         });
@@ -123,14 +129,16 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
 
     /// Encodes a level's sequences and pools each into one row.
     fn level(&mut self, rnn: &Rnn, name: &str, level: &Level, mut x: Matrix<B>) -> Matrix<B> {
-        let (mut sources, mut states) = (level.sources.clone(), Vec::new());
+        let mut sources = level.sources.clone();
+        let mut states = Vec::new();
         for layer in 0..rnn.layers {
             if layer > 0 {
                 x = self.dropout(concatenate(states));
                 sources = (0..level.packing.positions() as u32).collect();
             }
             let encode = |&(direction, reverse): &(&str, bool)| {
-                let (part, packing) = (format!("{name}.{layer}.{direction}"), level.packing.clone());
+                let part = format!("{name}.{layer}.{direction}");
+                let packing = level.packing.clone();
                 let recur =
                     Recur { cell: rnn.cell, packing, sources: sources.clone(), reverse, precision: self.precision };
                 E::run(recur, [self.linear(&part, x.clone()), self.weight(&part, "recurrent")])

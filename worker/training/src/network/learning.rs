@@ -84,7 +84,8 @@ pub fn train<L: Learner>(
         let rows = job.split.rows(role);
         Examples { documents: corpus.encode(&rows, &vocabulary, settings.max_length), labels: job.labels(&rows) }
     };
-    let (training, validation) = (examples(Role::Training), examples(Role::Validation));
+    let training = examples(Role::Training);
+    let validation = examples(Role::Validation);
     let network = Network::new(architecture.clone(), vocabulary.size(), job.classes());
     let mut learning = match job.snapshot {
         Some(snapshot) => Learning::<L>::resume(job, &network, snapshot, device)?,
@@ -160,7 +161,8 @@ impl<'a, L: Learner> Learning<'a, L> {
         device: &Device<L::Backend>,
         observer: &mut dyn Observer,
     ) -> Result<(), TrainError> {
-        let (seed, epoch) = (self.job.task.seed, self.history.curve.len());
+        let seed = self.job.task.seed;
+        let epoch = self.history.curve.len();
         observer.began_epoch(epoch as u32 + 1);
         let started = Instant::now();
         let class_weights = self.job.class_weights(self.network.settings.class_weights, &training.labels);
@@ -209,7 +211,8 @@ impl<'a, L: Learner> Learning<'a, L> {
         snapshot: &[u8],
         device: &Device<L::Backend>,
     ) -> Result<Self, BadArrays> {
-        let (history, mut arrays) = (arrays::decode_header::<History>(snapshot)?, arrays::decode(snapshot)?);
+        let history = arrays::decode_header::<History>(snapshot)?;
+        let mut arrays = arrays::decode(snapshot)?;
         let optimiser = Optimiser::load(network, &mut arrays, history.steps, device)?;
         Ok(Self { job, network, optimiser, best: network.load(&mut arrays, "best.", device)?, history })
     }

@@ -77,7 +77,9 @@ impl Network {
                 labelled.attention.resize(documents.len(), Attention::default());
                 let levels: Vec<_> = output.attention.into_iter().map(|weights| values(weights.mean_dim(1))).collect();
                 let each = batch.attention(rows.iter().map(|&row| &documents[row][..]), &levels);
-                rows.iter().zip(each).for_each(|(&row, attention)| labelled.attention[row] = attention);
+                for (&row, attention) in rows.iter().zip(each) {
+                    labelled.attention[row] = attention;
+                }
             }
         }
         labelled

@@ -131,7 +131,9 @@ impl Network {
             if let Some(vector) = vector {
                 row.copy_from_slice(vector);
             }
-            row.iter_mut().for_each(|value| *value *= scale);
+            for value in row.iter_mut() {
+                *value *= scale;
+            }
         }
     }
 

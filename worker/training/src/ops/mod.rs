@@ -21,10 +21,10 @@ use burn::tensor::TensorData;
 use tenfold_common::models::network::Precision;
 
 #[cfg(not(feature = "gpu"))]
-use self::Operation as CardKernel;
+use self::Operation as GpuKernel;
 pub use self::cpu::prefetch;
 #[cfg(feature = "gpu")]
-use self::gpu::CardKernel;
+use self::gpu::GpuKernel;
 pub use self::packing::Packing;
 
 pub type Matrix<B> = Tensor<B, 2>;
@@ -129,9 +129,9 @@ pub trait Kernel<B: Backend, const N: usize>: Operation<N> {
 }
 
 /// An operation with a kernel for each kind of device in this build.
-pub trait Tunable<const N: usize>: Kernel<Flex, N> + CardKernel<N> {}
+pub trait Tunable<const N: usize>: Kernel<Flex, N> + GpuKernel<N> {}
 
-impl<O: Kernel<Flex, N> + CardKernel<N>, const N: usize> Tunable<N> for O {}
+impl<O: Kernel<Flex, N> + GpuKernel<N>, const N: usize> Tunable<N> for O {}
 
 /// A finished forward pass.
 #[derive(Debug)]

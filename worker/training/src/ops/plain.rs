@@ -57,12 +57,14 @@ impl Operation<1> for Gather {
 
 impl Operation<2> for Recur {
     fn plain<B: Backend>(&self, [projected, weights]: [Matrix<B>; 2]) -> Matrix<B> {
-        let (hidden, device) = (weights.dims()[1], weights.device());
+        let hidden = weights.dims()[1];
+        let device = weights.device();
         let fit = |state: Matrix<B>, rows: usize| match state.dims()[0] {
             held if held >= rows => state.narrow(0, 0, rows),
             held => Tensor::cat(vec![state, Tensor::zeros([rows - held, hidden], &device)], 0),
         };
-        let (mut h, mut c) = (Tensor::zeros([1, hidden], &device), Tensor::zeros([1, hidden], &device));
+        let mut h = Tensor::zeros([1, hidden], &device);
+        let mut c = Tensor::zeros([1, hidden], &device);
         let mut states = Vec::new();
         for turn in 0..self.packing.steps() {
             let positions = self.packing.step(if self.reverse { self.packing.steps() - 1 - turn } else { turn });
@@ -147,7 +149,8 @@ pub fn adam<B: Backend>(old: Moments<B>, gradient: Matrix<B>, rows: Option<&[u32
         None => whole + change,
     };
     let gradient = gradient * step.scale.clone();
-    let (mean, variance) = (part(&old.mean), part(&old.variance));
+    let mean = part(&old.mean);
+    let variance = part(&old.variance);
     let mean_change = (gradient.clone() - mean.clone()) * (1.0 - BETA_1);
     let variance_change = (gradient.square() - variance.clone()) * (1.0 - BETA_2);
     let change =

@@ -28,7 +28,7 @@ fn bfloat16_kernels_round_and_stay_within_that_rounding() {
 
 #[cfg(feature = "wgpu")]
 #[test]
-fn card_kernels_match_the_plain_operations_through_wgpu() {
+fn gpu_kernels_match_the_plain_operations_through_wgpu() {
     let probe = tenfold_training::device::Device::Wgpu.probe(true).unwrap();
     assert!(probe.worst_difference > 0.0 && probe.worst_difference < 1e-3, "{probe:?}");
 }

@@ -18,7 +18,8 @@ use tenfold_training::job::{Job, Observer, TrainError, Trained};
 
 /// Each class has cue words of its own, of which a text holds one among fillers. `cue` is how often it is the right one.
 fn dataset(rows: u32, label_of: fn(u32) -> u32, cue: f64) -> Dataset {
-    let (classes, mut generator) = ((0..rows).map(label_of).max().unwrap() + 1, generator(0, "texts", &[]));
+    let classes = (0..rows).map(label_of).max().unwrap() + 1;
+    let mut generator = generator(0, "texts", &[]);
     let row = |record| {
         let mut words: Vec<String> =
             (0..generator.random_range(2..12)).map(|_| format!("w{}", generator.random_range(0..60))).collect();
@@ -90,13 +91,15 @@ fn every_kind_of_model_learns_five_classes() {
 #[test]
 fn flipping_the_test_labels_changes_no_prediction() {
     let dataset = dataset(300, |row| row % 2, 0.8);
-    let (split, mut flipped) = (first_split(&dataset), dataset.clone());
+    let split = first_split(&dataset);
+    let mut flipped = dataset.clone();
     let Targets::Classes(classes) = &mut flipped.targets;
     for row in split.rows(Role::Test) {
         classes.labels[row as usize] ^= 1;
     }
     for task in every_kind() {
-        let (before, after) = (train(&task, &dataset, &split), train(&task, &flipped, &split));
+        let before = train(&task, &dataset, &split);
+        let after = train(&task, &flipped, &split);
         assert_eq!(before.predictions, after.predictions);
         assert!((before.outcome.test.unwrap().score + after.outcome.test.unwrap().score - 1.0).abs() < 1e-9);
     }
@@ -105,10 +108,12 @@ fn flipping_the_test_labels_changes_no_prediction() {
 #[test]
 fn one_test_text_never_changes_the_weights_or_another_prediction() {
     let dataset = dataset(300, |row| row % 2, 0.8);
-    let (split, mut changed) = (first_split(&dataset), dataset.clone());
+    let split = first_split(&dataset);
+    let mut changed = dataset.clone();
     changed.rows[split.rows(Role::Test)[0] as usize].text = "w59 w58 novel words cue0x0 . ".repeat(30);
     for task in every_kind() {
-        let (before, after) = (train(&task, &dataset, &split), train(&task, &changed, &split));
+        let before = train(&task, &dataset, &split);
+        let after = train(&task, &changed, &split);
         assert!(before.checkpoint.encode() == after.checkpoint.encode());
         assert!(largest_gap(&before.predictions.probabilities[2..], &after.predictions.probabilities[2..]) < 1e-5);
     }
@@ -151,9 +156,11 @@ impl Observer for Snapshots {
 #[test]
 fn resuming_from_any_snapshot_gives_the_same_bits() {
     let dataset = dataset(400, |row| row % 2, 0.7);
-    let (task, split, data) =
-        (task(json!({"kind": "lstm", "pooling": "self-attention"})), first_split(&dataset), TrainingData::new(dataset));
-    let (job, mut snapshots) = (job(&task, &data, &split), Snapshots::default());
+    let task = task(json!({"kind": "lstm", "pooling": "self-attention"}));
+    let split = first_split(&dataset);
+    let data = TrainingData::new(dataset);
+    let job = job(&task, &data, &split);
+    let mut snapshots = Snapshots::default();
     let whole = job.train(Device::Cpu, &mut snapshots).unwrap();
     assert_eq!(snapshots.0.len(), 3);
     for (done, snapshot) in snapshots.0.iter().enumerate() {
@@ -201,7 +208,8 @@ fn balanced_class_weights_find_more_of_a_rare_class() {
 #[test]
 fn frozen_vectors_keep_their_values_and_tuned_ones_move() {
     let dataset = dataset(200, |row| row % 2, 1.0);
-    let (split, data) = (first_split(&dataset), TrainingData::new(dataset));
+    let split = first_split(&dataset);
+    let data = TrainingData::new(dataset);
     let vectors =
         Vectors { width: 2, words: vec!["cue0x0".into(), "cue1x0".into()], values: vec![0.6, 0.8, -1.0, 0.0] };
     let row_of_cue = |tune: bool| {
@@ -220,7 +228,8 @@ fn frozen_vectors_keep_their_values_and_tuned_ones_move() {
 #[test]
 fn an_absurd_learning_rate_is_reported_as_divergence() {
     let dataset = dataset(200, |row| row % 2, 1.0);
-    let (task, split) = (task(json!({"kind": "cnn", "learning_rate": 1e30})), first_split(&dataset));
+    let task = task(json!({"kind": "cnn", "learning_rate": 1e30}));
+    let split = first_split(&dataset);
     let trained = job(&task, &TrainingData::new(dataset), &split).train(Device::Cpu, &mut ());
     assert!(matches!(trained, Err(TrainError::Diverged)));
 }

@@ -30,9 +30,11 @@ fn check<L: Learner<Backend = Flex>>() {
         .iter()
         .map(|all| all.iter().flat_map(sentence).collect())
         .collect();
-    let (labels, class_weights): (Vec<u32>, Vec<f32>) = (parse(&fixture["labels"]), parse(&fixture["class_weights"]));
+    let labels: Vec<u32> = parse(&fixture["labels"]);
+    let class_weights: Vec<f32> = parse(&fixture["class_weights"]);
     for model in fixture["models"].as_array().unwrap() {
-        let (mut table, what) = (model["settings"].clone(), |name: &str| format!("{name} of {}", model["settings"]));
+        let mut table = model["settings"].clone();
+        let what = |name: &str| format!("{name} of {}", model["settings"]);
         table["precision"] = "f32".into();
         let network = Network::new(Architecture::of(crate::settings(table).spec()).unwrap(), 9, 3);
         let array = |(name, array): (&String, &Value)| {
@@ -47,10 +49,8 @@ fn check<L: Learner<Backend = Flex>>() {
         let attention: Vec<f32> = labelled.attention.iter().flat_map(|found| found.words.clone()).collect();
         assert_close(&attention, &parse::<Vec<Vec<f32>>>(&model["attention"]).concat(), &what("attention"));
 
-        let (batch, mut optimiser) = (
-            network.batch(&documents.iter().map(Vec::as_slice).collect::<Vec<_>>()),
-            Optimiser::<L>::new(&network, weights),
-        );
+        let batch = network.batch(&documents.iter().map(Vec::as_slice).collect::<Vec<_>>());
+        let mut optimiser = Optimiser::<L>::new(&network, weights);
         let step =
             |optimiser: &Optimiser<L>| optimiser.gradients(&batch, &labels, &class_weights, generator(0, "", &[]));
         let (loss, gradients) = step(&optimiser);

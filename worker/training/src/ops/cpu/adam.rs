@@ -24,8 +24,11 @@ impl Learner for Cpu {
         rows: Option<&[u32]>,
         step: &AdamStep<Flex>,
     ) -> Moments<Flex> {
-        let (gradient, scale) = (Rows::of(&gradient), step.scale.clone().into_scalar());
-        let (width, rate, epsilon) = (gradient.width, step.rate, step.epsilon);
+        let gradient = Rows::of(&gradient);
+        let scale = step.scale.clone().into_scalar();
+        let width = gradient.width;
+        let rate = step.rate;
+        let epsilon = step.epsilon;
         // Weights and moments are made whole and only ever changed here, so their storage is their rows.
         let mut tensors = [weight.value, weight.mean, weight.variance].map(|matrix| matrix.into_primitive().tensor());
         let [values, means, variances] = tensors.each_mut().map(|tensor| tensor.storage_mut::<f32>());

@@ -25,38 +25,41 @@ impl Forward<'_> {
     pub fn lstm<S: Simd>(mut self, simd: S) {
         let hidden = self.h.len();
         for_lanes!(simd, hidden, lanes => {
-            let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden), lanes.at(3 * hidden)];
-            let i = lanes.sigmoid(gate[0].load(self.input) + gate[0].load(self.product));
-            let f = lanes.sigmoid(gate[1].load(self.input) + gate[1].load(self.product));
-            let g = lanes.tanh(gate[2].load(self.input) + gate[2].load(self.product));
-            let o = lanes.sigmoid(gate[3].load(self.input) + gate[3].load(self.product));
-            let (kept, added) = (f * lanes.load(self.memory), i * g);
-            let squashed = lanes.tanh(kept + added);
-            let (h, one) = (o * squashed, lanes.splat(1.0));
-            lanes.store(self.memory, kept + added);
-            lanes.store(self.h, h);
-            if let Some(tape) = &mut self.tape {
-                tape.push::<S>([added * (one - i), kept * (one - f), i - added * g, h * (one - o), o - h * squashed, one - f]);
-            }
-        });
+                    let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden), lanes.at(3 * hidden)];
+                    let i = lanes.sigmoid(gate[0].load(self.input) + gate[0].load(self.product));
+                    let f = lanes.sigmoid(gate[1].load(self.input) + gate[1].load(self.product));
+                    let g = lanes.tanh(gate[2].load(self.input) + gate[2].load(self.product));
+                    let o = lanes.sigmoid(gate[3].load(self.input) + gate[3].load(self.product));
+                    let kept = f * lanes.load(self.memory);
+        let added = i * g;
+                    let squashed = lanes.tanh(kept + added);
+                    let h = o * squashed;
+        let one = lanes.splat(1.0);
+                    lanes.store(self.memory, kept + added);
+                    lanes.store(self.h, h);
+                    if let Some(tape) = &mut self.tape {
+                        tape.push::<S>([added * (one - i), kept * (one - f), i - added * g, h * (one - o), o - h * squashed, one - f]);
+                    }
+                });
     }
 
     #[inline(always)]
     pub fn gru<S: Simd>(mut self, simd: S) {
         let hidden = self.h.len();
         for_lanes!(simd, hidden, lanes => {
-            let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden)];
-            let r = lanes.sigmoid(gate[0].load(self.input) + gate[0].load(self.product));
-            let z = lanes.sigmoid(gate[1].load(self.input) + gate[1].load(self.product));
-            let inner = r * (gate[2].load(self.product) + lanes.load(self.bias));
-            let n = lanes.tanh(inner + gate[2].load(self.input));
-            let (kept, one) = (z * (lanes.load(self.memory) - n), lanes.splat(1.0));
-            lanes.store(self.memory, n + kept);
-            lanes.store(self.h, n + kept);
-            if let Some(tape) = &mut self.tape {
-                tape.push::<S>([inner * (one - r), kept, one - n * n, r, one - z, one]);
-            }
-        });
+                    let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden)];
+                    let r = lanes.sigmoid(gate[0].load(self.input) + gate[0].load(self.product));
+                    let z = lanes.sigmoid(gate[1].load(self.input) + gate[1].load(self.product));
+                    let inner = r * (gate[2].load(self.product) + lanes.load(self.bias));
+                    let n = lanes.tanh(inner + gate[2].load(self.input));
+                    let kept = z * (lanes.load(self.memory) - n);
+        let one = lanes.splat(1.0);
+                    lanes.store(self.memory, n + kept);
+                    lanes.store(self.h, n + kept);
+                    if let Some(tape) = &mut self.tape {
+                        tape.push::<S>([inner * (one - r), kept, one - n * n, r, one - z, one]);
+                    }
+                });
     }
 }
 
@@ -98,20 +101,21 @@ impl Backward<'_, '_> {
     pub fn gru<S: Simd>(self, simd: S) {
         let hidden = self.d_h.len();
         for_lanes!(simd, hidden, lanes => {
-            let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden)];
-            let [sum_by_r, kept, n_by_sum, r, forgotten, _] = self.replay.next(simd);
-            let d_h = lanes.flush(lanes.load(self.d_output) + lanes.load(self.d_h));
-            let d_new = d_h * forgotten;
-            let (d_n, d_z) = (d_new * n_by_sum, d_new * kept);
-            let d_r = d_n * sum_by_r;
-            lanes.store(self.d_h, d_h - d_new);
-            gate[0].store(self.d_product, d_r);
-            gate[1].store(self.d_product, d_z);
-            gate[2].store(self.d_product, d_n * r);
-            lanes.add(self.d_bias, d_n * r);
-            gate[0].add(self.d_input, d_r);
-            gate[1].add(self.d_input, d_z);
-            gate[2].add(self.d_input, d_n);
-        });
+                    let gate = [lanes, lanes.at(hidden), lanes.at(2 * hidden)];
+                    let [sum_by_r, kept, n_by_sum, r, forgotten, _] = self.replay.next(simd);
+                    let d_h = lanes.flush(lanes.load(self.d_output) + lanes.load(self.d_h));
+                    let d_new = d_h * forgotten;
+                    let d_n = d_new * n_by_sum;
+        let d_z = d_new * kept;
+                    let d_r = d_n * sum_by_r;
+                    lanes.store(self.d_h, d_h - d_new);
+                    gate[0].store(self.d_product, d_r);
+                    gate[1].store(self.d_product, d_z);
+                    gate[2].store(self.d_product, d_n * r);
+                    lanes.add(self.d_bias, d_n * r);
+                    gate[0].add(self.d_input, d_r);
+                    gate[1].add(self.d_input, d_z);
+                    gate[2].add(self.d_input, d_n);
+                });
     }
 }

@@ -28,29 +28,33 @@ impl Kernel<Flex, 2> for Convolve {
         let mut projected = vec![0.0; words.count * weights.count];
         Factor::new(weights.values(), weights.width, true, self.precision).multiply(words.values(), &mut projected);
         let mut peaks = vec![f32::NEG_INFINITY; self.packing.sequences() * filters];
-        let (mut winners, mut response) = (vec![0; peaks.len()], vec![0.0; filters]);
+        let mut winners = vec![0; peaks.len()];
+        let mut response = vec![0.0; filters];
         vectorised!(simd => for (sequence, length) in self.packing.lengths().iter().enumerate() {
-            let (peaks, winners) = (row_mut(&mut peaks, filters, sequence), row_mut(&mut winners, filters, sequence));
-            for end in 0..length + self.window - 1 {
-                response.fill(0.0);
-                for offset in 0..self.window {
-                    if let Some(word) = self.word(sequence, end, offset) {
-                        add_scaled(simd, &mut response, 1.0, row(&projected, filters, word * self.window + offset));
+                    let peaks = row_mut(&mut peaks, filters, sequence);
+        let winners = row_mut(&mut winners, filters, sequence);
+                    for end in 0..length + self.window - 1 {
+                        response.fill(0.0);
+                        for offset in 0..self.window {
+                            if let Some(word) = self.word(sequence, end, offset) {
+                                add_scaled(simd, &mut response, 1.0, row(&projected, filters, word * self.window + offset));
+                            }
+                        }
+                        raise(peaks, winners, &response, end as u32);
                     }
-                }
-                raise(peaks, winners, &response, end as u32);
-            }
-        });
+                });
         (output(peaks, filters), winners)
     }
 
     fn backward(&self, pass: &Pass<Flex, Vec<u32>, 2>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 2] {
-        let ([words, weights], gradient) = (pass.inputs.each_ref().map(Rows::of), Rows::of(&gradient));
+        let [words, weights] = pass.inputs.each_ref().map(Rows::of);
+        let gradient = Rows::of(&gradient);
         let filters = gradient.width;
         // Each word of a winning window meets one row of the weights. Dropout and the rectifier leave most out.
         let mut meetings = Vec::with_capacity(gradient.values().len() * self.window);
         for (at, &value) in gradient.values().iter().enumerate().filter(|(_, value)| **value != 0.0) {
-            let (sequence, filter) = (at / filters, at % filters);
+            let sequence = at / filters;
+            let filter = at % filters;
             for offset in 0..self.window {
                 let Some(word) = self.word(sequence, pass.saved[at] as usize, offset) else { continue };
                 meetings.push(Entry { row: (offset * filters + filter) as u32, column: word as u32, value });

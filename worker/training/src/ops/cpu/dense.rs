@@ -23,7 +23,8 @@ impl Kernel<Flex, 3> for Linear {
         let mut factor = Factor::new(weights.values(), weights.width, true, self.0);
         let mut out = Vec::with_capacity(x.count * bias.width);
         for (block, rows) in x.values().chunks(BLOCK_ROWS * x.width).enumerate() {
-            let (start, bias) = (out.len(), bias.values());
+            let start = out.len();
+            let bias = bias.values();
             (0..rows.len() / x.width).for_each(|_| out.extend_from_slice(bias));
             factor.prefetch(nth_block(x.values(), x.width, block + 1));
             factor.prefetch(nth_block(out.spare_capacity_mut(), bias.len(), 0));
@@ -33,7 +34,8 @@ impl Kernel<Flex, 3> for Linear {
     }
 
     fn backward(&self, pass: &Pass<Flex, (), 3>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 3] {
-        let ([x, weights, _], gradient) = (pass.inputs.each_ref().map(Rows::of), Rows::of(&gradient));
+        let [x, weights, _] = pass.inputs.each_ref().map(Rows::of);
+        let gradient = Rows::of(&gradient);
         let mut factor = pass.wanted[0].then(|| Factor::new(weights.values(), x.width, false, self.0));
         let mut d_x = Vec::with_capacity(if pass.wanted[0] { x.count * x.width } else { 0 });
         let mut d_weights = OuterSum::new(gradient.width, x.width, self.0);
@@ -63,13 +65,15 @@ impl Kernel<Flex, 1> for Tanh {
 
     fn forward(&self, [x]: &[Matrix<Flex>; 1], _: bool) -> (Matrix<Flex>, ()) {
         let x = Rows::of(x);
-        let (values, mut out) = (x.values(), vec![0.0; x.count * x.width]);
+        let values = x.values();
+        let mut out = vec![0.0; x.count * x.width];
         vectorised!(simd => for_lanes!(simd, values.len(), lanes => lanes.store(&mut out, lanes.tanh(lanes.load(values)))));
         (output(out, x.width), ())
     }
 
     fn backward(&self, pass: &Pass<Flex, (), 1>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 1] {
-        let (y, gradient) = (Rows::of(&pass.output), Rows::of(&gradient));
+        let y = Rows::of(&pass.output);
+        let gradient = Rows::of(&gradient);
         [Some(output(y.values().iter().zip(gradient.values()).map(|(y, d_y)| d_y * (1.0 - y * y)).collect(), y.width))]
     }
 }
@@ -79,13 +83,15 @@ impl Kernel<Flex, 1> for Gather {
 
     fn forward(&self, [x]: &[Matrix<Flex>; 1], _: bool) -> (Matrix<Flex>, ()) {
         let x = Rows::of(x);
-        let (values, mut out) = (x.values(), Vec::with_capacity(self.0.len() * x.width));
+        let values = x.values();
+        let mut out = Vec::with_capacity(self.0.len() * x.width);
         self.0.iter().for_each(|&source| out.extend_from_slice(row(values, x.width, source as usize)));
         (output(out, x.width), ())
     }
 
     fn backward(&self, pass: &Pass<Flex, (), 1>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 1] {
-        let ([count, width], gradient) = (pass.inputs[0].dims(), Rows::of(&gradient));
+        let [count, width] = pass.inputs[0].dims();
+        let gradient = Rows::of(&gradient);
         let mut d_x = vec![0.0; count * width];
         vectorised!(simd => for (&source, d_out) in self.0.iter().zip(gradient.values().chunks_exact(width)) {
             add_scaled(simd, row_mut(&mut d_x, width, source as usize), 1.0, d_out);

@@ -19,7 +19,8 @@ impl Kernel<Flex, 1> for Softmax {
 
     fn forward(&self, [scores]: &[Matrix<Flex>; 1], _: bool) -> (Matrix<Flex>, ()) {
         let scores = Rows::of(scores);
-        let (width, mut weights) = (scores.width, scores.values().to_vec());
+        let width = scores.width;
+        let mut weights = scores.values().to_vec();
         let mut peaks = vec![f32::MIN; self.0.sequences() * width];
         let mut sums = vec![0.0; peaks.len()];
         for_each_value(&self.0, width, |total, at| peaks[total] = peaks[total].max(weights[at]));
@@ -33,7 +34,9 @@ impl Kernel<Flex, 1> for Softmax {
 
     fn backward(&self, pass: &Pass<Flex, (), 1>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 1] {
         let weights = Rows::of(&pass.output);
-        let (width, weights, mut gradient) = (weights.width, weights.values(), Rows::of(&gradient).values().to_vec());
+        let width = weights.width;
+        let weights = weights.values();
+        let mut gradient = Rows::of(&gradient).values().to_vec();
         let mut means = vec![0.0; self.0.sequences() * width];
         for_each_value(&self.0, width, |total, at| means[total] += weights[at] * gradient[at]);
         for_each_value(&self.0, width, |total, at| gradient[at] = weights[at] * (gradient[at] - means[total]));
@@ -46,7 +49,10 @@ impl Kernel<Flex, 2> for WeightedSum {
 
     fn forward(&self, inputs: &[Matrix<Flex>; 2], _: bool) -> (Matrix<Flex>, ()) {
         let [weights, values] = inputs.each_ref().map(Rows::of);
-        let (hops, width, weights, values) = (weights.width, values.width, weights.values(), values.values());
+        let hops = weights.width;
+        let width = values.width;
+        let weights = weights.values();
+        let values = values.values();
         let mut sums = vec![0.0; self.0.sequences() * hops * width];
         vectorised!(simd => self.0.for_each(#[inline(always)] |sequence, position| {
             for (hop, &weight) in row(weights, hops, position).iter().enumerate() {
@@ -57,10 +63,15 @@ impl Kernel<Flex, 2> for WeightedSum {
     }
 
     fn backward(&self, pass: &Pass<Flex, (), 2>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 2] {
-        let ([weights, values], gradient) = (pass.inputs.each_ref().map(Rows::of), Rows::of(&gradient));
-        let (hops, width, weights, values) = (weights.width, values.width, weights.values(), values.values());
-        let (d_sums, mut d_weights, mut d_values) =
-            (gradient.values(), vec![0.0; weights.len()], vec![0.0; values.len()]);
+        let [weights, values] = pass.inputs.each_ref().map(Rows::of);
+        let gradient = Rows::of(&gradient);
+        let hops = weights.width;
+        let width = values.width;
+        let weights = weights.values();
+        let values = values.values();
+        let d_sums = gradient.values();
+        let mut d_weights = vec![0.0; weights.len()];
+        let mut d_values = vec![0.0; values.len()];
         vectorised!(simd => self.0.for_each(#[inline(always)] |sequence, position| {
             for hop in 0..hops {
                 let d_sum = row(d_sums, width, sequence * hops + hop);
@@ -88,13 +99,15 @@ impl Kernel<Flex, 1> for Max {
 
     fn forward(&self, [values]: &[Matrix<Flex>; 1], _: bool) -> (Matrix<Flex>, Vec<u32>) {
         let values = Rows::of(values);
-        let (width, values) = (values.width, values.values());
+        let width = values.width;
+        let values = values.values();
         let mut peaks = vec![f32::NEG_INFINITY; self.0.sequences() * width];
         let mut winners = vec![0; peaks.len()];
         vectorised!(_simd => self.0.for_each(#[inline(always)] |sequence, position| {
-            let (peaks, winners) = (row_mut(&mut peaks, width, sequence), row_mut(&mut winners, width, sequence));
-            raise(peaks, winners, row(values, width, position), position as u32);
-        }));
+                    let peaks = row_mut(&mut peaks, width, sequence);
+        let winners = row_mut(&mut winners, width, sequence);
+                    raise(peaks, winners, row(values, width, position), position as u32);
+                }));
         (output(peaks, width), winners)
     }
 

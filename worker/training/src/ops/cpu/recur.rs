@@ -73,17 +73,21 @@ impl Kernel<Flex, 2> for Recur {
 
     fn forward(&self, inputs: &[Matrix<Flex>; 2], training: bool) -> (Matrix<Flex>, Vec<Saved>) {
         let [projected, weights] = inputs.each_ref().map(Rows::of);
-        let (inputs, hidden) = (projected.values(), weights.width);
+        let inputs = projected.values();
+        let hidden = weights.width;
         let gated = self.cell.gates() * hidden;
         let (gate_weights, rest) = weights.values().split_at(gated * hidden);
         let mut to_gates = Factor::new(gate_weights, hidden, true, self.precision);
         let mut to_factors = (self.cell == Cell::Mlstm).then(|| Factor::new(rest, hidden, true, self.precision));
         let mut states = vec![0.0; self.packing.positions() * hidden];
         let mut memory = vec![0.0; self.packing.sequences() * hidden];
-        let (mut product, mut m, mut saved) = (vec![0.0; TILE_ROWS * gated], Vec::new(), Vec::new());
+        let mut product = vec![0.0; TILE_ROWS * gated];
+        let mut m = Vec::new();
+        let mut saved = Vec::new();
         for tile in self.tiles() {
             let rows = tile.sequences.len();
-            let (product, mut factors) = (&mut product[..rows * gated], Vec::new());
+            let product = &mut product[..rows * gated];
+            let mut factors = Vec::new();
             let mut tape = training.then(|| Tape::new(rows, hidden, self.precision));
             if tile.before.is_some() {
                 for at in 0..rows {
@@ -122,19 +126,28 @@ impl Kernel<Flex, 2> for Recur {
 
     fn backward(&self, pass: &Pass<Flex, Vec<Saved>, 2>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 2] {
         let [projected, weights] = pass.inputs.each_ref().map(Rows::of);
-        let (states, gradient, hidden) = (Rows::of(&pass.output), Rows::of(&gradient), weights.width);
-        let (states, d_output, gated) = (states.values(), gradient.values(), self.cell.gates() * hidden);
+        let states = Rows::of(&pass.output);
+        let gradient = Rows::of(&gradient);
+        let hidden = weights.width;
+        let states = states.values();
+        let d_output = gradient.values();
+        let gated = self.cell.gates() * hidden;
         let (gate_weights, rest) = weights.values().split_at(gated * hidden);
         let mut gate_link = Link::new(self, gate_weights, hidden);
         let mut factor_link = (self.cell == Cell::Mlstm).then(|| Link::new(self, rest, hidden));
         let mut d_projected = vec![0.0; projected.count * projected.width];
         let [mut d_h, mut d_c] = [(); 2].map(|()| vec![0.0; self.packing.sequences() * hidden]);
-        let (mut d_product, mut d_bias) = (vec![0.0; TILE_ROWS * gated], vec![0.0; hidden]);
-        let (mut m, mut d_m, all) = (Vec::new(), Vec::new(), self.tiles());
+        let mut d_product = vec![0.0; TILE_ROWS * gated];
+        let mut d_bias = vec![0.0; hidden];
+        let mut m = Vec::new();
+        let mut d_m = Vec::new();
+        let all = self.tiles();
         let mut tiles = all.iter().zip(&pass.saved).rev().peekable();
         while let Some((tile, Saved { tape, factors })) = tiles.next() {
-            let (rows, mut replay) = (tile.sequences.len(), tape.replay());
-            let (d_product, d_h) = (&mut d_product[..rows * gated], &mut d_h[scaled(&tile.sequences, hidden)]);
+            let rows = tile.sequences.len();
+            let mut replay = tape.replay();
+            let d_product = &mut d_product[..rows * gated];
+            let d_h = &mut d_h[scaled(&tile.sequences, hidden)];
             vectorised!(simd => for at in 0..rows {
                 let step = Backward {
                     replay: &mut replay,

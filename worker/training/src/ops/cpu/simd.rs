@@ -17,7 +17,8 @@ macro_rules! vectorised {
 /// Runs `$body` for each vector's worth of `0..$length`, with `$lanes` to load and store at that place.
 macro_rules! for_lanes {
     ($simd:expr, $length:expr, $lanes:ident => $body:expr) => {{
-        let (length, mut $lanes) = ($length, $crate::ops::cpu::simd::Lanes::first($simd));
+        let length = $length;
+        let mut $lanes = $crate::ops::cpu::simd::Lanes::first($simd);
         while $lanes.end() <= length {
             $body;
             $lanes = $lanes.next();

@@ -7,7 +7,7 @@ use tenfold_common::models::network::Precision;
 /// Vectors in each entry.
 const SLOPES: usize = 6;
 /// No instruction set has longer vectors.
-const MOST_LANES: usize = 16;
+const MAX_LANES: usize = 16;
 const HIGH_HALF: u32 = 0xffff_0000;
 
 #[derive(Debug)]
@@ -20,7 +20,7 @@ impl Tape {
     /// With room for `rows` steps of `hidden` values.
     pub fn new(rows: usize, hidden: usize, precision: Precision) -> Self {
         let rounded = precision == Precision::Mixed;
-        let words = (rows * hidden.next_multiple_of(MOST_LANES) * SLOPES) >> usize::from(rounded);
+        let words = (rows * hidden.next_multiple_of(MAX_LANES) * SLOPES) >> usize::from(rounded);
         Self { words: Vec::with_capacity(words), rounded }
     }
 
@@ -32,7 +32,8 @@ impl Tape {
     #[inline(always)]
     pub fn push<S: Simd>(&mut self, slopes: [S::f32s; SLOPES]) {
         for at in 0..SLOPES / 2 {
-            let (high, low) = (slopes[2 * at].to_bits(), slopes[2 * at + 1].to_bits());
+            let high = slopes[2 * at].to_bits();
+            let low = slopes[2 * at + 1].to_bits();
             if self.rounded {
                 self.words.extend_from_slice((((high + 0x8000) & HIGH_HALF) | ((low + 0x8000) >> 16)).as_slice());
             } else {

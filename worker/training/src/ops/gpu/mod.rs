@@ -1,4 +1,4 @@
-//! Kernels for graphics cards, written once in CubeCL for CUDA and wgpu.
+//! Kernels for GPUs, written once in CubeCL for CUDA and wgpu.
 //!
 //! No operation loops over time on the host, so a training step launches as many kernels for long texts as for short
 //! ones. Sizes that change with every batch reach the kernels as the lengths of arrays, and only a model's own widths
@@ -20,60 +20,60 @@ use cubecl::prelude::{ArrayArg, ComputeClient, CubeCount, CubeDim};
 use super::{AdamStep, Engine, Kernel, Learner, Matrix, Moments, Operation, Packing, Pass, Tunable, Tuned, autodiff};
 
 /// Booleans are words, because wgpu has no bytes.
-pub type Card<R> = CubeBackend<R, f32, i32, u32>;
+pub type Gpu<R> = CubeBackend<R, f32, i32, u32>;
 
-type Saved<R> = Vec<Matrix<Card<R>>>;
+type Saved<R> = Vec<Matrix<Gpu<R>>>;
 
 const THREADS: u32 = 128;
 
 /// A [`Kernel`] for every CubeCL runtime at once.
-pub trait CardKernel<const N: usize>: Operation<N> {
-    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Card<R>>; N], training: bool) -> (Matrix<Card<R>>, Saved<R>);
+pub trait GpuKernel<const N: usize>: Operation<N> {
+    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Gpu<R>>; N], training: bool) -> (Matrix<Gpu<R>>, Saved<R>);
 
     fn backward<R: CubeRuntime>(
         &self,
-        pass: &Pass<Card<R>, Saved<R>, N>,
-        gradient: Matrix<Card<R>>,
-    ) -> [Option<Matrix<Card<R>>>; N];
+        pass: &Pass<Gpu<R>, Saved<R>, N>,
+        gradient: Matrix<Gpu<R>>,
+    ) -> [Option<Matrix<Gpu<R>>>; N];
 }
 
-impl<R: CubeRuntime, K: CardKernel<N>, const N: usize> Kernel<Card<R>, N> for K {
+impl<R: CubeRuntime, K: GpuKernel<N>, const N: usize> Kernel<Gpu<R>, N> for K {
     type Saved = Saved<R>;
 
-    fn forward(&self, inputs: &[Matrix<Card<R>>; N], training: bool) -> (Matrix<Card<R>>, Saved<R>) {
-        CardKernel::forward(self, inputs, training)
+    fn forward(&self, inputs: &[Matrix<Gpu<R>>; N], training: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
+        GpuKernel::forward(self, inputs, training)
     }
 
-    fn backward(&self, pass: &Pass<Card<R>, Saved<R>, N>, gradient: Matrix<Card<R>>) -> [Option<Matrix<Card<R>>>; N] {
-        CardKernel::backward(self, pass, gradient)
-    }
-}
-
-impl<R: CubeRuntime> Engine for Tuned<Card<R>> {
-    type Backend = Card<R>;
-
-    fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Card<R>>; N]) -> Matrix<Card<R>> {
-        CardKernel::forward(&operation, &inputs, false).0
+    fn backward(&self, pass: &Pass<Gpu<R>, Saved<R>, N>, gradient: Matrix<Gpu<R>>) -> [Option<Matrix<Gpu<R>>>; N] {
+        GpuKernel::backward(self, pass, gradient)
     }
 }
 
-impl<R: CubeRuntime> Engine for Tuned<Autodiff<Card<R>>> {
-    type Backend = Autodiff<Card<R>>;
+impl<R: CubeRuntime> Engine for Tuned<Gpu<R>> {
+    type Backend = Gpu<R>;
+
+    fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Gpu<R>>; N]) -> Matrix<Gpu<R>> {
+        GpuKernel::forward(&operation, &inputs, false).0
+    }
+}
+
+impl<R: CubeRuntime> Engine for Tuned<Autodiff<Gpu<R>>> {
+    type Backend = Autodiff<Gpu<R>>;
 
     fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Self::Backend>; N]) -> Matrix<Self::Backend> {
-        autodiff::record::<Card<R>, O, N>(operation, inputs)
+        autodiff::record::<Gpu<R>, O, N>(operation, inputs)
     }
 }
 
-impl<R: CubeRuntime> Learner for Tuned<Card<R>> {
-    type Recording = Tuned<Autodiff<Card<R>>>;
+impl<R: CubeRuntime> Learner for Tuned<Gpu<R>> {
+    type Recording = Tuned<Autodiff<Gpu<R>>>;
 
     fn adam(
-        weight: Moments<Card<R>>,
-        gradient: Matrix<Card<R>>,
+        weight: Moments<Gpu<R>>,
+        gradient: Matrix<Gpu<R>>,
         rows: Option<&[u32]>,
-        step: &AdamStep<Card<R>>,
-    ) -> Moments<Card<R>> {
+        step: &AdamStep<Gpu<R>>,
+    ) -> Moments<Gpu<R>> {
         rows::adam(weight, &gradient, rows, step)
     }
 }
@@ -85,13 +85,13 @@ struct Launcher<R: CubeRuntime> {
 }
 
 impl<R: CubeRuntime> Launcher<R> {
-    fn beside(matrix: &Matrix<Card<R>>) -> Self {
+    fn beside(matrix: &Matrix<Gpu<R>>) -> Self {
         let CubeTensor { client, device, .. } = matrix.clone().into_primitive().tensor();
         Self { client, device }
     }
 
     /// Rows with no gaps between them, holding whatever was there before.
-    fn empty(&self, shape: [usize; 2]) -> Matrix<Card<R>> {
+    fn empty(&self, shape: [usize; 2]) -> Matrix<Gpu<R>> {
         let handle = self.client.empty(size_of::<f32>() * shape[0] * shape[1]);
         wrap(CubeTensor::new_contiguous(self.client.clone(), self.device.clone(), shape.into(), handle, DType::F32))
     }
@@ -119,7 +119,7 @@ impl<R: CubeRuntime> Launcher<R> {
     }
 
     /// At least one thread for each value of `matrix`.
-    fn cover(&self, matrix: &Matrix<Card<R>>) -> CubeCount {
+    fn cover(&self, matrix: &Matrix<Gpu<R>>) -> CubeCount {
         cubecl::calculate_cube_count_elemwise(&self.client, matrix.shape().num_elements(), threads())
     }
 }
@@ -128,11 +128,11 @@ fn threads() -> CubeDim {
     CubeDim::new_1d(THREADS)
 }
 
-fn wrap<R: CubeRuntime>(tensor: CubeTensor<R>) -> Matrix<Card<R>> {
+fn wrap<R: CubeRuntime>(tensor: CubeTensor<R>) -> Matrix<Gpu<R>> {
     Tensor::from_primitive(TensorPrimitive::Float(tensor))
 }
 
 /// A matrix's values, row after row. A kernel may write only to a matrix that is laid out so already.
-fn flat<R: CubeRuntime>(matrix: &Matrix<Card<R>>) -> ArrayArg<R> {
+fn flat<R: CubeRuntime>(matrix: &Matrix<Gpu<R>>) -> ArrayArg<R> {
     into_contiguous(matrix.clone().into_primitive().tensor()).into_array_arg()
 }

@@ -1,4 +1,4 @@
-//! Without a card: the CUDA source of every kernel of ours compiles with NVRTC.
+//! Without a GPU: the CUDA source of every kernel of ours compiles with NVRTC.
 
 use std::ffi::CString;
 

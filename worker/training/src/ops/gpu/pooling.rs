@@ -4,7 +4,7 @@ use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
 
 use super::rows::sum_by_source;
-use super::{Card, CardKernel, Launcher, Saved, flat, threads};
+use super::{Gpu, GpuKernel, Launcher, Saved, flat, threads};
 use crate::ops::{Convolve, Matrix, Max, Packing, Pass, Softmax, WeightedSum};
 
 #[cube(launch)]
@@ -164,10 +164,11 @@ pub fn window_max_back(
     }
 }
 
-impl CardKernel<1> for Softmax {
-    fn forward<R: CubeRuntime>(&self, [scores]: &[Matrix<Card<R>>; 1], _: bool) -> (Matrix<Card<R>>, Saved<R>) {
+impl GpuKernel<1> for Softmax {
+    fn forward<R: CubeRuntime>(&self, [scores]: &[Matrix<Gpu<R>>; 1], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
         let on = Launcher::beside(scores);
-        let ([lengths, starts], out) = (on.layout(&self.0), on.empty(scores.dims()));
+        let [lengths, starts] = on.layout(&self.0);
+        let out = on.empty(scores.dims());
         softmax::launch(
             &on.client,
             on.cover(&out),
@@ -183,11 +184,12 @@ impl CardKernel<1> for Softmax {
 
     fn backward<R: CubeRuntime>(
         &self,
-        pass: &Pass<Card<R>, Saved<R>, 1>,
-        gradient: Matrix<Card<R>>,
-    ) -> [Option<Matrix<Card<R>>>; 1] {
+        pass: &Pass<Gpu<R>, Saved<R>, 1>,
+        gradient: Matrix<Gpu<R>>,
+    ) -> [Option<Matrix<Gpu<R>>>; 1] {
         let on = Launcher::beside(&gradient);
-        let ([lengths, starts], out) = (on.layout(&self.0), on.empty(gradient.dims()));
+        let [lengths, starts] = on.layout(&self.0);
+        let out = on.empty(gradient.dims());
         softmax_back::launch(
             &on.client,
             on.cover(&out),
@@ -203,14 +205,13 @@ impl CardKernel<1> for Softmax {
     }
 }
 
-impl CardKernel<2> for WeightedSum {
-    fn forward<R: CubeRuntime>(
-        &self,
-        [weights, values]: &[Matrix<Card<R>>; 2],
-        _: bool,
-    ) -> (Matrix<Card<R>>, Saved<R>) {
-        let (on, hops, width) = (Launcher::beside(values), weights.dims()[1], values.dims()[1]);
-        let ([lengths, starts], out) = (on.layout(&self.0), on.empty([self.0.sequences(), hops * width]));
+impl GpuKernel<2> for WeightedSum {
+    fn forward<R: CubeRuntime>(&self, [weights, values]: &[Matrix<Gpu<R>>; 2], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
+        let on = Launcher::beside(values);
+        let hops = weights.dims()[1];
+        let width = values.dims()[1];
+        let [lengths, starts] = on.layout(&self.0);
+        let out = on.empty([self.0.sequences(), hops * width]);
         weighted_sum::launch(
             &on.client,
             on.cover(&out),
@@ -228,14 +229,17 @@ impl CardKernel<2> for WeightedSum {
 
     fn backward<R: CubeRuntime>(
         &self,
-        pass: &Pass<Card<R>, Saved<R>, 2>,
-        gradient: Matrix<Card<R>>,
-    ) -> [Option<Matrix<Card<R>>>; 2] {
-        let ([weights, values], on) = (&pass.inputs, Launcher::beside(&gradient));
-        let (d_weights, d_values, hops, width) =
-            (on.empty(weights.dims()), on.empty(values.dims()), weights.dims()[1], values.dims()[1]);
-        let (count, owners) =
-            (on.cover(if hops > width { weights } else { values }), on.indices(&self.0.owners().collect::<Vec<_>>()));
+        pass: &Pass<Gpu<R>, Saved<R>, 2>,
+        gradient: Matrix<Gpu<R>>,
+    ) -> [Option<Matrix<Gpu<R>>>; 2] {
+        let [weights, values] = &pass.inputs;
+        let on = Launcher::beside(&gradient);
+        let d_weights = on.empty(weights.dims());
+        let d_values = on.empty(values.dims());
+        let hops = weights.dims()[1];
+        let width = values.dims()[1];
+        let count = on.cover(if hops > width { weights } else { values });
+        let owners = on.indices(&self.0.owners().collect::<Vec<_>>());
         weighted_sum_back::launch(
             &on.client,
             count,
@@ -257,12 +261,13 @@ impl CardKernel<2> for WeightedSum {
 fn peaks<R: CubeRuntime>(
     packing: &Packing,
     sources: &[u32],
-    projected: &Matrix<Card<R>>,
+    projected: &Matrix<Gpu<R>>,
     window: usize,
-) -> (Matrix<Card<R>>, Saved<R>) {
-    let (on, filters) = (Launcher::beside(projected), projected.dims()[1] / window);
-    let ([lengths, starts], [peaks, winners]) =
-        (on.layout(packing), [(); 2].map(|()| on.empty([packing.sequences(), filters])));
+) -> (Matrix<Gpu<R>>, Saved<R>) {
+    let on = Launcher::beside(projected);
+    let filters = projected.dims()[1] / window;
+    let [lengths, starts] = on.layout(packing);
+    let [peaks, winners] = [(); 2].map(|()| on.empty([packing.sequences(), filters]));
     window_max::launch(
         &on.client,
         on.cover(&peaks),
@@ -281,14 +286,15 @@ fn peaks<R: CubeRuntime>(
 
 fn peaks_back<R: CubeRuntime>(
     packing: &Packing,
-    winners: &Matrix<Card<R>>,
-    gradient: &Matrix<Card<R>>,
+    winners: &Matrix<Gpu<R>>,
+    gradient: &Matrix<Gpu<R>>,
     window: usize,
-) -> Matrix<Card<R>> {
-    let (on, filters) = (Launcher::beside(gradient), gradient.dims()[1]);
+) -> Matrix<Gpu<R>> {
+    let on = Launcher::beside(gradient);
+    let filters = gradient.dims()[1];
     let steps = on.numbers((0..packing.steps()).flat_map(|step| packing.step(step).map(move |_| step)));
-    let (owners, out) =
-        (on.indices(&packing.owners().collect::<Vec<_>>()), on.empty([packing.positions(), window * filters]));
+    let owners = on.indices(&packing.owners().collect::<Vec<_>>());
+    let out = on.empty([packing.positions(), window * filters]);
     window_max_back::launch(
         &on.client,
         on.cover(&out),
@@ -305,31 +311,31 @@ fn peaks_back<R: CubeRuntime>(
 }
 
 /// A convolution with windows of one position.
-impl CardKernel<1> for Max {
-    fn forward<R: CubeRuntime>(&self, [values]: &[Matrix<Card<R>>; 1], _: bool) -> (Matrix<Card<R>>, Saved<R>) {
+impl GpuKernel<1> for Max {
+    fn forward<R: CubeRuntime>(&self, [values]: &[Matrix<Gpu<R>>; 1], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
         peaks(&self.0, &(0..self.0.positions() as u32).collect::<Vec<_>>(), values, 1)
     }
 
     fn backward<R: CubeRuntime>(
         &self,
-        pass: &Pass<Card<R>, Saved<R>, 1>,
-        gradient: Matrix<Card<R>>,
-    ) -> [Option<Matrix<Card<R>>>; 1] {
+        pass: &Pass<Gpu<R>, Saved<R>, 1>,
+        gradient: Matrix<Gpu<R>>,
+    ) -> [Option<Matrix<Gpu<R>>>; 1] {
         [Some(peaks_back(&self.0, &pass.saved[0], &gradient, 1))]
     }
 }
 
-impl CardKernel<2> for Convolve {
-    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Card<R>>; 2], _: bool) -> (Matrix<Card<R>>, Saved<R>) {
+impl GpuKernel<2> for Convolve {
+    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Gpu<R>>; 2], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
         let [words, weights] = inputs.clone();
         peaks(&self.packing, &self.sources, &words.matmul(weights.transpose()), self.window)
     }
 
     fn backward<R: CubeRuntime>(
         &self,
-        pass: &Pass<Card<R>, Saved<R>, 2>,
-        gradient: Matrix<Card<R>>,
-    ) -> [Option<Matrix<Card<R>>>; 2] {
+        pass: &Pass<Gpu<R>, Saved<R>, 2>,
+        gradient: Matrix<Gpu<R>>,
+    ) -> [Option<Matrix<Gpu<R>>>; 2] {
         let [words, weights] = pass.inputs.clone();
         let d_projected = sum_by_source(
             &peaks_back(&self.packing, &pass.saved[0], &gradient, self.window),

@@ -2,7 +2,7 @@
 //! steps, and needs no barrier but its own.
 //!
 //! A *turn* counts a sequence's steps in the order that it is read. `h`, `c`, `product` and their gradients hold a row
-//! for each sequence, padded to whole tiles. Each position saves the gates and the old c as on the CPU, then the old h,
+//! for each sequence, padded to whole tiles. Each position saves the gates, the old c and the old h,
 //! and for the mLSTM its factors and m.
 
 use burn::tensor::Tensor;
@@ -10,12 +10,12 @@ use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
 
 use super::rows::sum_by_source;
-use super::{Card, CardKernel, Launcher, Saved, flat};
+use super::{Gpu, GpuKernel, Launcher, Saved, flat};
 use crate::ops::{Cell, Matrix, Pass, Recur};
 
 /// With fewer sequences in a tile, reading the weights takes longer than multiplying by them.
 const TILE: usize = 8;
-const MOST_THREADS: usize = 256;
+const MAX_THREADS: usize = 256;
 const OLD_H: usize = 5;
 const FACTORS: usize = 6;
 const M: usize = 7;
@@ -143,7 +143,8 @@ pub fn forward(
         if comptime!(plan.cell == Cell::Mlstm) {
             multiply(h, weights, m, comptime!([hidden, rows, hidden]), gated, comptime!([hidden, 1, hidden]), false);
             for item in range_stepped(UNIT_POS as usize, TILE * hidden, CUBE_DIM as usize) {
-                let (sequence, unit) = (first + item / hidden, item % hidden);
+                let sequence = first + item / hidden;
+                let unit = item % hidden;
                 if turn < lengths[sequence] as usize {
                     let at = position(starts, sequence, lengths[sequence] as usize, turn, comptime!(plan.reverse));
                     let factor = m[first * hidden + item];
@@ -177,16 +178,16 @@ pub fn forward(
             );
         }
         for item in range_stepped(UNIT_POS as usize, TILE * hidden, CUBE_DIM as usize) {
-            let (sequence, unit) = (first + item / hidden, item % hidden);
+            let sequence = first + item / hidden;
+            let unit = item % hidden;
             if turn < lengths[sequence] as usize {
                 let at = position(starts, sequence, lengths[sequence] as usize, turn, comptime!(plan.reverse));
-                let (input, sum, own, keep) = (
-                    sources[at] as usize * width + unit,
-                    sequence * gated + unit,
-                    first * hidden + item,
-                    at * kept + unit,
-                );
-                let (old_h, old_c) = (h[own], c[own]);
+                let input = sources[at] as usize * width + unit;
+                let sum = sequence * gated + unit;
+                let own = first * hidden + item;
+                let keep = at * kept + unit;
+                let old_h = h[own];
+                let old_c = c[own];
                 let gate_0 = sigmoid(projected[input] + product[sum]);
                 let gate_1 = sigmoid(projected[input + hidden] + product[sum + hidden]);
                 let mut gate_2 = projected[input + 2 * hidden];
@@ -245,13 +246,18 @@ pub fn backward(
     for undone in 0..turns {
         let turn = turns - 1 - undone;
         for item in range_stepped(UNIT_POS as usize, TILE * hidden, CUBE_DIM as usize) {
-            let (sequence, unit) = (first + item / hidden, item % hidden);
+            let sequence = first + item / hidden;
+            let unit = item % hidden;
             if turn < lengths[sequence] as usize {
                 let at = position(starts, sequence, lengths[sequence] as usize, turn, comptime!(plan.reverse));
-                let (input, sum, own, keep) =
-                    (at * width + unit, sequence * gated + unit, first * hidden + item, at * kept + unit);
-                let (gate_0, gate_1, gate_2, gate_3) =
-                    (saved[keep], saved[keep + hidden], saved[keep + 2 * hidden], saved[keep + 3 * hidden]);
+                let input = at * width + unit;
+                let sum = sequence * gated + unit;
+                let own = first * hidden + item;
+                let keep = at * kept + unit;
+                let gate_0 = saved[keep];
+                let gate_1 = saved[keep + hidden];
+                let gate_2 = saved[keep + 2 * hidden];
+                let gate_3 = saved[keep + 3 * hidden];
                 let d_state = d_states[at * hidden + unit] + d_h[own];
                 let mut d_0 = gate_0 * (1.0f32 - gate_0);
                 let mut d_1 = gate_1 * (1.0f32 - gate_1);
@@ -296,7 +302,8 @@ pub fn backward(
                 false,
             );
             for item in range_stepped(UNIT_POS as usize, TILE * hidden, CUBE_DIM as usize) {
-                let (sequence, unit) = (first + item / hidden, item % hidden);
+                let sequence = first + item / hidden;
+                let unit = item % hidden;
                 if turn < lengths[sequence] as usize {
                     let at = position(starts, sequence, lengths[sequence] as usize, turn, comptime!(plan.reverse));
                     let d_modulated = d_m[first * hidden + item];
@@ -343,14 +350,15 @@ struct Setup<R: CubeRuntime> {
 
 impl Recur {
     fn set_up<R: CubeRuntime>(&self, on: &Launcher<R>, hidden: usize, training: bool) -> Setup<R> {
-        let (packing, rows) = (&self.packing, self.packing.sequences().next_multiple_of(TILE));
+        let packing = &self.packing;
+        let rows = self.packing.sequences().next_multiple_of(TILE);
         let lengths = on.numbers(packing.lengths().iter().copied().chain(std::iter::repeat(0)).take(rows));
         let zeros =
-            |vectors: usize| flat(&Tensor::<Card<R>, 1>::zeros([rows * vectors * hidden], &on.device).unsqueeze());
+            |vectors: usize| flat(&Tensor::<Gpu<R>, 1>::zeros([rows * vectors * hidden], &on.device).unsqueeze());
         Setup {
             plan: Plan { cell: self.cell, hidden, reverse: self.reverse, training },
             count: CubeCount::new_1d((rows / TILE) as u32),
-            dim: CubeDim::new_1d(hidden.next_multiple_of(32).min(MOST_THREADS) as u32),
+            dim: CubeDim::new_1d(hidden.next_multiple_of(32).min(MAX_THREADS) as u32),
             layout: [
                 lengths,
                 on.numbers((0..packing.steps()).map(|step| packing.step(step).start)),
@@ -361,18 +369,21 @@ impl Recur {
     }
 }
 
-impl CardKernel<2> for Recur {
+impl GpuKernel<2> for Recur {
     fn forward<R: CubeRuntime>(
         &self,
-        [projected, weights]: &[Matrix<Card<R>>; 2],
+        [projected, weights]: &[Matrix<Gpu<R>>; 2],
         training: bool,
-    ) -> (Matrix<Card<R>>, Saved<R>) {
-        let (on, hidden, positions) = (Launcher::beside(weights), weights.dims()[1], self.packing.positions());
+    ) -> (Matrix<Gpu<R>>, Saved<R>) {
+        let on = Launcher::beside(weights);
+        let hidden = weights.dims()[1];
+        let positions = self.packing.positions();
         let Setup { plan, count, dim, layout: [lengths, starts, sources], carried: [h, c, m, product] } =
             self.set_up(&on, hidden, training);
-        let (states, saved) =
-            (on.empty([positions, hidden]), on.empty([if training { positions } else { 1 }, plan.kept()]));
-        let (projected, transposed) = (flat(projected), flat(&weights.clone().transpose()));
+        let states = on.empty([positions, hidden]);
+        let saved = on.empty([if training { positions } else { 1 }, plan.kept()]);
+        let projected = flat(projected);
+        let transposed = flat(&weights.clone().transpose());
         forward::launch(
             &on.client,
             count,
@@ -395,22 +406,25 @@ impl CardKernel<2> for Recur {
 
     fn backward<R: CubeRuntime>(
         &self,
-        pass: &Pass<Card<R>, Saved<R>, 2>,
-        gradient: Matrix<Card<R>>,
-    ) -> [Option<Matrix<Card<R>>>; 2] {
-        let ([projected, weights], saved, on) = (&pass.inputs, &pass.saved[0], Launcher::beside(&gradient));
-        let ([positions, hidden], [words, width]) = (gradient.dims(), projected.dims());
+        pass: &Pass<Gpu<R>, Saved<R>, 2>,
+        gradient: Matrix<Gpu<R>>,
+    ) -> [Option<Matrix<Gpu<R>>>; 2] {
+        let [projected, weights] = &pass.inputs;
+        let saved = &pass.saved[0];
+        let on = Launcher::beside(&gradient);
+        let [positions, hidden] = gradient.dims();
+        let [words, width] = projected.dims();
         let Setup { plan, count, dim, layout: [lengths, starts, sources], carried: [d_h, d_c, d_m, d_product] } =
             self.set_up(&on, hidden, true);
-        let (d_inputs, d_inner) =
-            (on.empty([positions, width]), on.empty([if self.cell == Cell::Lstm { 1 } else { positions }, hidden]));
+        let d_inputs = on.empty([positions, width]);
+        let d_inner = on.empty([if self.cell == Cell::Lstm { 1 } else { positions }, hidden]);
         let [projected, weights, kept, d_states, inputs, inner] =
             [projected, weights, saved, &gradient, &d_inputs, &d_inner].map(flat);
         backward::launch(
             &on.client, count, dim, lengths, starts, sources, projected, weights, kept, d_states, d_h, d_c, d_m,
             d_product, inputs, inner, plan,
         );
-        let outer = |left: Matrix<Card<R>>, vector: usize| {
+        let outer = |left: Matrix<Gpu<R>>, vector: usize| {
             left.transpose().matmul(saved.clone().narrow(1, vector * hidden, hidden))
         };
         let gates = |count: usize| d_inputs.clone().narrow(1, 0, count * hidden);

@@ -5,7 +5,7 @@ use burn_cubecl::CubeRuntime;
 use burn_cubecl::kernel::into_contiguous;
 use cubecl::prelude::*;
 
-use super::{Card, CardKernel, Launcher, Saved, flat, threads, wrap};
+use super::{Gpu, GpuKernel, Launcher, Saved, flat, threads, wrap};
 use crate::ops::{AdamStep, BETA_1, BETA_2, Gather, Linear, Matrix, Moments, Operation, Pass, Tanh};
 
 #[cube(launch)]
@@ -58,16 +58,18 @@ pub fn adam_step(
 }
 
 /// The reverse of gathering `sources` from `count` rows: each row gets the sum of the rows of `x` that read it.
-pub fn sum_by_source<R: CubeRuntime>(x: &Matrix<Card<R>>, sources: &[u32], count: usize) -> Matrix<Card<R>> {
+pub fn sum_by_source<R: CubeRuntime>(x: &Matrix<Gpu<R>>, sources: &[u32], count: usize) -> Matrix<Gpu<R>> {
     let mut starts = vec![0_u32; count + 1];
     sources.iter().for_each(|&source| starts[source as usize + 1] += 1);
     (0..count).for_each(|row| starts[row + 1] += starts[row]);
-    let (mut next, mut members) = (starts.clone(), vec![0; sources.len()]);
+    let mut next = starts.clone();
+    let mut members = vec![0; sources.len()];
     for (member, &source) in (0..).zip(sources) {
         members[next[source as usize] as usize] = member;
         next[source as usize] += 1;
     }
-    let (on, width) = (Launcher::beside(x), x.dims()[1]);
+    let on = Launcher::beside(x);
+    let width = x.dims()[1];
     let out = on.empty([count, width]);
     sum_segments::launch(
         &on.client,
@@ -84,12 +86,13 @@ pub fn sum_by_source<R: CubeRuntime>(x: &Matrix<Card<R>>, sources: &[u32], count
 
 /// In place, but for a weight that is also held elsewhere, as the best epoch's is.
 pub fn adam<R: CubeRuntime>(
-    weight: Moments<Card<R>>,
-    gradient: &Matrix<Card<R>>,
+    weight: Moments<Gpu<R>>,
+    gradient: &Matrix<Gpu<R>>,
     rows: Option<&[u32]>,
-    step: &AdamStep<Card<R>>,
-) -> Moments<Card<R>> {
-    let (on, [count, width]) = (Launcher::beside(gradient), gradient.dims());
+    step: &AdamStep<Gpu<R>>,
+) -> Moments<Gpu<R>> {
+    let on = Launcher::beside(gradient);
+    let [count, width] = gradient.dims();
     let [value, mean, variance] = [weight.value, weight.mean, weight.variance].map(|matrix| {
         let tensor = matrix.into_primitive().tensor();
         wrap(into_contiguous(if tensor.can_mut() { tensor } else { tensor.copy() }))
@@ -112,9 +115,10 @@ pub fn adam<R: CubeRuntime>(
     Moments { value, mean, variance }
 }
 
-impl CardKernel<1> for Gather {
-    fn forward<R: CubeRuntime>(&self, [x]: &[Matrix<Card<R>>; 1], _: bool) -> (Matrix<Card<R>>, Saved<R>) {
-        let (on, width) = (Launcher::beside(x), x.dims()[1]);
+impl GpuKernel<1> for Gather {
+    fn forward<R: CubeRuntime>(&self, [x]: &[Matrix<Gpu<R>>; 1], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
+        let on = Launcher::beside(x);
+        let width = x.dims()[1];
         let out = on.empty([self.0.len(), width]);
         gather::launch(&on.client, on.cover(&out), threads(), on.indices(&self.0), flat(x), flat(&out), width);
         (out, Vec::new())
@@ -122,43 +126,41 @@ impl CardKernel<1> for Gather {
 
     fn backward<R: CubeRuntime>(
         &self,
-        pass: &Pass<Card<R>, Saved<R>, 1>,
-        gradient: Matrix<Card<R>>,
-    ) -> [Option<Matrix<Card<R>>>; 1] {
+        pass: &Pass<Gpu<R>, Saved<R>, 1>,
+        gradient: Matrix<Gpu<R>>,
+    ) -> [Option<Matrix<Gpu<R>>>; 1] {
         [Some(sum_by_source(&gradient, &self.0, pass.inputs[0].dims()[0]))]
     }
 }
 
 /// burn's own products serve here.
-impl CardKernel<3> for Linear {
-    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Card<R>>; 3], _: bool) -> (Matrix<Card<R>>, Saved<R>) {
+impl GpuKernel<3> for Linear {
+    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Gpu<R>>; 3], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
         (self.plain(inputs.clone()), Vec::new())
     }
 
     fn backward<R: CubeRuntime>(
         &self,
-        pass: &Pass<Card<R>, Saved<R>, 3>,
-        gradient: Matrix<Card<R>>,
-    ) -> [Option<Matrix<Card<R>>>; 3] {
+        pass: &Pass<Gpu<R>, Saved<R>, 3>,
+        gradient: Matrix<Gpu<R>>,
+    ) -> [Option<Matrix<Gpu<R>>>; 3] {
         let [x, weights, _] = pass.inputs.clone();
-        let (d_x, d_bias) = (
-            pass.wanted[0].then(|| gradient.clone().matmul(weights)),
-            pass.wanted[2].then(|| gradient.clone().sum_dim(0)),
-        );
+        let d_x = pass.wanted[0].then(|| gradient.clone().matmul(weights));
+        let d_bias = pass.wanted[2].then(|| gradient.clone().sum_dim(0));
         [d_x, Some(gradient.transpose().matmul(x)), d_bias]
     }
 }
 
-impl CardKernel<1> for Tanh {
-    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Card<R>>; 1], _: bool) -> (Matrix<Card<R>>, Saved<R>) {
+impl GpuKernel<1> for Tanh {
+    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Gpu<R>>; 1], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
         (self.plain(inputs.clone()), Vec::new())
     }
 
     fn backward<R: CubeRuntime>(
         &self,
-        pass: &Pass<Card<R>, Saved<R>, 1>,
-        gradient: Matrix<Card<R>>,
-    ) -> [Option<Matrix<Card<R>>>; 1] {
+        pass: &Pass<Gpu<R>, Saved<R>, 1>,
+        gradient: Matrix<Gpu<R>>,
+    ) -> [Option<Matrix<Gpu<R>>>; 1] {
         [Some(gradient.clone() - gradient * pass.output.clone() * pass.output.clone())]
     }
 }

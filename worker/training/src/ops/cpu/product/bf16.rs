@@ -67,7 +67,8 @@ impl Panels {
     #[target_feature(enable = "avx512bf16,avx512bw")]
     fn interleave(&mut self, rows: &[f32]) {
         const ORDER: [u16; 32] = {
-            let (mut order, mut at) = ([0; 32], 0);
+            let mut order = [0; 32];
+            let mut at = 0;
             while at < 32 {
                 order[at] = (at / 2 + at % 2 * LANES) as u16;
                 at += 1;
@@ -79,7 +80,8 @@ impl Panels {
         for pair in rows.chunks(2 * self.width) {
             let (even, odd) = pair.split_at(self.width);
             for first in (0..self.width).step_by(PANEL) {
-                let (even, odd) = (load::<PANEL_VECTORS>(even, first), load::<PANEL_VECTORS>(odd, first));
+                let even = load::<PANEL_VECTORS>(even, first);
+                let odd = load::<PANEL_VECTORS>(odd, first);
                 let start = self.line(self.pairs, first);
                 for (at, line) in self.lines[start..][..PANEL_VECTORS].iter_mut().enumerate() {
                     *line = to_line(_mm512_permutexvar_epi16(order, round(even[at], odd[at])));
@@ -207,9 +209,11 @@ fn mask(lanes: usize) -> u16 {
 #[inline]
 #[target_feature(enable = "avx512f")]
 fn load<const N: usize>(values: &[f32], start: usize) -> [__m512; N] {
-    let (mut vectors, whole) = ([_mm512_setzero_ps(); N], start + N * LANES <= values.len());
+    let mut vectors = [_mm512_setzero_ps(); N];
+    let whole = start + N * LANES <= values.len();
     for (at, vector) in vectors.iter_mut().enumerate() {
-        let (start, from) = (start + at * LANES, values.as_ptr());
+        let start = start + at * LANES;
+        let from = values.as_ptr();
         // SAFETY: the length was checked, or else the mask keeps the read inside `values`.
         *vector = unsafe {
             match whole {

@@ -32,7 +32,8 @@ pub fn sparse_product(
         sorted[bounds[row as usize]] = (column, value);
         bounds[row as usize] += 1;
     }
-    let (mut out, mut strips) = (vec![0.0; rows * width], vec![Strip([0.0; STRIP]); dense.len() / width]);
+    let mut out = vec![0.0; rows * width];
+    let mut strips = vec![Strip([0.0; STRIP]); dense.len() / width];
     for first in (0..width).step_by(STRIP) {
         let columns = first..width.min(first + STRIP);
         for (strip, row) in strips.iter_mut().zip(dense.chunks_exact(width)) {
