@@ -36,9 +36,27 @@ struct Load {
 }
 
 const LOADS: [Load; 3] = [
-    Load { name: "scale", workers: 1000, variants: 10_000, rows: 200, task_time: Duration::ZERO },
-    Load { name: "overhead", workers: 16, variants: 32, rows: 200, task_time: Duration::from_secs(1) },
-    Load { name: "report", workers: 4, variants: 100, rows: 50_000, task_time: Duration::ZERO },
+    Load {
+        name: "scale",
+        workers: 1000,
+        variants: 10_000,
+        rows: 200,
+        task_time: Duration::ZERO,
+    },
+    Load {
+        name: "overhead",
+        workers: 16,
+        variants: 32,
+        rows: 200,
+        task_time: Duration::from_secs(1),
+    },
+    Load {
+        name: "report",
+        workers: 4,
+        variants: 100,
+        rows: 50_000,
+        task_time: Duration::ZERO,
+    },
 ];
 
 struct Killed(Child);
@@ -61,23 +79,42 @@ async fn worker(access: Arc<Access>, number: usize, load: Load) -> Result<()> {
         networks: true,
         commands: false,
     };
-    sender.send(FromWorker::Hello { offer, attempts: Vec::new(), cached: Vec::new() }).await?;
+    sender
+        .send(FromWorker::Hello {
+            offer,
+            attempts: Vec::new(),
+            cached: Vec::new(),
+        })
+        .await?;
     let outbound = tokio_stream::wrappers::ReceiverStream::new(outbound).map(v1::FromWorker::from);
-    let mut inbound = Connection::new(&access)?.work().session(outbound).await?.into_inner();
+    let mut inbound = Connection::new(&access)?
+        .work()
+        .session(outbound)
+        .await?
+        .into_inner();
     loop {
-        let Ok(message) = tokio::time::timeout(Duration::from_secs(5), inbound.message()).await else {
+        let Ok(message) = tokio::time::timeout(Duration::from_secs(5), inbound.message()).await
+        else {
             sender.send(FromWorker::Heartbeat(Vec::new())).await?;
             continue;
         };
-        let ToWorker::Assign(assignment) = message?.ok_or("the coordinator closed a session")?.try_into()? else {
+        let ToWorker::Assign(assignment) = message?
+            .ok_or("the coordinator closed a session")?
+            .try_into()?
+        else {
             continue;
         };
         if !load.task_time.is_zero() {
             tokio::time::sleep(load.task_time).await;
         }
-        let probabilities =
-            (0..load.rows / 10).map(|_| rand::random::<f32>()).flat_map(|chance| [chance, 1.0 - chance]).collect();
-        let scores = Some(Scores { score: rand::random(), log_loss: 1.0 });
+        let probabilities = (0..load.rows / 10)
+            .map(|_| rand::random::<f32>())
+            .flat_map(|chance| [chance, 1.0 - chance])
+            .collect();
+        let scores = Some(Scores {
+            score: rand::random(),
+            log_loss: 1.0,
+        });
         let hardware = "simulated".into();
         let curve = Vec::new();
         let outcome = Outcome {
@@ -90,11 +127,21 @@ async fn worker(access: Arc<Access>, number: usize, load: Load) -> Result<()> {
             train_tokens: 1,
             train_seconds: 1.0,
         };
-        let predictions = Payload::Inline(Predictions { probabilities, attention: Vec::new() }.encode());
+        let predictions = Payload::Inline(
+            Predictions {
+                probabilities,
+                attention: Vec::new(),
+            }
+            .encode(),
+        );
         sender
             .send(FromWorker::Finished(
                 assignment.attempt,
-                Box::new(Delivery { outcome, predictions, checkpoint: None }),
+                Box::new(Delivery {
+                    outcome,
+                    predictions,
+                    checkpoint: None,
+                }),
             ))
             .await?;
     }
@@ -102,13 +149,19 @@ async fn worker(access: Arc<Access>, number: usize, load: Load) -> Result<()> {
 
 fn tenfold(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new(TENFOLD);
-    command.args(arguments.split(' ')).current_dir(folder).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+        .args(arguments.split(' '))
+        .current_dir(folder)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     command
 }
 
 async fn timed(folder: &Path, arguments: &str) -> Result<f64> {
     let started = Instant::now();
-    let status = tokio::process::Command::from(tenfold(folder, arguments)).status().await?;
+    let status = tokio::process::Command::from(tenfold(folder, arguments))
+        .status()
+        .await?;
     if status.success() {
         Ok(started.elapsed().as_secs_f64())
     } else {
@@ -119,7 +172,13 @@ async fn timed(folder: &Path, arguments: &str) -> Result<f64> {
 fn peak_megabytes(process: &Child) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
     Some(
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim().strip_suffix(" kB")?.parse::<u64>().ok()?
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))?
+            .trim()
+            .strip_suffix(" kB")?
+            .parse::<u64>()
+            .ok()?
             / 1024,
     )
 }
@@ -129,7 +188,9 @@ async fn measure(load: Load) -> Result<Value> {
     let folder = folder.path();
     std::fs::write(
         folder.join("d.csv"),
-        (0..load.rows).map(|row| format!("made-up text {row},{}\n", row % 2)).collect::<String>(),
+        (0..load.rows)
+            .map(|row| format!("made-up text {row},{}\n", row % 2))
+            .collect::<String>(),
     )?;
     let sweep = format!("sweep.vocabulary = {{ min = 1, max = {} }}", load.variants);
     std::fs::write(
@@ -144,19 +205,47 @@ async fn measure(load: Load) -> Result<Value> {
     }
     let user = Connection::new(&Access::read(&folder.join(".tenfold/user.access"))?)?;
     let access = Arc::new(Access::read(&folder.join(".tenfold/worker.access"))?);
-    let mut workers: JoinSet<_> = (0..load.workers).map(|number| worker(access.clone(), number, load)).collect();
-    while user.studies().get_status(Empty {}).await?.into_inner().workers.len() < load.workers {
+    let mut workers: JoinSet<_> = (0..load.workers)
+        .map(|number| worker(access.clone(), number, load))
+        .collect();
+    while user
+        .studies()
+        .get_status(Empty {})
+        .await?
+        .into_inner()
+        .workers
+        .len()
+        < load.workers
+    {
         workers.try_join_next().transpose()?.transpose()?;
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    let plan_seconds = timed(folder, "submit s.toml --access .tenfold/user.access --dry-run").await?;
+    let plan_seconds = timed(
+        folder,
+        "submit s.toml --access .tenfold/user.access --dry-run",
+    )
+    .await?;
     let study_json = to_json(&prepare(&StudyFile::read(&folder.join("s.toml"))?)?.study);
     let started = Instant::now();
     let mut slowest_status = 0.0_f64;
     let study = async {
-        user.studies().submit(SubmitRequest { study_json, dry_run: false, origin: None }).await?;
-        let updates: Vec<_> = user.studies().watch(StudyRef::default()).await?.into_inner().collect().await;
-        Result::Ok(Progress::from(updates.into_iter().last().ok_or("no progress")??))
+        user.studies()
+            .submit(SubmitRequest {
+                study_json,
+                dry_run: false,
+                origin: None,
+            })
+            .await?;
+        let updates: Vec<_> = user
+            .studies()
+            .watch(StudyRef::default())
+            .await?
+            .into_inner()
+            .collect()
+            .await;
+        Result::Ok(Progress::from(
+            updates.into_iter().last().ok_or("no progress")??,
+        ))
     };
     let polling = async {
         loop {
@@ -187,9 +276,17 @@ async fn measure(load: Load) -> Result<Value> {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let chosen = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    for load in LOADS.into_iter().filter(|load| chosen.as_ref().is_none_or(|name| name == load.name)) {
-        println!("{}", tokio::time::timeout(Duration::from_secs(600), measure(load)).await??);
+    let chosen = std::env::args()
+        .skip(1)
+        .find(|argument| !argument.starts_with('-'));
+    for load in LOADS
+        .into_iter()
+        .filter(|load| chosen.as_ref().is_none_or(|name| name == load.name))
+    {
+        println!(
+            "{}",
+            tokio::time::timeout(Duration::from_secs(600), measure(load)).await??
+        );
     }
     Ok(())
 }

@@ -26,7 +26,13 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
     /// How logs are written to standard error. TENFOLD_LOG sets their level, as in `debug`
-    #[arg(long, global = true, env = "TENFOLD_LOG_FORMAT", default_value = "text", display_order = 900)]
+    #[arg(
+        long,
+        global = true,
+        env = "TENFOLD_LOG_FORMAT",
+        default_value = "text",
+        display_order = 900
+    )]
     pub log_format: LogFormat,
 }
 
@@ -72,13 +78,20 @@ pub enum Command {
 
 fn duration(written: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(365 * 86_400);
-    let seconds = written.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let found = seconds.or(humantime::parse_duration(written).ok()).filter(|found| *found <= LONGEST);
+    let seconds = written
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let found = seconds
+        .or(humantime::parse_duration(written).ok())
+        .filter(|found| *found <= LONGEST);
     found.ok_or_else(|| "expected a duration such as 30s, 5m or 1h".into())
 }
 
 fn at_least_a_second(written: &str) -> Result<Duration, String> {
-    Some(duration(written)?).filter(|found| found.as_secs() > 0).ok_or_else(|| "expected a second or more".into())
+    Some(duration(written)?)
+        .filter(|found| found.as_secs() > 0)
+        .ok_or_else(|| "expected a second or more".into())
 }
 
 /// How to read a data file. Whatever is not given is worked out from the data.
@@ -152,7 +165,13 @@ impl Reading {
             near_duplicates: self.near_duplicates,
             ..self.format.options(&self.text)
         };
-        DatasetEntry { name: source.location.stem(), source, test: None, options, positive: self.positive.clone() }
+        DatasetEntry {
+            name: source.location.stem(),
+            source,
+            test: None,
+            options,
+            positive: self.positive.clone(),
+        }
     }
 }
 
@@ -220,7 +239,11 @@ pub struct Failures {
 impl Failures {
     pub fn policy(&self) -> Policy {
         let usual = Policy::default();
-        Policy { stall: self.stall.unwrap_or(usual.stall), retries: self.retries.unwrap_or(usual.retries), ..usual }
+        Policy {
+            stall: self.stall.unwrap_or(usual.stall),
+            retries: self.retries.unwrap_or(usual.retries),
+            ..usual
+        }
     }
 }
 
@@ -299,13 +322,19 @@ pub struct Place {
 impl Place {
     /// A flag overrides both environment variables.
     pub fn access_file(&self) -> Option<PathBuf> {
-        self.access
-            .clone()
-            .or_else(|| std::env::var_os("TENFOLD_ACCESS").filter(|_| self.state.is_none()).map(PathBuf::from))
+        self.access.clone().or_else(|| {
+            std::env::var_os("TENFOLD_ACCESS")
+                .filter(|_| self.state.is_none())
+                .map(PathBuf::from)
+        })
     }
 
     pub fn state_folder(&self) -> PathBuf {
-        self.state.clone().unwrap_or_else(|| std::env::var_os("TENFOLD_STATE").unwrap_or(STATE.into()).into())
+        self.state.clone().unwrap_or_else(|| {
+            std::env::var_os("TENFOLD_STATE")
+                .unwrap_or(STATE.into())
+                .into()
+        })
     }
 }
 
@@ -346,13 +375,23 @@ pub enum Rotate {
 #[derive(Debug, Args)]
 pub struct Coordinator {
     /// Where to serve gRPC. Use 0.0.0.0:7010 for workers on other machines
-    #[arg(long, env = "TENFOLD_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7010")]
+    #[arg(
+        long,
+        env = "TENFOLD_LISTEN",
+        value_name = "ADDR",
+        default_value = "127.0.0.1:7010"
+    )]
     pub listen: String,
     /// The address to write into the access files [default: the one listened on, or this machine's name]
     #[arg(long, env = "TENFOLD_ADVERTISE", value_name = "ADDR")]
     pub advertise: Option<String>,
     /// Where to serve the dashboard and the metrics, or `off`. Off loopback they use TLS
-    #[arg(long, env = "TENFOLD_WEB", value_name = "ADDR", default_value = "127.0.0.1:0")]
+    #[arg(
+        long,
+        env = "TENFOLD_WEB",
+        value_name = "ADDR",
+        default_value = "127.0.0.1:0"
+    )]
     pub web: String,
     /// The folder for the database, the blobs and the access files
     #[arg(long, env = "TENFOLD_STATE", value_name = "DIR", default_value = STATE)]

@@ -40,14 +40,25 @@ impl Fault {
             Self::Failed(message) => (1, message),
             Self::Input(message) => (2, message),
         };
-        tracing::error!("{}", message.lines().map(printable).collect::<Vec<_>>().join("\n"));
+        tracing::error!(
+            "{}",
+            message
+                .lines()
+                .map(printable)
+                .collect::<Vec<_>>()
+                .join("\n")
+        );
         status.into()
     }
 }
 
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::BrokenPipe { Self::Unread } else { Self::failed(error) }
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Self::Unread
+        } else {
+            Self::failed(error)
+        }
     }
 }
 
@@ -76,14 +87,21 @@ impl From<Status> for Fault {
 
 impl From<DownloadError> for Fault {
     fn from(error: DownloadError) -> Self {
-        if let DownloadError::Remote(status) = error { status.into() } else { Self::failed(error) }
+        if let DownloadError::Remote(status) = error {
+            status.into()
+        } else {
+            Self::failed(error)
+        }
     }
 }
 
 impl From<StartError> for Fault {
     fn from(error: StartError) -> Self {
         use tenfold_coordinator::error::Error::Storage;
-        if matches!(error, StartError::Database(..) | StartError::Storage(Storage(_))) {
+        if matches!(
+            error,
+            StartError::Database(..) | StartError::Storage(Storage(_))
+        ) {
             Self::failed(error)
         } else {
             Self::input(error)

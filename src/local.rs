@@ -20,7 +20,8 @@ pub fn stop_signal() -> Result<CancellationToken, Fault> {
     let token = stop.clone();
     tokio::spawn(async move {
         loop {
-            let is_interrupt = tokio::select! { _ = interrupts.recv() => true, _ = terminations.recv() => false };
+            let is_interrupt =
+                tokio::select! { _ = interrupts.recv() => true, _ = terminations.recv() => false };
             if token.is_cancelled() && is_interrupt {
                 std::process::exit(1);
             }
@@ -48,11 +49,17 @@ pub async fn with_own(
     let connection = Connection::new(&coordinator.access(Role::User))?;
     let mut worker = tokio::task::JoinSet::new();
     if let Some(training) = training {
-        let config = training.config(AccessSource::Known(coordinator.access(Role::Worker)), state.join("worker"));
+        let config = training.config(
+            AccessSource::Known(coordinator.access(Role::Worker)),
+            state.join("worker"),
+        );
         worker.spawn(
-            Worker::new(tenfold_worker::Config { name: Some("this machine".into()), ..config })
-                .await?
-                .run(finished.clone()),
+            Worker::new(tenfold_worker::Config {
+                name: Some("this machine".into()),
+                ..config
+            })
+            .await?
+            .run(finished.clone()),
         );
     }
     let result = tokio::select! {
@@ -66,7 +73,9 @@ pub async fn with_own(
     if stop.is_cancelled() && coordinator.interrupt_studies().await.is_ok() {
         after_interrupt(&connection).await;
     }
-    coordinator.stop(training.is_some() && !stop.is_cancelled()).await;
+    coordinator
+        .stop(training.is_some() && !stop.is_cancelled())
+        .await;
     result
 }
 
@@ -77,7 +86,11 @@ pub async fn at(
     work: impl AsyncFnOnce(&Connection) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     if let Some(path) = place.access_file() {
-        return work(&connect(&AccessSource::File { path, address: place.coordinator.clone() })?).await;
+        return work(&connect(&AccessSource::File {
+            path,
+            address: place.coordinator.clone(),
+        })?)
+        .await;
     }
     let state = place.state_folder();
     if !state.join("state.db").exists() {
@@ -86,13 +99,25 @@ pub async fn at(
             state.display()
         )));
     }
-    let config = Config { state: state.clone(), cluster: None, web: None, policy: Failures::default().policy() };
-    let dial = AccessSource::File { path: state.join(LOCAL_ACCESS), address: None };
+    let config = Config {
+        state: state.clone(),
+        cluster: None,
+        web: None,
+        policy: Failures::default().policy(),
+    };
+    let dial = AccessSource::File {
+        path: state.join(LOCAL_ACCESS),
+        address: None,
+    };
     // A coordinator that is starting or stopping holds the folder a moment longer than it can be dialled.
     for _ in 0..100 {
         match Coordinator::start(config.clone()).await {
-            Err(StartError::InUse(_)) if state.join(LOCAL_ACCESS).exists() => return work(&connect(&dial)?).await,
-            Err(StartError::InUse(_)) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+            Err(StartError::InUse(_)) if state.join(LOCAL_ACCESS).exists() => {
+                return work(&connect(&dial)?).await;
+            }
+            Err(StartError::InUse(_)) => {
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await
+            }
             started => return with_own(started?, &state, training, work, async |_| ()).await,
         }
     }

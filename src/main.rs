@@ -21,7 +21,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    terminal::start_logging(cli.log_format, matches!(cli.command, Command::Coordinator(_) | Command::Worker(_)));
+    terminal::start_logging(
+        cli.log_format,
+        matches!(cli.command, Command::Coordinator(_) | Command::Worker(_)),
+    );
     let loud = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if std::thread::current().name() != Some(tenfold_client::read::GUARDED_THREAD) {

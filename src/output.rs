@@ -13,9 +13,10 @@ pub fn print(text: impl std::fmt::Display) -> io::Result<()> {
 /// The first row is the header.
 pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
+    table.load_style(presets::NOTHING).add_rows(
+        rows.into_iter()
+            .map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()),
+    );
     table.trim_fmt()
 }
 
@@ -23,8 +24,11 @@ pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
 pub fn results(results: &Results) -> String {
     let mut blocks = Vec::from_iter(results.caveat().map(|caveat| printable(&caveat)));
     for dataset in &results.datasets {
-        let how =
-            if dataset.fixed_test { "a fixed test set".into() } else { format!("{} folds", results.protocol.cv.folds) };
+        let how = if dataset.fixed_test {
+            "a fixed test set".into()
+        } else {
+            format!("{} folds", results.protocol.cv.folds)
+        };
         blocks.push(printable(&format!(
             "{}: {} rows, {} classes, {how}, 95% intervals",
             dataset.name,
@@ -32,19 +36,37 @@ pub fn results(results: &Results) -> String {
             dataset.classes.len()
         )));
         blocks.push(table(results.table(dataset)));
-        for sweep in results.sweeps.iter().filter(|sweep| sweep.dataset == dataset.name) {
-            let shares: Vec<String> =
-                sweep.importance.iter().map(|(key, share)| format!("{key} {:.0}%", 100.0 * share)).collect();
+        for sweep in results
+            .sweeps
+            .iter()
+            .filter(|sweep| sweep.dataset == dataset.name)
+        {
+            let shares: Vec<String> = sweep
+                .importance
+                .iter()
+                .map(|(key, share)| format!("{key} {:.0}%", 100.0 * share))
+                .collect();
             blocks.push(printable(&format!(
                 "{} Variance by setting: {}.",
                 sweep.sentence(results.metric, dataset),
                 shares.join(", ")
             )));
-            blocks
-                .push(sweep.toml.lines().map(|line| format!("    {}", printable(line))).collect::<Vec<_>>().join("\n"));
+            blocks.push(
+                sweep
+                    .toml
+                    .lines()
+                    .map(|line| format!("    {}", printable(line)))
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            );
         }
         blocks.push(printable(&dataset.conclusion));
     }
-    blocks.extend(results.ranks.iter().map(|ranks| printable(&format!("Across datasets, {}", ranks.note))));
+    blocks.extend(
+        results
+            .ranks
+            .iter()
+            .map(|ranks| printable(&format!("Across datasets, {}", ranks.note))),
+    );
     blocks.join("\n\n")
 }

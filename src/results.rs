@@ -14,26 +14,42 @@ use crate::output;
 use crate::terminal::ProgressDisplay;
 
 pub fn folder(chosen: Option<&Path>, study: &str) -> PathBuf {
-    chosen.map_or_else(|| Path::new("results").join(file_name(study)), Path::to_owned)
+    chosen.map_or_else(
+        || Path::new("results").join(file_name(study)),
+        Path::to_owned,
+    )
 }
 
 pub fn request(id: StudyId) -> ReportRequest {
-    ReportRequest { study: id.to_string(), ..ReportRequest::default() }
+    ReportRequest {
+        study: id.to_string(),
+        ..ReportRequest::default()
+    }
 }
 
 /// Follows a study to its end, and writes and prints its results.
 pub async fn wait_for(connection: &Connection, id: StudyId, folder: &Path) -> Result<(), Fault> {
     let mut display = ProgressDisplay::new();
-    with_retries(async || remote::watch(connection, id, |progress| display.show(progress)).await).await?;
+    with_retries(async || remote::watch(connection, id, |progress| display.show(progress)).await)
+        .await?;
     drop(display);
-    conclude(&with_retries(async || remote::fetch_report(connection, request(id), folder).await).await?, folder)
+    conclude(
+        &with_retries(async || remote::fetch_report(connection, request(id), folder).await).await?,
+        folder,
+    )
 }
 
 /// After Ctrl-C, replaces the folder's report by that of the study so far, so that an earlier one is not taken for it.
 pub async fn write_partial(connection: &Connection, id: StudyId, folder: &Path) {
     match remote::fetch_report(connection, request(id), folder).await {
-        Ok(_) => tracing::info!("the report so far is {}", folder.join("report.html").display()),
-        Err(error) => tracing::warn!("the files in {} are not of this run: {error}", folder.display()),
+        Ok(_) => tracing::info!(
+            "the report so far is {}",
+            folder.join("report.html").display()
+        ),
+        Err(error) => tracing::warn!(
+            "the files in {} are not of this run: {error}",
+            folder.display()
+        ),
     }
 }
 
@@ -53,7 +69,10 @@ pub fn conclude(json: &[u8], folder: &Path) -> Result<(), Fault> {
         (StudyState::Done, _) => return Ok(printed?),
         (StudyState::Incomplete, Some(fault)) => format!("incomplete: {fault}"),
         (StudyState::Incomplete, None) if tasks.failed > 0 => {
-            format!("incomplete: {} tasks failed; running it again retries them", tasks.failed)
+            format!(
+                "incomplete: {} tasks failed; running it again retries them",
+                tasks.failed
+            )
         }
         (StudyState::Incomplete, None) if results.unfinished_tasks == 0 => {
             "incomplete: a sweep on a fixed test set has no \

@@ -26,7 +26,8 @@ struct LogWriter;
 
 impl Write for LogWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        BARS.suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
+        BARS.suspend(|| io::stderr().write_all(bytes))
+            .map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -37,8 +38,15 @@ impl Write for LogWriter {
 /// For a person who is watching: no time, and a level only where it matters.
 struct PlainFormat;
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for PlainFormat {
-    fn format_event(&self, context: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
+    FormatEvent<S, N> for PlainFormat
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
         match *event.metadata().level() {
             Level::ERROR => write!(writer, "error: ")?,
             Level::WARN => write!(writer, "warning: ")?,
@@ -57,10 +65,16 @@ pub fn start_logging(format: LogFormat, service: bool) {
         "error,tenfold=info,tenfold_coordinator::core=error,tenfold_worker::attempt=error"
     };
     let filter = EnvFilter::try_from_env("TENFOLD_LOG").unwrap_or_else(|_| EnvFilter::new(usual));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| LogWriter).log_internal_errors(false);
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(|| LogWriter)
+        .log_internal_errors(false);
     match format {
         LogFormat::Json => logs.json().flatten_event(true).init(),
-        LogFormat::Text if service => logs.with_target(false).with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Text if service => logs
+            .with_target(false)
+            .with_ansi(io::stderr().is_terminal())
+            .init(),
         LogFormat::Text => logs.with_ansi(false).event_format(PlainFormat).init(),
     }
 }
@@ -75,30 +89,65 @@ pub struct ProgressDisplay {
 
 impl ProgressDisplay {
     pub fn new() -> Self {
-        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} tasks  {elapsed}  {wide_msg}")
-            .expect("the template is valid");
-        let bar = || BARS.add(ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear));
-        Self { bar: io::stderr().is_terminal().then(bar), logged: (Instant::now(), (0, false)), told: Vec::new() }
+        let style =
+            ProgressStyle::with_template("{bar:30} {pos}/{len} tasks  {elapsed}  {wide_msg}")
+                .expect("the template is valid");
+        let bar = || {
+            BARS.add(
+                ProgressBar::new(0)
+                    .with_style(style)
+                    .with_finish(ProgressFinish::AndClear),
+            )
+        };
+        Self {
+            bar: io::stderr().is_terminal().then(bar),
+            logged: (Instant::now(), (0, false)),
+            told: Vec::new(),
+        }
     }
 
     pub fn show(&mut self, progress: &Progress) {
-        for failure in progress.failures.iter().filter(|failure| !self.told.contains(failure)) {
-            tracing::warn!("{}", failure.to_string().lines().map(printable).collect::<Vec<_>>().join("\n    "));
+        for failure in progress
+            .failures
+            .iter()
+            .filter(|failure| !self.told.contains(failure))
+        {
+            tracing::warn!(
+                "{}",
+                failure
+                    .to_string()
+                    .lines()
+                    .map(printable)
+                    .collect::<Vec<_>>()
+                    .join("\n    ")
+            );
         }
         self.told.clone_from(&progress.failures);
         let done = progress.tasks.ended();
         let total = progress.total();
-        let left = progress.seconds_left.map(|seconds| format!(", about {} left", clock(seconds))).unwrap_or_default();
+        let left = progress
+            .seconds_left
+            .map(|seconds| format!(", about {} left", clock(seconds)))
+            .unwrap_or_default();
         let stuck = progress.running == 0 && !progress.waiting.is_empty();
-        let note =
-            if stuck { printable(&progress.waiting.join("; ")) } else { format!("{} running{left}", progress.running) };
+        let note = if stuck {
+            printable(&progress.waiting.join("; "))
+        } else {
+            format!("{} running{left}", progress.running)
+        };
         if let Some(bar) = &self.bar {
             bar.set_length(total as u64);
             bar.set_position(done as u64);
             bar.set_message(note);
         } else if progress.state == StudyState::Running {
             let has_news = self.logged.1 != (done, stuck);
-            if self.logged.0.elapsed() > if has_news { NEWS_INTERVAL } else { QUIET_INTERVAL } {
+            if self.logged.0.elapsed()
+                > if has_news {
+                    NEWS_INTERVAL
+                } else {
+                    QUIET_INTERVAL
+                }
+            {
                 self.logged = (Instant::now(), (done, stuck));
                 tracing::info!("{done} of {total} tasks done; {note}");
             }

@@ -7,7 +7,11 @@ use tenfold_common::study::Origin;
 /// The file's host and full path.
 pub fn absolute(file: &Path) -> Option<Origin> {
     let host = gethostname::gethostname();
-    Some(Origin(format!("{}:{}", host.to_string_lossy(), file.canonicalize().ok()?.display())))
+    Some(Origin(format!(
+        "{}:{}",
+        host.to_string_lossy(),
+        file.canonicalize().ok()?.display()
+    )))
 }
 
 /// The file's path from the folder that holds `state`, if it lies below that. A project that is moved with its state
@@ -15,5 +19,8 @@ pub fn absolute(file: &Path) -> Option<Origin> {
 pub fn beside_state(file: &Path, state: &Path) -> Option<Origin> {
     let state = state.canonicalize().ok()?;
     let file = file.canonicalize().ok()?;
-    Some(Origin(format!("./{}", file.strip_prefix(state.parent()?).ok()?.display())))
+    Some(Origin(format!(
+        "./{}",
+        file.strip_prefix(state.parent()?).ok()?.display()
+    )))
 }

@@ -12,7 +12,9 @@ use tenfold_proto::client::{Backoff, Connection, describe, is_transient};
 use tenfold_proto::convert::to_json;
 use tenfold_proto::v1::export_event::Event;
 use tenfold_proto::v1::report_chunk::File;
-use tenfold_proto::v1::{self, ExportRequest, Exported, ReportRequest, SubmitRequest, SubmitResponse};
+use tenfold_proto::v1::{
+    self, ExportRequest, Exported, ReportRequest, SubmitRequest, SubmitResponse,
+};
 use tonic::{Code, Status};
 
 use crate::study::Prepared;
@@ -35,7 +37,9 @@ impl RemoteError {
     /// Whether trying again may help, as it does when a coordinator restarts or has a full disk.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Status(status) => status.code() == Code::ResourceExhausted || is_transient(status),
+            Self::Status(status) => {
+                status.code() == Code::ResourceExhausted || is_transient(status)
+            }
             Self::StreamEnded => true,
             Self::Write(..) => false,
         }
@@ -43,7 +47,9 @@ impl RemoteError {
 }
 
 /// Tries again for as long as the error is transient.
-pub async fn with_retries<T>(mut request: impl AsyncFnMut() -> Result<T, RemoteError>) -> Result<T, RemoteError> {
+pub async fn with_retries<T>(
+    mut request: impl AsyncFnMut() -> Result<T, RemoteError>,
+) -> Result<T, RemoteError> {
     let mut backoff = Backoff::default();
     loop {
         match request().await {
@@ -67,13 +73,28 @@ pub async fn submit(
 ) -> Result<SubmitResponse, RemoteError> {
     let attempt = async || {
         for hash in connection.missing(prepared.blobs.keys().copied()).await? {
-            connection.upload(hash, Cursor::new(prepared.blobs.get(&hash).cloned().unwrap_or_default()), || ()).await?;
+            connection
+                .upload(
+                    hash,
+                    Cursor::new(prepared.blobs.get(&hash).cloned().unwrap_or_default()),
+                    || (),
+                )
+                .await?;
         }
         let origin = origin.map(|origin| origin.0.clone());
-        connection.studies().submit(SubmitRequest { study_json: to_json(&prepared.study), dry_run, origin }).await
+        connection
+            .studies()
+            .submit(SubmitRequest {
+                study_json: to_json(&prepared.study),
+                dry_run,
+                origin,
+            })
+            .await
     };
     let response = match attempt().await {
-        Err(status) if matches!(status.code(), Code::FailedPrecondition | Code::DataLoss) => attempt().await,
+        Err(status) if matches!(status.code(), Code::FailedPrecondition | Code::DataLoss) => {
+            attempt().await
+        }
         response => response,
     };
     Ok(response?.into_inner())
@@ -81,13 +102,29 @@ pub async fn submit(
 
 /// The progress of the latest submission that fits.
 pub async fn progress(connection: &Connection, study: StudyRef) -> Result<Progress, RemoteError> {
-    let mut updates = connection.studies().watch(v1::StudyRef::from(study)).await?.into_inner();
-    Ok(updates.message().await?.ok_or(RemoteError::StreamEnded)?.into())
+    let mut updates = connection
+        .studies()
+        .watch(v1::StudyRef::from(study))
+        .await?
+        .into_inner();
+    Ok(updates
+        .message()
+        .await?
+        .ok_or(RemoteError::StreamEnded)?
+        .into())
 }
 
 /// Shows a study's progress until it ends.
-pub async fn watch(connection: &Connection, id: StudyId, mut show: impl FnMut(&Progress)) -> Result<(), RemoteError> {
-    let mut updates = connection.studies().watch(v1::StudyRef::from(StudyRef::Number(id))).await?.into_inner();
+pub async fn watch(
+    connection: &Connection,
+    id: StudyId,
+    mut show: impl FnMut(&Progress),
+) -> Result<(), RemoteError> {
+    let mut updates = connection
+        .studies()
+        .watch(v1::StudyRef::from(StudyRef::Number(id)))
+        .await?
+        .into_inner();
     while let Some(update) = updates.message().await? {
         let progress = Progress::from(update);
         show(&progress);
@@ -137,7 +174,12 @@ pub async fn fetch_report(
         let file = match files.last_mut() {
             Some((last, file)) if *last == path => file,
             _ => {
-                &mut files.push_mut((path.clone(), begin_file(path.parent().unwrap_or(folder)).map_err(unwritable)?)).1
+                &mut files
+                    .push_mut((
+                        path.clone(),
+                        begin_file(path.parent().unwrap_or(folder)).map_err(unwritable)?,
+                    ))
+                    .1
             }
         };
         file.write_all(&chunk.data).map_err(unwritable)?;
@@ -149,7 +191,8 @@ pub async fn fetch_report(
         return Err(RemoteError::StreamEnded);
     }
     for (path, file) in files {
-        file.persist(&path).map_err(|error| RemoteError::Write(path, error.error))?;
+        file.persist(&path)
+            .map_err(|error| RemoteError::Write(path, error.error))?;
     }
     Ok(results)
 }
@@ -157,19 +200,31 @@ pub async fn fetch_report(
 /// A temporary file with the permissions of an ordinary new one.
 pub fn begin_file(folder: &Path) -> io::Result<NamedTempFile> {
     std::fs::create_dir_all(folder)?;
-    tempfile::Builder::new().permissions(std::fs::Permissions::from_mode(0o666)).tempfile_in(folder)
+    tempfile::Builder::new()
+        .permissions(std::fs::Permissions::from_mode(0o666))
+        .tempfile_in(folder)
 }
 
 /// A name as one part of a path. What could leave the folder or trouble a file system is written as `%XX`.
 pub fn file_name(name: &str) -> String {
     const MAX_BYTES: usize = 200;
     let escape = |(at, sign): (usize, char)| match sign {
-        _ if sign.is_alphanumeric() || "_ ".contains(sign) || at > 0 && "-.".contains(sign) => sign.to_string(),
-        _ => sign.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect(),
+        _ if sign.is_alphanumeric() || "_ ".contains(sign) || at > 0 && "-.".contains(sign) => {
+            sign.to_string()
+        }
+        _ => sign
+            .to_string()
+            .bytes()
+            .map(|byte| format!("%{byte:02X}"))
+            .collect(),
     };
     let escaped: String = name.char_indices().map(escape).collect();
     if (1..=MAX_BYTES).contains(&escaped.len()) {
         return escaped;
     }
-    format!("{}~{:.12}", &escaped[..escaped.floor_char_boundary(MAX_BYTES)], Hash::of(name.as_bytes()))
+    format!(
+        "{}~{:.12}",
+        &escaped[..escaped.floor_char_boundary(MAX_BYTES)],
+        Hash::of(name.as_bytes())
+    )
 }

@@ -87,12 +87,18 @@ impl Allowed {
 
     pub fn accepts(&self, value: &Value) -> bool {
         match self {
-            Self::Integer { min, max } => value.as_u64().is_some_and(|number| (*min..=*max).contains(&number)),
-            Self::Number { min, max } => value.as_f64().is_some_and(|number| (*min..=*max).contains(&number)),
+            Self::Integer { min, max } => value
+                .as_u64()
+                .is_some_and(|number| (*min..=*max).contains(&number)),
+            Self::Number { min, max } => value
+                .as_f64()
+                .is_some_and(|number| (*min..=*max).contains(&number)),
             Self::Flag => value.is_boolean(),
             Self::OneOf(choices) => choices.iter().any(|choice| value == choice),
             Self::Text | Self::Path => value.as_str().is_some_and(|text| !text.is_empty()),
-            Self::Texts | Self::Paths => value.as_array().is_some_and(|values| values.iter().all(Value::is_string)),
+            Self::Texts | Self::Paths => value
+                .as_array()
+                .is_some_and(|values| values.iter().all(Value::is_string)),
             Self::Table => value.is_object(),
             Self::OrFalse(inner) => *value == false || inner.accepts(value),
             Self::Any => true,
@@ -101,7 +107,11 @@ impl Allowed {
 
     /// What it accepts besides `false`.
     pub fn when_set(&self) -> &Self {
-        if let Self::OrFalse(inner) = self { inner } else { self }
+        if let Self::OrFalse(inner) = self {
+            inner
+        } else {
+            self
+        }
     }
 
     /// Whether users write paths here, which become hashes before a model sees them.
@@ -112,9 +122,22 @@ impl Allowed {
 
 /// The names of an enum's variants. schemars lists those that have a description separately.
 fn choices(schema: &Value) -> Vec<String> {
-    let listed = schema["enum"].as_array().into_iter().flatten().chain([&schema["const"]]);
-    let mut names: Vec<String> = listed.filter_map(Value::as_str).map(str::to_owned).collect();
-    names.extend(schema["oneOf"].as_array().into_iter().flatten().flat_map(choices));
+    let listed = schema["enum"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain([&schema["const"]]);
+    let mut names: Vec<String> = listed
+        .filter_map(Value::as_str)
+        .map(str::to_owned)
+        .collect();
+    names.extend(
+        schema["oneOf"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .flat_map(choices),
+    );
     names
 }
 
@@ -129,7 +152,10 @@ impl fmt::Display for Allowed {
             Self::OneOf(choices) => write!(f, "one of \"{}\"", choices.join("\", \"")),
             Self::Text | Self::Any => write!(f, "text in quotes"),
             Self::Path => write!(f, "a path in quotes"),
-            Self::Texts | Self::Paths => write!(f, "a list of texts in quotes, such as [\"python3\", \"train.py\"]"),
+            Self::Texts | Self::Paths => write!(
+                f,
+                "a list of texts in quotes, such as [\"python3\", \"train.py\"]"
+            ),
             Self::Table => write!(f, "a table"),
             Self::OrFalse(inner) => write!(f, "{inner}, or false"),
         }

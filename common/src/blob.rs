@@ -27,15 +27,22 @@ pub trait Blob: Serialize + DeserializeOwned {
     }
 
     fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, Self::TAG.as_bytes().to_vec()).expect("writing to memory cannot fail")
+        postcard::to_extend(self, Self::TAG.as_bytes().to_vec())
+            .expect("writing to memory cannot fail")
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, BadBlob> {
-        let bad = |cause: &str| BadBlob { tag: Self::TAG, cause: cause.to_owned() };
-        let decoded = bytes.strip_prefix(Self::TAG.as_bytes()).map(postcard::from_bytes);
+        let bad = |cause: &str| BadBlob {
+            tag: Self::TAG,
+            cause: cause.to_owned(),
+        };
+        let decoded = bytes
+            .strip_prefix(Self::TAG.as_bytes())
+            .map(postcard::from_bytes);
         let decoded = decoded.or_else(|| Self::decode_earlier(bytes));
-        let value: Self =
-            decoded.ok_or_else(|| bad("it is of another kind or version"))?.map_err(|error| bad(&error.to_string()))?;
+        let value: Self = decoded
+            .ok_or_else(|| bad("it is of another kind or version"))?
+            .map_err(|error| bad(&error.to_string()))?;
         value.check().map_err(bad)?;
         Ok(value)
     }

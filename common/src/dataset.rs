@@ -49,7 +49,13 @@ impl Dataset {
     /// A dataset with one class for each row, and no fixed test set.
     pub fn with_classes(rows: Vec<Row>, names: Vec<String>, labels: Vec<u32>) -> Self {
         let targets = Targets::Classes(Classes { names, labels });
-        Self { rows, targets, test_from: None, group_keys: Vec::new(), near_copies: Vec::new() }
+        Self {
+            rows,
+            targets,
+            test_from: None,
+            group_keys: Vec::new(),
+            near_copies: Vec::new(),
+        }
     }
 
     /// Every caller assumes that each row has one class, and must decide anew when there is another kind of target.
@@ -62,8 +68,13 @@ impl Dataset {
         self.classes().counts(self.rows.len())
     }
 
-    pub fn positive(&self, named: Option<&str>, metric: Metric) -> Result<Option<u32>, PositiveError> {
-        self.classes().positive(named, metric, self.training_rows().len())
+    pub fn positive(
+        &self,
+        named: Option<&str>,
+        metric: Metric,
+    ) -> Result<Option<u32>, PositiveError> {
+        self.classes()
+            .positive(named, metric, self.training_rows().len())
     }
 
     pub fn default_metric(&self) -> Metric {
@@ -90,7 +101,9 @@ impl Dataset {
     pub fn find_near_copies(&mut self) {
         let rows = (0..).zip(&self.rows).zip(self.first_copies());
         let distinct = rows.filter(|((index, _), first)| index == first);
-        let texts: Vec<(u32, &str)> = distinct.map(|((index, row), _)| (index, row.text.as_str())).collect();
+        let texts: Vec<(u32, &str)> = distinct
+            .map(|((index, row), _)| (index, row.text.as_str()))
+            .collect();
         self.near_copies = near_copies::find(&texts);
     }
 
@@ -100,7 +113,10 @@ impl Dataset {
         for copy in &self.near_copies {
             originals[copy.row as usize] = copy.original;
         }
-        self.first_copies().into_iter().map(|first| originals[first as usize]).collect()
+        self.first_copies()
+            .into_iter()
+            .map(|first| originals[first as usize])
+            .collect()
     }
 
     /// For each row, the first row with the same tokens: texts that no model can tell apart.
@@ -119,7 +135,9 @@ impl Dataset {
             // Texts whose hashes collide take the next free key.
             loop {
                 let first = *seen.entry(key).or_insert(row);
-                if self.rows[first as usize].text == self.rows[row as usize].text || words(first).eq(words(row)) {
+                if self.rows[first as usize].text == self.rows[row as usize].text
+                    || words(first).eq(words(row))
+                {
                     return first;
                 }
                 key = key.wrapping_add(1);
@@ -139,13 +157,22 @@ impl Blob for Dataset {
 
     fn check(&self) -> Result<(), &'static str> {
         let rows = self.rows.len();
-        let is_sound =
-            |row: &Row| row.group.is_none_or(|group| (group as usize) < rows) && !row.text.trim_ascii().is_empty();
+        let is_sound = |row: &Row| {
+            row.group.is_none_or(|group| (group as usize) < rows)
+                && !row.text.trim_ascii().is_empty()
+        };
         if !self.rows.iter().all(is_sound) {
             Err("a row has no text, or a group out of range")
-        } else if self.test_from.is_some_and(|from| from == 0 || from as usize >= rows) {
+        } else if self
+            .test_from
+            .is_some_and(|from| from == 0 || from as usize >= rows)
+        {
             Err("its test set starts out of range")
-        } else if !self.near_copies.iter().all(|copy| copy.original < copy.row && (copy.row as usize) < rows) {
+        } else if !self
+            .near_copies
+            .iter()
+            .all(|copy| copy.original < copy.row && (copy.row as usize) < rows)
+        {
             Err("a near copy is out of range")
         } else {
             self.targets.check(rows)
@@ -171,7 +198,14 @@ struct RowVersion1 {
 impl From<DatasetVersion1> for Dataset {
     fn from(stored: DatasetVersion1) -> Self {
         let labels = stored.rows.iter().map(|row| row.label).collect();
-        let rows = stored.rows.into_iter().map(|row| Row { record: row.record, text: row.text, group: row.group });
-        Self { test_from: stored.test_from, ..Self::with_classes(rows.collect(), stored.classes, labels) }
+        let rows = stored.rows.into_iter().map(|row| Row {
+            record: row.record,
+            text: row.text,
+            group: row.group,
+        });
+        Self {
+            test_from: stored.test_from,
+            ..Self::with_classes(rows.collect(), stored.classes, labels)
+        }
     }
 }

@@ -54,7 +54,9 @@ impl FromStr for Hash {
     type Err = BadHash;
 
     fn from_str(hex: &str) -> Result<Self, BadHash> {
-        blake3::Hash::from_hex(hex).map(|hash| Self(hash.into())).map_err(|_| BadHash)
+        blake3::Hash::from_hex(hex)
+            .map(|hash| Self(hash.into()))
+            .map_err(|_| BadHash)
     }
 }
 

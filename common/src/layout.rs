@@ -31,7 +31,15 @@ impl FoldLayout {
     /// Describes one fold, and encodes its split as a blob.
     pub fn new(repeat: u32, fold: u32, split: &Split) -> (Self, Vec<u8>) {
         let blob = split.encode();
-        (Self { repeat, fold, split: Hash::of(&blob), test_rows: split.count(Role::Test) }, blob)
+        (
+            Self {
+                repeat,
+                fold,
+                split: Hash::of(&blob),
+                test_rows: split.count(Role::Test),
+            },
+            blob,
+        )
     }
 }
 
@@ -57,7 +65,11 @@ impl Layout {
 
     pub fn size(&self) -> DataSize {
         const BYTES_PER_TOKEN: usize = 5;
-        DataSize { rows: self.rows, tokens: self.text_bytes / BYTES_PER_TOKEN, outputs: self.classes }
+        DataSize {
+            rows: self.rows,
+            tokens: self.text_bytes / BYTES_PER_TOKEN,
+            outputs: self.classes,
+        }
     }
 
     /// With a fixed test set, each repeat has one.
@@ -67,6 +79,7 @@ impl Layout {
 
     /// The folds of a model that trains on only so many repeats.
     pub fn folds_of(&self, repeats: Option<u32>) -> usize {
-        self.folds.partition_point(|fold| repeats.is_none_or(|repeats| fold.repeat < repeats.max(1)))
+        self.folds
+            .partition_point(|fold| repeats.is_none_or(|repeats| fold.repeat < repeats.max(1)))
     }
 }

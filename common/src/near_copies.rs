@@ -40,7 +40,8 @@ pub fn find(texts: &[(u32, &str)]) -> Vec<NearCopy> {
     for link in &same_words {
         outlines[link.later as usize].words.clear();
     }
-    let similar = links_between_similar(outlines.into_iter().map(|outline| outline.words).collect());
+    let similar =
+        links_between_similar(outlines.into_iter().map(|outline| outline.words).collect());
 
     let max_size = (texts.len() / TEMPLATE_SHARE).max(SMALLEST_TEMPLATE - 1);
     let mut families = Families::new(texts.len());
@@ -81,23 +82,33 @@ impl Outline {
         for token in tokens(text) {
             let rest = &text[token.span.start..];
             if starts_address(&token.word, &text[token.span.end..]) {
-                skipped_until = token.span.start + rest.bytes().take_while(u8::is_ascii_graphic).count();
+                skipped_until =
+                    token.span.start + rest.bytes().take_while(u8::is_ascii_graphic).count();
             }
-            if token.span.start < skipped_until || token.word == "rt" || !rest.starts_with(char::is_alphanumeric) {
+            if token.span.start < skipped_until
+                || token.word == "rt"
+                || !rest.starts_with(char::is_alphanumeric)
+            {
                 continue;
             }
             let start = kept.len();
             kept.extend(token.word.bytes().filter(|&byte| byte != b'\''));
             words.push(xxh3_64(&kept[start..]) as u32);
-            words_with_letters += usize::from(!token.word.bytes().all(|byte| byte.is_ascii_digit()));
+            words_with_letters +=
+                usize::from(!token.word.bytes().all(|byte| byte.is_ascii_digit()));
         }
         let with_numbers = (!kept.is_empty()).then(|| xxh3_64(&kept));
         kept.retain(|byte| !byte.is_ascii_digit());
-        let without_numbers = (words_with_letters >= WORDS_TO_IGNORE_NUMBERS).then(|| xxh3_64(&kept));
+        let without_numbers =
+            (words_with_letters >= WORDS_TO_IGNORE_NUMBERS).then(|| xxh3_64(&kept));
         words.sort_unstable();
         words.dedup();
         words.shrink_to_fit();
-        Self { with_numbers, without_numbers, words }
+        Self {
+            with_numbers,
+            without_numbers,
+            words,
+        }
     }
 }
 
@@ -158,19 +169,39 @@ impl Index {
         for &word in texts.iter().flatten() {
             *frequencies.entry(word).or_default() += 1;
         }
-        let mut shared: Vec<(u32, u32)> =
-            frequencies.into_iter().map(|(word, count)| (count, word)).filter(|&(count, _)| count > 1).collect();
+        let mut shared: Vec<(u32, u32)> = frequencies
+            .into_iter()
+            .map(|(word, count)| (count, word))
+            .filter(|&(count, _)| count > 1)
+            .collect();
         shared.sort_unstable();
         let ranks: HashMap<u32, u32> = shared.iter().map(|&(_, word)| word).zip(0..).collect();
         let total = texts.iter().filter(|words| !words.is_empty()).count() as f32;
-        let weights: Vec<f32> = shared.iter().map(|&(count, _)| (total / count as f32).log(total)).collect();
+        let weights: Vec<f32> = shared
+            .iter()
+            .map(|&(count, _)| (total / count as f32).log(total))
+            .collect();
         let texts = parallel_map(&texts, |words| {
-            let mut ranks: Vec<u32> = words.iter().filter_map(|word| ranks.get(word).copied()).collect();
+            let mut ranks: Vec<u32> = words
+                .iter()
+                .filter_map(|word| ranks.get(word).copied())
+                .collect();
             ranks.sort_unstable();
             let own_words = (words.len() - ranks.len()) as f32;
-            WordSet { weight: own_words + ranks.iter().map(|&rank| weights[rank as usize]).sum::<f32>(), ranks }
+            WordSet {
+                weight: own_words
+                    + ranks
+                        .iter()
+                        .map(|&rank| weights[rank as usize])
+                        .sum::<f32>(),
+                ranks,
+            }
         });
-        Self { texts, weights, first_common: shared.partition_point(|&(count, _)| count <= TELLTALE_TEXTS) as u32 }
+        Self {
+            texts,
+            weights,
+            first_common: shared.partition_point(|&(count, _)| count <= TELLTALE_TEXTS) as u32,
+        }
     }
 
     /// Links each text to the last one before it that has the same pair of rare words. A large family thus becomes a
@@ -179,7 +210,13 @@ impl Index {
         // The hash of a pair of words in the high half, and a text in the low half.
         let mut entries: Vec<u64> = Vec::new();
         for (text, set) in (0..).zip(&self.texts) {
-            if set.ranks.iter().map(|&rank| self.evidence(rank)).sum::<f32>() < MIN_EVIDENCE {
+            if set
+                .ranks
+                .iter()
+                .map(|&rank| self.evidence(rank))
+                .sum::<f32>()
+                < MIN_EVIDENCE
+            {
                 continue;
             }
             let rarest = &set.ranks[..set.ranks.len().min(RAREST_WORDS)];
@@ -191,8 +228,15 @@ impl Index {
             }
         }
         entries.sort_unstable();
-        let neighbours = entries.array_windows().filter(|[a, b]| a >> 32 == b >> 32 && a != b);
-        let mut links: Vec<Link> = neighbours.map(|&[a, b]| Link { later: b as u32, earlier: a as u32 }).collect();
+        let neighbours = entries
+            .array_windows()
+            .filter(|[a, b]| a >> 32 == b >> 32 && a != b);
+        let mut links: Vec<Link> = neighbours
+            .map(|&[a, b]| Link {
+                later: b as u32,
+                earlier: a as u32,
+            })
+            .collect();
         drop(entries);
         links.sort_unstable_by_key(|link| u64::from(link.later) << 32 | u64::from(link.earlier));
         links.dedup();
@@ -219,7 +263,8 @@ impl Index {
             }
         }
         let similarity = shared / (earlier.weight * later.weight).sqrt();
-        (similarity >= MIN_SIMILARITY && evidence * similarity >= MIN_EVIDENCE).then_some(similarity)
+        (similarity >= MIN_SIMILARITY && evidence * similarity >= MIN_EVIDENCE)
+            .then_some(similarity)
     }
 }
 
@@ -233,7 +278,10 @@ struct Families {
 
 impl Families {
     fn new(texts: usize) -> Self {
-        Self { parents: (0..texts as u32).collect(), sizes: vec![1; texts] }
+        Self {
+            parents: (0..texts as u32).collect(),
+            sizes: vec![1; texts],
+        }
     }
 
     fn first_of(&mut self, mut text: u32) -> u32 {

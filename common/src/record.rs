@@ -95,7 +95,11 @@ pub enum TaskResult {
 
 impl Cell {
     pub fn test_score(&self) -> Option<f64> {
-        if let Some(TaskResult::Scored { test, .. }) = self.result { test } else { None }
+        if let Some(TaskResult::Scored { test, .. }) = self.result {
+            test
+        } else {
+            None
+        }
     }
 }
 
@@ -105,7 +109,9 @@ impl StudyRecord {
     }
 
     pub fn models_on(&self, dataset: usize) -> impl Iterator<Item = &ModelRecord> {
-        self.models.iter().filter(move |model| model.dataset == dataset)
+        self.models
+            .iter()
+            .filter(move |model| model.dataset == dataset)
     }
 
     /// The variants that a model's score is picked among. On a fixed test set the winner was picked by its validation
@@ -114,19 +120,37 @@ impl StudyRecord {
         let layout = &self.layouts[model.dataset];
         let mut variants = Vec::new();
         for (number, variant) in model.variants.iter().enumerate() {
-            if variant.state == VariantState::Complete && (!layout.fixed_test || model.search.winner == Some(number)) {
+            if variant.state == VariantState::Complete
+                && (!layout.fixed_test || model.search.winner == Some(number))
+            {
                 let scores = variant.cells.iter().filter_map(Cell::test_score);
-                variants.push((number, scores.map(|score| self.study.protocol.metric.merit(score)).collect()));
+                variants.push((
+                    number,
+                    scores
+                        .map(|score| self.study.protocol.metric.merit(score))
+                        .collect(),
+                ));
             }
         }
-        let searched_folds = if layout.fixed_test { 0 } else { model.search.searched_folds };
-        Contenders { variants, folds_per_repeat: layout.folds_per_repeat(), searched_folds }
+        let searched_folds = if layout.fixed_test {
+            0
+        } else {
+            model.search.searched_folds
+        };
+        Contenders {
+            variants,
+            folds_per_repeat: layout.folds_per_repeat(),
+            searched_folds,
+        }
     }
 
     /// The model with the best honest score by the study's metric.
     pub fn leader_on(&self, dataset: usize) -> Option<&ModelRecord> {
-        let finished = self.models_on(dataset).filter(|model| model.search.is_finished);
-        let merits = finished.filter_map(|model| Some((model, self.contenders(model).honest_merit()?)));
+        let finished = self
+            .models_on(dataset)
+            .filter(|model| model.search.is_finished);
+        let merits =
+            finished.filter_map(|model| Some((model, self.contenders(model).honest_merit()?)));
         selection::best(merits).map(|(model, _)| model)
     }
 }

@@ -11,7 +11,9 @@ fn mean(merits: impl Iterator<Item = f64>) -> f64 {
 
 /// The candidate with the greatest merit, and the first of equals.
 pub fn best<T>(candidates: impl IntoIterator<Item = (T, f64)>) -> Option<(T, f64)> {
-    candidates.into_iter().reduce(|best, next| if next.1 > best.1 { next } else { best })
+    candidates
+        .into_iter()
+        .reduce(|best, next| if next.1 > best.1 { next } else { best })
 }
 
 /// The test merits of a model's complete variants.
@@ -37,14 +39,21 @@ impl Contenders {
     pub fn pick_for(&self, fold: usize) -> Option<(usize, f64)> {
         let start = fold - fold % self.folds_per_repeat;
         let others = || (start..start + self.folds_per_repeat).filter(|&other| other != fold);
-        let candidates = self.variants.iter().map(|variant| (variant, others().map(|other| variant.1[other]).sum()));
+        let candidates = self
+            .variants
+            .iter()
+            .map(|variant| (variant, others().map(|other| variant.1[other]).sum()));
         best(candidates).map(|((number, merits), _)| (*number, merits[fold]))
     }
 
     /// The mean merit of the picks on the honest folds. Being picked never lowers a score, so anything above the
     /// winner's own mean is the luck of those folds, and is cut off.
     pub fn honest_merit(&self) -> Option<f64> {
-        let (_, winner) = best(self.variants.iter().map(|(number, merits)| (number, mean(merits.iter().copied()))))?;
+        let (_, winner) = best(
+            self.variants
+                .iter()
+                .map(|(number, merits)| (number, mean(merits.iter().copied()))),
+        )?;
         let picks = self.honest_folds().filter_map(|fold| self.pick_for(fold));
         Some(mean(picks.map(|(_, merit)| merit)).min(winner))
     }

@@ -98,7 +98,14 @@ pub struct FailedAttempt {
 
 impl fmt::Display for FailedAttempt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { task, attempt, worker, kind, message, last } = self;
+        let Self {
+            task,
+            attempt,
+            worker,
+            kind,
+            message,
+            last,
+        } = self;
         write!(
             f,
             "{task}, attempt {attempt} on {worker}: {kind}, {}: {message}",

@@ -59,9 +59,11 @@ impl Targets {
     /// What a model would predict for every row if it read no text.
     pub fn baseline(&self, rows: usize) -> Vec<f32> {
         match self {
-            Self::Classes(classes) => {
-                classes.counts(rows).into_iter().map(|count| count as f32 / rows as f32).collect()
-            }
+            Self::Classes(classes) => classes
+                .counts(rows)
+                .into_iter()
+                .map(|count| count as f32 / rows as f32)
+                .collect(),
         }
     }
 
@@ -70,8 +72,13 @@ impl Targets {
         match self {
             Self::Classes(classes) => {
                 let counts = classes.counts(rows);
-                let is_skewed = counts.iter().max().copied() > counts.iter().min().map(|smallest| SKEW * smallest);
-                if is_skewed { Metric::MacroF1 } else { Metric::Accuracy }
+                let is_skewed = counts.iter().max().copied()
+                    > counts.iter().min().map(|smallest| SKEW * smallest);
+                if is_skewed {
+                    Metric::MacroF1
+                } else {
+                    Metric::Accuracy
+                }
             }
         }
     }
@@ -82,8 +89,13 @@ impl Targets {
                 Err("it has too few or too many classes")
             }
             Self::Classes(Classes { names, labels }) => {
-                let fits = labels.len() == rows && labels.iter().all(|&label| (label as usize) < names.len());
-                if fits { Ok(()) } else { Err("its labels do not fit its rows and classes") }
+                let fits = labels.len() == rows
+                    && labels.iter().all(|&label| (label as usize) < names.len());
+                if fits {
+                    Ok(())
+                } else {
+                    Err("its labels do not fit its rows and classes")
+                }
             }
         }
     }
@@ -108,21 +120,33 @@ impl Classes {
     }
 
     /// The class that is `named`, or else the usual one of two.
-    pub fn positive(&self, named: Option<&str>, metric: Metric, rows: usize) -> Result<Option<u32>, PositiveError> {
+    pub fn positive(
+        &self,
+        named: Option<&str>,
+        metric: Metric,
+        rows: usize,
+    ) -> Result<Option<u32>, PositiveError> {
         match named {
-            Some(name) => match self.names.iter().position(|class| label_key(class) == label_key(name)) {
+            Some(name) => match self
+                .names
+                .iter()
+                .position(|class| label_key(class) == label_key(name))
+            {
                 Some(class) => Ok(Some(class as u32)),
                 None => Err(PositiveError::Unknown(name.into(), list(&self.names))),
             },
             None if self.names.len() == 2 => Ok(Some(self.usual_positive(rows))),
-            None if metric.needs_positive() => Err(PositiveError::Needed(metric, list(&self.names))),
+            None if metric.needs_positive() => {
+                Err(PositiveError::Needed(metric, list(&self.names)))
+            }
             None => Ok(None),
         }
     }
 
     /// Of two classes: the one with a conventional name, or else the rarer, or else the second.
     fn usual_positive(&self, rows: usize) -> u32 {
-        let is_conventional = |class: usize| POSITIVE_NAMES.contains(&label_key(&self.names[class]).as_str());
+        let is_conventional =
+            |class: usize| POSITIVE_NAMES.contains(&label_key(&self.names[class]).as_str());
         if is_conventional(0) != is_conventional(1) {
             return u32::from(is_conventional(1));
         }

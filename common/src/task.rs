@@ -37,16 +37,27 @@ pub struct Task {
 impl Task {
     pub fn id(&self) -> TaskId {
         let settings = self.settings.fingerprint();
-        TaskId(Hash::of_json(&(self.version, self.dataset, self.split, settings, self.objective, self.seed)))
+        TaskId(Hash::of_json(&(
+            self.version,
+            self.dataset,
+            self.split,
+            settings,
+            self.objective,
+            self.seed,
+        )))
     }
 
     /// The blobs that a trainer reads.
     pub fn inputs(&self) -> impl Iterator<Item = Hash> {
-        [self.dataset, self.split].into_iter().chain(self.settings.family().inputs())
+        [self.dataset, self.split]
+            .into_iter()
+            .chain(self.settings.family().inputs())
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum DeviceKind {
     Cpu,
@@ -97,7 +108,10 @@ impl Scores {
     /// `None` when there are no rows.
     pub fn of(objective: Objective, labels: &[u32], probabilities: &[f32]) -> Option<Self> {
         let scored = (!labels.is_empty()).then(|| Scored::new(labels, probabilities))?;
-        Some(Self { score: scored.score(objective), log_loss: scored.score(Objective::new(Metric::LogLoss, None)) })
+        Some(Self {
+            score: scored.score(objective),
+            log_loss: scored.score(Objective::new(Metric::LogLoss, None)),
+        })
     }
 }
 
@@ -120,8 +134,15 @@ impl Blob for Predictions {
     const TAG: &'static str = "tenfold predictions 1";
 
     fn check(&self) -> Result<(), &'static str> {
-        let valid = self.probabilities.iter().all(|probability| (0.0..=1.0).contains(probability));
-        if valid { Ok(()) } else { Err("a probability is not between 0 and 1") }
+        let valid = self
+            .probabilities
+            .iter()
+            .all(|probability| (0.0..=1.0).contains(probability));
+        if valid {
+            Ok(())
+        } else {
+            Err("a probability is not between 0 and 1")
+        }
     }
 }
 
@@ -176,8 +197,13 @@ impl Failure {
     /// A long message keeps its end, where programs say what went wrong.
     pub fn new(kind: FailureKind, cause: impl fmt::Display) -> Self {
         let message = cause.to_string();
-        let start = message.ceil_char_boundary(message.len().saturating_sub(Self::MAX_MESSAGE_BYTES));
-        Self { kind, message: message[start..].to_owned(), shared: false }
+        let start =
+            message.ceil_char_boundary(message.len().saturating_sub(Self::MAX_MESSAGE_BYTES));
+        Self {
+            kind,
+            message: message[start..].to_owned(),
+            shared: false,
+        }
     }
 
     pub fn crashed(cause: impl fmt::Display) -> Self {

@@ -15,7 +15,10 @@ pub struct Vectors {
 
 impl Vectors {
     pub fn get(&self, word: &str) -> Option<&[f32]> {
-        let at = self.words.binary_search_by(|found| found.as_str().cmp(word)).ok()?;
+        let at = self
+            .words
+            .binary_search_by(|found| found.as_str().cmp(word))
+            .ok()?;
         Some(&self.values[at * self.width..][..self.width])
     }
 }
@@ -25,6 +28,10 @@ impl Blob for Vectors {
 
     fn check(&self) -> Result<(), &'static str> {
         let whole = self.words.len().checked_mul(self.width) == Some(self.values.len());
-        if whole && self.words.is_sorted() { Ok(()) } else { Err("its words and values do not match") }
+        if whole && self.words.is_sorted() {
+            Ok(())
+        } else {
+            Err("its words and values do not match")
+        }
     }
 }

@@ -17,9 +17,13 @@ pub const WORKER_ACCESS: &str = "worker.access";
 pub enum CredentialsError {
     #[error("{0}: {1}")]
     File(PathBuf, io::Error),
-    #[error("{0} holds only one of {CERTIFICATE} and {KEY}; give both, or neither to have them made")]
+    #[error(
+        "{0} holds only one of {CERTIFICATE} and {KEY}; give both, or neither to have them made"
+    )]
     HalfIdentity(PathBuf),
-    #[error("{USER_ACCESS} and {WORKER_ACCESS} hold the same token, which would let workers submit and cancel")]
+    #[error(
+        "{USER_ACCESS} and {WORKER_ACCESS} hold the same token, which would let workers submit and cancel"
+    )]
     SameTokens,
     #[error(transparent)]
     Access(#[from] AccessError),
@@ -49,10 +53,13 @@ pub fn rotate(folder: &Path, secret: Secret) -> Result<(), CredentialsError> {
         Secret::Worker => &[WORKER_ACCESS],
         Secret::Certificate => &[CERTIFICATE, KEY, AUTHORITY],
     };
-    let present = files.iter().map(|name| folder.join(name)).filter(|path| path.exists());
-    present
-        .into_iter()
-        .try_for_each(|path| std::fs::remove_file(&path).map_err(|error| CredentialsError::File(path, error)))
+    let present = files
+        .iter()
+        .map(|name| folder.join(name))
+        .filter(|path| path.exists());
+    present.into_iter().try_for_each(|path| {
+        std::fs::remove_file(&path).map_err(|error| CredentialsError::File(path, error))
+    })
 }
 
 pub struct Credentials {
@@ -66,12 +73,16 @@ pub struct Credentials {
 }
 
 fn new_token() -> Token {
-    hex::encode(rand::random::<[u8; 32]>()).try_into().expect("hex digits make a token")
+    hex::encode(rand::random::<[u8; 32]>())
+        .try_into()
+        .expect("hex digits make a token")
 }
 
 impl Credentials {
     pub fn generate() -> Result<Self, CredentialsError> {
-        let made = rcgen::generate_simple_self_signed([SERVER_NAME, "localhost", "127.0.0.1"].map(String::from))?;
+        let made = rcgen::generate_simple_self_signed(
+            [SERVER_NAME, "localhost", "127.0.0.1"].map(String::from),
+        )?;
         let certificate = made.cert.pem();
         let key = made.signing_key.serialize_pem();
         Ok(Self {
@@ -103,18 +114,32 @@ impl Credentials {
         let found = [access(USER_ACCESS)?, access(WORKER_ACCESS)?];
         match (read(CERTIFICATE)?, read(KEY)?) {
             (Some(certificate), Some(key)) => {
-                let given = found.iter().flatten().next().filter(|_| !update).map(|access| access.certificate.clone());
-                credentials.trusted = read(AUTHORITY)?.or(given).unwrap_or_else(|| certificate.clone());
-                credentials.server_name = found.iter().flatten().find_map(|access| access.server_name.clone());
+                let given = found
+                    .iter()
+                    .flatten()
+                    .next()
+                    .filter(|_| !update)
+                    .map(|access| access.certificate.clone());
+                credentials.trusted = read(AUTHORITY)?
+                    .or(given)
+                    .unwrap_or_else(|| certificate.clone());
+                credentials.server_name = found
+                    .iter()
+                    .flatten()
+                    .find_map(|access| access.server_name.clone());
                 (credentials.certificate, credentials.key) = (certificate, key);
             }
             (None, None) => {
                 write_secret(&folder.join(KEY), &credentials.key).map_err(in_file(KEY))?;
-                write_secret(&folder.join(CERTIFICATE), &credentials.certificate).map_err(in_file(CERTIFICATE))?;
+                write_secret(&folder.join(CERTIFICATE), &credentials.certificate)
+                    .map_err(in_file(CERTIFICATE))?;
             }
             _ => return Err(CredentialsError::HalfIdentity(folder.into())),
         }
-        for (token, access) in [&mut credentials.user, &mut credentials.worker].into_iter().zip(&found) {
+        for (token, access) in [&mut credentials.user, &mut credentials.worker]
+            .into_iter()
+            .zip(&found)
+        {
             for access in access.iter() {
                 *token = access.token.clone();
             }
@@ -122,7 +147,10 @@ impl Credentials {
         if credentials.user == credentials.worker {
             return Err(CredentialsError::SameTokens);
         }
-        for ((role, name), found) in [(Role::User, USER_ACCESS), (Role::Worker, WORKER_ACCESS)].into_iter().zip(found) {
+        for ((role, name), found) in [(Role::User, USER_ACCESS), (Role::Worker, WORKER_ACCESS)]
+            .into_iter()
+            .zip(found)
+        {
             let access = credentials.access(role, address);
             if found.is_none_or(|found| update && found != access) {
                 access.write(&folder.join(name)).map_err(in_file(name))?;
@@ -138,7 +166,9 @@ impl Credentials {
             Role::Viewer => {
                 // SHA-256, because Helm and a shell must be able to work it out too.
                 let derived = Sha256::digest(format!("tenfold viewer {}", self.user.reveal()));
-                hex::encode(&derived[..16]).try_into().expect("hex digits make a token")
+                hex::encode(&derived[..16])
+                    .try_into()
+                    .expect("hex digits make a token")
             }
         }
     }
@@ -156,8 +186,13 @@ impl Credentials {
     pub fn role_of(&self, token: &[u8]) -> Option<Role> {
         let offered = blake3::hash(token);
         let matches = |role: &Role| {
-            blake3::hash(self.token(*role).reveal().as_bytes()).as_bytes().ct_eq(offered.as_bytes()).into()
+            blake3::hash(self.token(*role).reveal().as_bytes())
+                .as_bytes()
+                .ct_eq(offered.as_bytes())
+                .into()
         };
-        [Role::User, Role::Worker, Role::Viewer].into_iter().find(matches)
+        [Role::User, Role::Worker, Role::Viewer]
+            .into_iter()
+            .find(matches)
     }
 }

@@ -52,7 +52,9 @@ impl Signals {
             None => self.failures().remove(&write),
         };
         match (earlier, failure) {
-            (None, Some(failure)) => tracing::error!("{failure}; nothing is lost, and work goes on once it can"),
+            (None, Some(failure)) => {
+                tracing::error!("{failure}; nothing is lost, and work goes on once it can")
+            }
             (Some(_), None) => tracing::info!("the coordinator's storage works again"),
             _ => {}
         }
@@ -86,10 +88,17 @@ struct Driver {
 
 impl Handle {
     /// The receiver closes when the thread has ended, and the database with it.
-    pub fn spawn(db: Db, policy: Policy, attached: bool) -> std::io::Result<(Self, oneshot::Receiver<()>)> {
+    pub fn spawn(
+        db: Db,
+        policy: Policy,
+        attached: bool,
+    ) -> std::io::Result<(Self, oneshot::Receiver<()>)> {
         let (jobs, queue) = mpsc::channel(QUEUE);
         let (alive, ended) = oneshot::channel();
-        let handle = Self { jobs, signals: Arc::default() };
+        let handle = Self {
+            jobs,
+            signals: Arc::default(),
+        };
         let signals = handle.signals.clone();
         let ticker = handle.clone();
         let driver = Driver {
@@ -99,12 +108,20 @@ impl Handle {
             sessions: HashMap::default(),
             stopping: false,
         };
-        std::thread::Builder::new().name("driver".into()).spawn(move || {
-            driver.run(queue, &signals, || Core::new(policy, attached, Tuning::default()));
-            drop::<oneshot::Sender<()>>(alive);
-        })?;
+        std::thread::Builder::new()
+            .name("driver".into())
+            .spawn(move || {
+                driver.run(queue, &signals, || {
+                    Core::new(policy, attached, Tuning::default())
+                });
+                drop::<oneshot::Sender<()>>(alive);
+            })?;
         tokio::spawn(async move {
-            while ticker.tell(|driver, now| driver.core.tick(&driver.db, now).map(|()| None)).await.is_ok() {
+            while ticker
+                .tell(|driver, now| driver.core.tick(&driver.db, now).map(|()| None))
+                .await
+                .is_ok()
+            {
                 tokio::time::sleep(TICK).await;
             }
         });
@@ -117,17 +134,25 @@ impl Handle {
         request: impl FnOnce(&mut Core, &Db, Time) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
-        let job: Job = Box::new(move |driver, now| match request(&mut driver.core, &driver.db, now) {
-            Err(error @ Error::Storage(_)) => Err(error),
-            result => Ok(Box::new(move || drop(reply.send(result)))),
-        });
+        let job: Job =
+            Box::new(
+                move |driver, now| match request(&mut driver.core, &driver.db, now) {
+                    Err(error @ Error::Storage(_)) => Err(error),
+                    result => Ok(Box::new(move || drop(reply.send(result)))),
+                },
+            );
         self.jobs.send(job).await.map_err(|_| Error::Interrupted)?;
-        answer.await.unwrap_or_else(|_| Err(self.signals.storage_error().unwrap_or(Error::Interrupted)))
+        answer
+            .await
+            .unwrap_or_else(|_| Err(self.signals.storage_error().unwrap_or(Error::Interrupted)))
     }
 
     pub async fn status(&self) -> Result<Status, Error> {
         let status = self.call(|core, db, now| core.status(db, now)).await?;
-        Ok(Status { storage_error: self.signals.storage_error().map(|error| error.to_string()), ..status })
+        Ok(Status {
+            storage_error: self.signals.storage_error().map(|error| error.to_string()),
+            ..status
+        })
     }
 
     async fn tell(
@@ -140,10 +165,18 @@ impl Handle {
         self.jobs.send(job).await.map_err(|_| Error::Interrupted)
     }
 
-    pub async fn connect(&self, session: SessionId, hello: FromWorker, outbox: Outbox) -> Result<(), Error> {
+    pub async fn connect(
+        &self,
+        session: SessionId,
+        hello: FromWorker,
+        outbox: Outbox,
+    ) -> Result<(), Error> {
         self.tell(move |driver, now| {
             driver.sessions.insert(session, outbox);
-            driver.core.hear(&driver.db, session, hello, None, now).map(|()| None)
+            driver
+                .core
+                .hear(&driver.db, session, hello, None, now)
+                .map(|()| None)
         })
         .await
     }
@@ -155,8 +188,13 @@ impl Handle {
         probabilities: Option<usize>,
         hold: Option<Hold>,
     ) -> Result<(), Error> {
-        self.tell(move |driver, now| driver.core.hear(&driver.db, session, message, probabilities, now).map(|()| hold))
-            .await
+        self.tell(move |driver, now| {
+            driver
+                .core
+                .hear(&driver.db, session, message, probabilities, now)
+                .map(|()| hold)
+        })
+        .await
     }
 
     pub async fn disconnect(&self, session: SessionId) -> Result<(), Error> {
@@ -179,19 +217,29 @@ impl Handle {
 }
 
 impl Driver {
-    fn run(mut self, mut queue: mpsc::Receiver<Job>, signals: &Signals, new_core: impl Fn() -> Core) {
+    fn run(
+        mut self,
+        mut queue: mpsc::Receiver<Job>,
+        signals: &Signals,
+        new_core: impl Fn() -> Core,
+    ) {
         let mut last = Instant::now();
         let mut now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let mut jobs = Vec::new();
         while !self.stopping && queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
             // Time in which the coordinator itself stood still, suspended or busy, is not held against its workers.
-            now += std::mem::replace(&mut last, Instant::now()).elapsed().min(5 * TICK);
+            now += std::mem::replace(&mut last, Instant::now())
+                .elapsed()
+                .min(5 * TICK);
             let mut waiting = jobs.drain(..);
             let mut after = Vec::new();
             let changes = self.db.changes();
             // The error is stored first, because callers look for it when they find that their request was dropped.
             let note = |error: Error| signals.note(Write::Rows, Some(error));
-            if self.batch(&mut waiting, &mut after, now, signals, note).is_ok() {
+            if self
+                .batch(&mut waiting, &mut after, now, signals, note)
+                .is_ok()
+            {
                 if self.db.changes() > changes {
                     signals.note(Write::Rows, None);
                 }
@@ -228,8 +276,10 @@ impl Driver {
         }
         let outgoing = self.core.settle(&self.db, now).map_err(note)?;
         // An assignment promises nothing, so it need not wait for the disk.
-        let (later, at_once) =
-            outgoing.messages.into_iter().partition(|(_, message)| matches!(message, None | Some(ToWorker::Ack(_))));
+        let (later, at_once) = outgoing
+            .messages
+            .into_iter()
+            .partition(|(_, message)| matches!(message, None | Some(ToWorker::Ack(_))));
         self.send(at_once, now);
         self.db.commit().map_err(Error::from).map_err(note)?;
         self.send(later, now);

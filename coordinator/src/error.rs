@@ -36,19 +36,29 @@ pub enum Error {
     #[error("name the study")]
     NoStudyNamed,
     #[error("choose a {what} with --{what}: {}", list(known))]
-    NoChoice { what: &'static str, known: Vec<String> },
+    NoChoice {
+        what: &'static str,
+        known: Vec<String>,
+    },
     #[error(
         "\"{name}\" was submitted from several files: {}. Give the file, or a number such as '#1'",
         list(submissions)
     )]
-    SeveralFiles { name: String, submissions: Vec<String> },
+    SeveralFiles {
+        name: String,
+        submissions: Vec<String>,
+    },
     #[error(
         "the data of \"{dataset}\" has changed since the study was run; run it again, or export '{study}' to refit on the \
          rows that it had then"
     )]
     DataChanged { dataset: String, study: StudyId },
     #[error("there is no {what} \"{wanted}\"; there is {}", if known.is_empty() { "none yet".into() } else { list(known) })]
-    Unknown { what: &'static str, wanted: String, known: Vec<String> },
+    Unknown {
+        what: &'static str,
+        wanted: String,
+        known: Vec<String>,
+    },
     #[error(
         "this file has not been submitted. \"{name}\" came from {}; give a number to mean one of those",
         list(others)
@@ -122,7 +132,9 @@ impl From<Error> for Status {
 /// A row that cannot be parsed will not parse the next time either, so it is no failure of the storage.
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
-        use rusqlite::Error::{FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType};
+        use rusqlite::Error::{
+            FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType,
+        };
         match error {
             FromSqlConversionFailure(..) | IntegralValueOutOfRange(..) | InvalidColumnType(..) => {
                 Self::Corrupt(Arc::new(error))
@@ -147,9 +159,9 @@ impl From<std::io::Error> for Error {
 impl From<tenfold_report::Error> for Error {
     fn from(error: tenfold_report::Error) -> Self {
         match error {
-            tenfold_report::Error::Source(cause) => {
-                cause.downcast().map_or_else(|other| Self::Storage(other.into()), |own| *own)
-            }
+            tenfold_report::Error::Source(cause) => cause
+                .downcast()
+                .map_or_else(|other| Self::Storage(other.into()), |own| *own),
             tenfold_report::Error::Blob(cause) => cause.into(),
             tenfold_report::Error::Positive(cause) => cause.into(),
         }

@@ -67,7 +67,9 @@ pub enum StartError {
          state.db-wal from a backup, or start a new state folder"
     )]
     LostDatabase(PathBuf),
-    #[error("this state keeps its blobs in {stored}, not {wanted}; start a new state folder to change that")]
+    #[error(
+        "this state keeps its blobs in {stored}, not {wanted}; start a new state folder to change that"
+    )]
     BlobsElsewhere { stored: String, wanted: String },
     #[error("cannot listen on {0}: {1}")]
     Listen(String, io::Error),
@@ -92,33 +94,50 @@ async fn listen(address: &str) -> Result<(TcpListener, SocketAddr), StartError> 
     let bound = async {
         let mut found = tokio::net::lookup_host(address).await?;
         let wanted = found.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
-        let socket = if wanted.is_ipv4() { tokio::net::TcpSocket::new_v4()? } else { tokio::net::TcpSocket::new_v6()? };
+        let socket = if wanted.is_ipv4() {
+            tokio::net::TcpSocket::new_v4()?
+        } else {
+            tokio::net::TcpSocket::new_v6()?
+        };
         socket.set_reuseaddr(true)?;
         socket.bind(wanted)?;
         // After a restart every worker dials at once.
         let listener = socket.listen(4096)?;
         listener.local_addr().map(|address| (listener, address))
     };
-    bound.await.map_err(|error| StartError::Listen(address.into(), error))
+    bound
+        .await
+        .map_err(|error| StartError::Listen(address.into(), error))
 }
 
 fn on_this_machine(address: SocketAddr) -> String {
-    if address.ip().is_unspecified() { SocketAddr::new(Ipv4Addr::LOCALHOST.into(), address.port()) } else { address }
-        .to_string()
+    if address.ip().is_unspecified() {
+        SocketAddr::new(Ipv4Addr::LOCALHOST.into(), address.port())
+    } else {
+        address
+    }
+    .to_string()
 }
 
 /// An address that stands for all of this machine's goes by the advertised `host`, or else by the machine's name.
 fn from_elsewhere(address: SocketAddr, host: Option<&str>) -> String {
     let own = gethostname::gethostname();
     if address.ip().is_unspecified() {
-        format!("{}:{}", host.unwrap_or(&own.to_string_lossy()), address.port())
+        format!(
+            "{}:{}",
+            host.unwrap_or(&own.to_string_lossy()),
+            address.port()
+        )
     } else {
         address.to_string()
     }
 }
 
 fn without_port(address: &str) -> &str {
-    address.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(address, |(host, _)| host)
+    address
+        .rsplit_once(':')
+        .filter(|(_, port)| port.parse::<u16>().is_ok())
+        .map_or(address, |(host, _)| host)
 }
 
 fn cluster_credentials(
@@ -127,7 +146,10 @@ fn cluster_credentials(
     address: SocketAddr,
 ) -> Result<Credentials, CredentialsError> {
     let home = cluster.credentials.as_ref().unwrap_or(&folder.path);
-    cluster.rotate.iter().try_for_each(|&secret| credentials::rotate(home, secret))?;
+    cluster
+        .rotate
+        .iter()
+        .try_for_each(|&secret| credentials::rotate(home, secret))?;
     let advertised = match &cluster.advertise {
         Some(host) if without_port(host) != host => host.clone(),
         Some(host) => format!("{host}:{}", address.port()),
@@ -142,32 +164,59 @@ impl Coordinator {
         let cluster = config.cluster.as_ref();
         let in_folder = |error| StartError::Folder(config.state.clone(), error);
         let db = folder.open_database()?;
-        db.interrupt_attached_studies().map_err(error::Error::from)?;
-        let blobs = Arc::new(folder.blobs(&db, cluster.and_then(|cluster| cluster.blobs.as_deref()))?);
+        db.interrupt_attached_studies()
+            .map_err(error::Error::from)?;
+        let blobs =
+            Arc::new(folder.blobs(&db, cluster.and_then(|cluster| cluster.blobs.as_deref()))?);
         blobs.check().await?;
-        let (listener, address) = listen(cluster.map_or("127.0.0.1:0", |cluster| &cluster.listen)).await?;
-        let web = futures::future::OptionFuture::from(config.web.as_deref().map(listen)).await.transpose()?;
-        let credentials =
-            cluster.map_or_else(Credentials::generate, |cluster| cluster_credentials(cluster, &folder, address))?;
-        let host = cluster.and_then(|cluster| cluster.advertise.as_deref()).map(without_port);
-        let dashboard =
-            web.as_ref().map(|(_, address)| web::link(*address, &from_elsewhere(*address, host), &credentials));
-        let (driver, driver_ended) = Handle::spawn(db, config.policy, cluster.is_none()).map_err(in_folder)?;
-        let shared = Arc::new(Shared::new(driver, blobs, credentials, folder.database(), dashboard));
+        let (listener, address) =
+            listen(cluster.map_or("127.0.0.1:0", |cluster| &cluster.listen)).await?;
+        let web = futures::future::OptionFuture::from(config.web.as_deref().map(listen))
+            .await
+            .transpose()?;
+        let credentials = cluster.map_or_else(Credentials::generate, |cluster| {
+            cluster_credentials(cluster, &folder, address)
+        })?;
+        let host = cluster
+            .and_then(|cluster| cluster.advertise.as_deref())
+            .map(without_port);
+        let dashboard = web
+            .as_ref()
+            .map(|(_, address)| web::link(*address, &from_elsewhere(*address, host), &credentials));
+        let (driver, driver_ended) =
+            Handle::spawn(db, config.policy, cluster.is_none()).map_err(in_folder)?;
+        let shared = Arc::new(Shared::new(
+            driver,
+            blobs,
+            credentials,
+            folder.database(),
+            dashboard,
+        ));
         let mut servers = JoinSet::new();
         servers.spawn(service::serve(shared.clone(), listener).await?);
         servers.spawn(service::collect_forever(shared.clone()));
         if let Some((listener, address)) = web {
             servers.spawn(web::serve(shared.clone(), listener, address)?);
         }
-        let coordinator = Self { address, shared, driver_ended, servers, _folder: folder };
-        coordinator.access(Role::User).write(&config.state.join(LOCAL_ACCESS)).map_err(in_folder)?;
+        let coordinator = Self {
+            address,
+            shared,
+            driver_ended,
+            servers,
+            _folder: folder,
+        };
+        coordinator
+            .access(Role::User)
+            .write(&config.state.join(LOCAL_ACCESS))
+            .map_err(in_folder)?;
         Ok(coordinator)
     }
 
     /// For a client on this machine.
     pub fn access(&self, role: Role) -> Access {
-        self.shared.credentials.access(role, &on_this_machine(self.address))
+        self.shared
+            .credentials
+            .access(role, &on_this_machine(self.address))
     }
 
     pub fn dashboard(&self) -> Option<&str> {
@@ -184,7 +233,10 @@ impl Coordinator {
 
     /// Stops the studies of a coordinator that serves only one command, so that their reports say what happened.
     pub async fn interrupt_studies(&self) -> Result<(), error::Error> {
-        self.shared.driver.call(|core, db, _| core.interrupt_all(db)).await
+        self.shared
+            .driver
+            .call(|core, db, _| core.interrupt_all(db))
+            .await
     }
 
     /// Collects what has become garbage, and closes the database.

@@ -24,12 +24,19 @@ impl StateFolder {
     pub fn lock(path: &Path) -> Result<Self, StartError> {
         let failed = |error| StartError::Folder(path.into(), error);
         if !path.exists() {
-            DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(path)
+                .map_err(failed)?;
             std::fs::write(path.join(".gitignore"), "*\n").map_err(failed)?;
         }
         let lock = File::create(path.join("lock")).map_err(failed)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), _lock: lock }),
+            Ok(()) => Ok(Self {
+                path: path.into(),
+                _lock: lock,
+            }),
             Err(TryLockError::WouldBlock) => Err(StartError::InUse(path.into())),
             Err(TryLockError::Error(error)) => Err(failed(error)),
         }
@@ -47,7 +54,11 @@ impl StateFolder {
         let unopened = |error| StartError::Database(path.clone(), error);
         // This file tells a database whose creation was cut short from one that has lost its content.
         let creating = self.path.join("state.db.creating");
-        let has_blobs = self.path.join("blobs").read_dir().is_ok_and(|mut blobs| blobs.next().is_some());
+        let has_blobs = self
+            .path
+            .join("blobs")
+            .read_dir()
+            .is_ok_and(|mut blobs| blobs.next().is_some());
         if !has_blobs && (!path.exists() || creating.exists()) {
             File::create(&creating).map_err(failed)?;
         } else if !Db::has_tables(&path).map_err(unopened)? {
@@ -67,17 +78,31 @@ impl StateFolder {
         const LOCAL: &str = "the state folder";
         let wanted = wanted.map(|url| url.trim_end_matches('/'));
         let stored = db.setting(KEY).map_err(Error::from)?;
-        let has_studies = !db.find_studies(&StudyRef::Latest).map_err(Error::from)?.is_empty();
+        let has_studies = !db
+            .find_studies(&StudyRef::Latest)
+            .map_err(Error::from)?
+            .is_empty();
         let place = match (stored.clone(), wanted) {
             (Some(place), None) => place,
-            (Some(place), Some(wanted)) if place.rsplit_once('/').is_some_and(|(url, _)| url == wanted) => place,
+            (Some(place), Some(wanted))
+                if place.rsplit_once('/').is_some_and(|(url, _)| url == wanted) =>
+            {
+                place
+            }
             (Some(stored), Some(wanted)) if has_studies => {
-                return Err(StartError::BlobsElsewhere { stored, wanted: wanted.into() });
+                return Err(StartError::BlobsElsewhere {
+                    stored,
+                    wanted: wanted.into(),
+                });
             }
             (_, Some(wanted)) => format!("{wanted}/{}", hex::encode(rand::random::<[u8; 8]>())),
             (None, None) => LOCAL.into(),
         };
-        let blobs = if place == LOCAL { Blobs::local(&self.path.join("blobs"))? } else { Blobs::s3(&place)? };
+        let blobs = if place == LOCAL {
+            Blobs::local(&self.path.join("blobs"))?
+        } else {
+            Blobs::s3(&place)?
+        };
         if stored.as_ref() != Some(&place) {
             db.set(KEY, &place).map_err(Error::from)?;
         }

@@ -38,7 +38,11 @@ impl TryFrom<String> for Token {
 
     fn try_from(token: String) -> Result<Self, Self::Error> {
         let valid = token.len() >= 16 && token.bytes().all(|byte| byte.is_ascii_graphic());
-        if valid { Ok(Self(token)) } else { Err("a token must be 16 or more ASCII characters with no spaces") }
+        if valid {
+            Ok(Self(token))
+        } else {
+            Err("a token must be 16 or more ASCII characters with no spaces")
+        }
     }
 }
 
@@ -64,7 +68,8 @@ impl AccessError {
 
 impl Access {
     pub fn read(path: &Path) -> Result<Self, AccessError> {
-        let bytes = std::fs::read(path).map_err(|error| AccessError::Unreadable(path.into(), error))?;
+        let bytes =
+            std::fs::read(path).map_err(|error| AccessError::Unreadable(path.into(), error))?;
         let malformed = |cause: String| AccessError::Malformed(path.into(), cause);
         // A byte order mark, as Windows editors write, overrides UTF-8.
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);

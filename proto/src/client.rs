@@ -28,8 +28,12 @@ pub struct Credentials {
 
 impl Interceptor for Credentials {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.authorization.clone());
-        request.metadata_mut().insert(VERSION_HEADER, self.version.clone());
+        request
+            .metadata_mut()
+            .insert("authorization", self.authorization.clone());
+        request
+            .metadata_mut()
+            .insert(VERSION_HEADER, self.version.clone());
         Ok(request)
     }
 }
@@ -47,21 +51,29 @@ impl Connection {
         let bad = |error: &dyn Error| BadAccess(causes(error));
         let name = access.server_name.as_deref().unwrap_or(SERVER_NAME);
         let patience = Duration::from_secs(10);
-        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&access.certificate)).domain_name(name);
-        let endpoint = Endpoint::from_shared(format!("https://{}", access.address.trim_start_matches("https://")))
-            .and_then(|endpoint| endpoint.tls_config(tls.timeout(patience)))
-            .map_err(|error| bad(&error))?
-            .connect_timeout(patience)
-            .http2_keep_alive_interval(patience)
-            .keep_alive_timeout(2 * patience)
-            .initial_stream_window_size(WINDOW_BYTES)
-            .initial_connection_window_size(4 * WINDOW_BYTES);
+        let tls = ClientTlsConfig::new()
+            .ca_certificate(Certificate::from_pem(&access.certificate))
+            .domain_name(name);
+        let endpoint = Endpoint::from_shared(format!(
+            "https://{}",
+            access.address.trim_start_matches("https://")
+        ))
+        .and_then(|endpoint| endpoint.tls_config(tls.timeout(patience)))
+        .map_err(|error| bad(&error))?
+        .connect_timeout(patience)
+        .http2_keep_alive_interval(patience)
+        .keep_alive_timeout(2 * patience)
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(4 * WINDOW_BYTES);
         let header = |value: String| MetadataValue::try_from(value).map_err(|error| bad(&error));
         let mut authorization = header(format!("Bearer {}", access.token.reveal()))?;
         authorization.set_sensitive(true);
         Ok(Self(InterceptedService::new(
             endpoint.connect_lazy(),
-            Credentials { authorization, version: header(version())? },
+            Credentials {
+                authorization,
+                version: header(version())?,
+            },
         )))
     }
 
@@ -81,16 +93,24 @@ impl Connection {
 /// Whether a call failed on its way or for want of room, so that the same call may succeed later.
 pub fn is_transient(status: &Status) -> bool {
     status.source().is_some()
-        || matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Aborted | Code::ResourceExhausted)
+        || matches!(
+            status.code(),
+            Code::Unavailable | Code::Cancelled | Code::Aborted | Code::ResourceExhausted
+        )
 }
 
 /// What went wrong, down to the root cause, which transport errors keep out of their message.
 pub fn describe(status: &Status) -> String {
-    status.source().map_or_else(|| status.message().to_owned(), causes)
+    status
+        .source()
+        .map_or_else(|| status.message().to_owned(), causes)
 }
 
 pub fn causes(error: &dyn Error) -> String {
-    let root = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string();
+    let root = std::iter::successors(Some(error), |error| (*error).source())
+        .last()
+        .unwrap_or(error)
+        .to_string();
     if root.contains("certificate") {
         format!("{root}; the access file may be that of another coordinator")
     } else {

@@ -23,8 +23,14 @@ const PROTOCOL: u32 = 2;
 /// The release, the protocol, and the version of each family of models.
 pub fn version() -> String {
     let kinds = tenfold_common::models::Kind::all().iter();
-    let versions: Vec<String> = kinds.map(|kind| format!("{} {}", kind.name, kind.plain.family().version())).collect();
-    format!("{} (protocol {PROTOCOL}; {})", env!("CARGO_PKG_VERSION"), versions.join(", "))
+    let versions: Vec<String> = kinds
+        .map(|kind| format!("{} {}", kind.name, kind.plain.family().version()))
+        .collect();
+    format!(
+        "{} (protocol {PROTOCOL}; {})",
+        env!("CARGO_PKG_VERSION"),
+        versions.join(", ")
+    )
 }
 
 pub const CHUNK_BYTES: usize = 256 << 10;

@@ -22,9 +22,19 @@ pub enum DownloadError {
 }
 
 impl Connection {
-    pub async fn missing(&self, hashes: impl IntoIterator<Item = Hash>) -> Result<Vec<Hash>, Status> {
+    pub async fn missing(
+        &self,
+        hashes: impl IntoIterator<Item = Hash>,
+    ) -> Result<Vec<Hash>, Status> {
         let hashes = hashes.into_iter().map(String::from).collect();
-        Ok(parse_all(&self.blobs().missing(Hashes { hashes }).await?.into_inner().hashes)?)
+        Ok(parse_all(
+            &self
+                .blobs()
+                .missing(Hashes { hashes })
+                .await?
+                .into_inner()
+                .hashes,
+        )?)
     }
 
     /// If `content` cannot be read to its end, the coordinator finds that the hash does not match.
@@ -34,12 +44,21 @@ impl Connection {
         content: impl AsyncRead + Send + 'static,
         mut on_chunk: impl FnMut() + Send + 'static,
     ) -> Result<(), Status> {
-        let head = Chunk { hash: hash.into(), ..Chunk::default() };
+        let head = Chunk {
+            hash: hash.into(),
+            ..Chunk::default()
+        };
         let chunks = ReaderStream::with_capacity(content, CHUNK_BYTES).filter_map(move |data| {
             on_chunk();
-            std::future::ready(data.ok().map(|data| Chunk { data, ..Chunk::default() }))
+            std::future::ready(data.ok().map(|data| Chunk {
+                data,
+                ..Chunk::default()
+            }))
         });
-        self.blobs().put(futures::stream::iter([head]).chain(chunks)).await.map(drop)
+        self.blobs()
+            .put(futures::stream::iter([head]).chain(chunks))
+            .await
+            .map(drop)
     }
 
     pub async fn download(
@@ -48,7 +67,11 @@ impl Connection {
         mut into: impl AsyncWrite + Unpin,
         mut on_chunk: impl FnMut(),
     ) -> Result<(), DownloadError> {
-        let mut chunks = self.blobs().get(BlobRef { hash: hash.into() }).await?.into_inner();
+        let mut chunks = self
+            .blobs()
+            .get(BlobRef { hash: hash.into() })
+            .await?
+            .into_inner();
         let mut hasher = Hasher::default();
         while let Some(chunk) = chunks.message().await? {
             hasher.update(&chunk.data);

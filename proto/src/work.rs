@@ -74,7 +74,11 @@ pub enum Payload {
 
 impl Payload {
     pub fn blob(&self) -> Option<Hash> {
-        if let Self::Blob(hash) = self { Some(*hash) } else { None }
+        if let Self::Blob(hash) = self {
+            Some(*hash)
+        } else {
+            None
+        }
     }
 }
 

@@ -38,8 +38,13 @@ fn is_ours(name: &str) -> bool {
 
 pub async fn export(args: &Export) -> Result<(), Fault> {
     let out = &args.out;
-    let names =
-        || out.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
+    let names = || {
+        out.read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name().to_string_lossy().into_owned())
+    };
     if names().next().is_some() && Manifest::read(out).is_err() {
         return Err(Fault::input(format!(
             "{} holds other files than an exported model; choose a new or empty folder",
@@ -48,7 +53,11 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
     }
     let dataset = args.dataset.clone().unwrap_or_default();
     let model = args.model.clone().unwrap_or_default();
-    let dataset_hashes = if args.refit { current_dataset_hashes(args)? } else { HashMap::new() };
+    let dataset_hashes = if args.refit {
+        current_dataset_hashes(args)?
+    } else {
+        HashMap::new()
+    };
     let request = ExportRequest {
         study: Some(study_ref(&args.study, &args.place)?.into()),
         dataset,
@@ -59,7 +68,12 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
     local::at(&args.place, Some(&args.training), async |connection| {
         connection.missing([]).await?;
         let mut display = ProgressDisplay::new();
-        let mut ask = async || remote::export(connection, request.clone(), |progress| display.show(progress)).await;
+        let mut ask = async || {
+            remote::export(connection, request.clone(), |progress| {
+                display.show(progress)
+            })
+            .await
+        };
         let exported = match ask().await {
             Err(error) if error.is_transient() && args.place.access_file().is_some() => {
                 remote::with_retries(ask).await?
@@ -70,11 +84,17 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
         };
         drop(display);
         // An earlier export stays whole until the new one has arrived.
-        let staged = fs::create_dir_all(out).and_then(|()| tempfile::tempdir_in(out)).map_err(Fault::writing(out))?;
+        let staged = fs::create_dir_all(out)
+            .and_then(|()| tempfile::tempdir_in(out))
+            .map_err(Fault::writing(out))?;
         let members = write(connection, &exported, staged.path()).await?;
-        replace(out, staged.path(), names().filter(|name| is_ours(name))).map_err(Fault::writing(out))?;
+        replace(out, staged.path(), names().filter(|name| is_ours(name)))
+            .map_err(Fault::writing(out))?;
         let form = if args.refit {
-            format!("trained on all rows that the study was run on ({})", exported.rows)
+            format!(
+                "trained on all rows that the study was run on ({})",
+                exported.rows
+            )
         } else {
             format!("an ensemble of {members}")
         };
@@ -91,17 +111,37 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
 /// The coordinator holds the data as it was when the study ran. A study file stands for its data as it is now.
 fn current_dataset_hashes(args: &Export) -> Result<HashMap<String, String>, Fault> {
     let mut hashes = HashMap::new();
-    let Some(file) = study_file(&args.study)? else { return Ok(hashes) };
+    let Some(file) = study_file(&args.study)? else {
+        return Ok(hashes);
+    };
     for entry in file.datasets {
-        if args.dataset.as_ref().is_some_and(|wanted| *wanted != entry.name) {
+        if args
+            .dataset
+            .as_ref()
+            .is_some_and(|wanted| *wanted != entry.name)
+        {
             continue;
         }
-        match read(&entry.source, entry.test.as_ref(), &Options { near_duplicates: Some(false), ..entry.options }) {
-            Ok(reading) => drop(hashes.insert(entry.name, reading.dataset.content_hash().to_string())),
+        match read(
+            &entry.source,
+            entry.test.as_ref(),
+            &Options {
+                near_duplicates: Some(false),
+                ..entry.options
+            },
+        ) {
+            Ok(reading) => {
+                drop(hashes.insert(entry.name, reading.dataset.content_hash().to_string()))
+            }
             // The data may be on another machine, and then there is no newer version here to be mistaken about.
-            Err(ReadError { cause: Cause::Io(error), .. }) if error.kind() == ErrorKind::NotFound => {}
+            Err(ReadError {
+                cause: Cause::Io(error),
+                ..
+            }) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => {
-                return Err(Fault::input(format!("{error}. To refit on the stored rows, give the study's name")));
+                return Err(Fault::input(format!(
+                    "{error}. To refit on the stored rows, give the study's name"
+                )));
             }
         }
     }
@@ -110,11 +150,15 @@ fn current_dataset_hashes(args: &Export) -> Result<HashMap<String, String>, Faul
 
 fn replace(out: &Path, staged: &Path, old: impl Iterator<Item = String>) -> std::io::Result<()> {
     for path in old.map(|name| out.join(name)) {
-        if path.is_dir() { fs::remove_dir_all(path)? } else { fs::remove_file(path)? }
+        if path.is_dir() {
+            fs::remove_dir_all(path)?
+        } else {
+            fs::remove_file(path)?
+        }
     }
-    staged
-        .read_dir()?
-        .try_for_each(|entry| entry.and_then(|entry| fs::rename(entry.path(), out.join(entry.file_name()))))
+    staged.read_dir()?.try_for_each(|entry| {
+        entry.and_then(|entry| fs::rename(entry.path(), out.join(entry.file_name())))
+    })
 }
 
 async fn download(connection: &Connection, hash: Hash, path: &Path) -> Result<(), Fault> {
@@ -123,11 +167,17 @@ async fn download(connection: &Connection, hash: Hash, path: &Path) -> Result<()
         .map_or(Ok(()), fs::create_dir_all)
         .and_then(|()| fs::File::create(path))
         .map_err(Fault::writing(path))?;
-    Ok(connection.download(hash, tokio::fs::File::from_std(file), || ()).await?)
+    Ok(connection
+        .download(hash, tokio::fs::File::from_std(file), || ())
+        .await?)
 }
 
 /// Returns the number of members.
-async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> Result<usize, Fault> {
+async fn write(
+    connection: &Connection,
+    exported: &Exported,
+    folder: &Path,
+) -> Result<usize, Fault> {
     let settings: Settings = from_json(&exported.settings_json)?;
     let checkpoints: Vec<Hash> = parse_all(&exported.checkpoints)?;
     let mut classes = Vec::new();
@@ -146,16 +196,35 @@ async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> R
             classes = checkpoint.classes;
         }
     }
-    let files = if let Spec::Command(command) = settings.spec() { command.files.clone() } else { Default::default() };
+    let files = if let Spec::Command(command) = settings.spec() {
+        command.files.clone()
+    } else {
+        Default::default()
+    };
     for (name, hash) in files {
         let path = folder.join("files").join(name);
         download(connection, hash, &path).await?;
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).map_err(Fault::writing(&path))?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755))
+            .map_err(Fault::writing(&path))?;
     }
-    let Exported { study, dataset, variant, .. } = exported.clone();
+    let Exported {
+        study,
+        dataset,
+        variant,
+        ..
+    } = exported.clone();
     let text = from_json(&exported.text_columns_json)?;
-    Manifest { format: FORMAT, study, dataset, variant, classes, text, settings, members: checkpoints.len() }
-        .write(folder)
-        .map_err(Fault::writing(folder))?;
+    Manifest {
+        format: FORMAT,
+        study,
+        dataset,
+        variant,
+        classes,
+        text,
+        settings,
+        members: checkpoints.len(),
+    }
+    .write(folder)
+    .map_err(Fault::writing(folder))?;
     Ok(checkpoints.len())
 }

@@ -10,7 +10,13 @@ use crate::args::Inspect;
 use crate::fault::Fault;
 use crate::output::{print, table};
 
-const PERCENTILES: [(&str, usize); 5] = [("min", 0), ("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)];
+const PERCENTILES: [(&str, usize); 5] = [
+    ("min", 0),
+    ("p50", 50),
+    ("p90", 90),
+    ("p99", 99),
+    ("max", 100),
+];
 const SHOWN_ROWS: usize = 5;
 const SHOWN_NEAR_COPIES: usize = 3;
 const SHOWN_CLASSES: usize = 30;
@@ -35,10 +41,20 @@ impl TextStatistics {
         let (copies, mut lengths): (_, Vec<usize>) = std::thread::scope(|scope| {
             let copies = scope.spawn(|| dataset.first_copies());
             let lengths = rows.iter().map(|row| tokens(&row.text).count()).collect();
-            (copies.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), lengths)
+            (
+                copies
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                lengths,
+            )
         });
         let labels = &dataset.classes().labels;
-        let firsts = || copies.iter().enumerate().map(|(row, &first)| (row, first as usize));
+        let firsts = || {
+            copies
+                .iter()
+                .enumerate()
+                .map(|(row, &first)| (row, first as usize))
+        };
         let conflicts: std::collections::BTreeSet<u32> = firsts()
             .filter(|&(row, first)| labels[row] != labels[first])
             .map(|(_, first)| rows[first].record)
@@ -47,10 +63,15 @@ impl TextStatistics {
         Self {
             duplicates: firsts().filter(|(row, first)| row != first).count(),
             conflicts: conflicts.into_iter().collect(),
-            cut: (count - lengths.partition_point(|&length| length <= max_length)) as f64 / count as f64,
+            cut: (count - lengths.partition_point(|&length| length <= max_length)) as f64
+                / count as f64,
             lengths: PERCENTILES.map(|(_, percent)| lengths[(count - 1) * percent / 100]),
             max_length,
-            groups: rows.iter().filter_map(|row| row.group).max().map(|last| last as usize + 1),
+            groups: rows
+                .iter()
+                .filter_map(|row| row.group)
+                .max()
+                .map(|last| last as usize + 1),
         }
     }
 }
@@ -58,12 +79,19 @@ impl TextStatistics {
 pub fn inspect(args: &Inspect) -> Result<(), Fault> {
     let entry = args.reading.dataset(&args.data);
     let reading = read::read(&entry.source, None, &entry.options)?;
-    let statistics =
-        TextStatistics::of(&reading.dataset, args.max_length.unwrap_or(NetworkSettings::default().max_length));
+    let statistics = TextStatistics::of(
+        &reading.dataset,
+        args.max_length
+            .unwrap_or(NetworkSettings::default().max_length),
+    );
     print(if args.json {
         format!("{:#}", as_json(&reading, &statistics))
     } else {
-        as_text(&reading, &statistics, entry.options.near_duplicates != Some(false))
+        as_text(
+            &reading,
+            &statistics,
+            entry.options.near_duplicates != Some(false),
+        )
     })?;
     // Freeing a million texts one by one takes longer than ending the process.
     std::mem::forget(reading);
@@ -71,23 +99,44 @@ pub fn inspect(args: &Inspect) -> Result<(), Fault> {
 }
 
 fn sample(dataset: &Dataset) -> impl Iterator<Item = (u32, &str, &str)> {
-    let rows = dataset.rows.iter().enumerate().step_by(dataset.rows.len().div_ceil(SHOWN_ROWS));
-    rows.map(|(index, row)| (row.record, dataset.classes().name_of(index), row.text.as_str()))
+    let rows = dataset
+        .rows
+        .iter()
+        .enumerate()
+        .step_by(dataset.rows.len().div_ceil(SHOWN_ROWS));
+    rows.map(|(index, row)| {
+        (
+            row.record,
+            dataset.classes().name_of(index),
+            row.text.as_str(),
+        )
+    })
 }
 
 /// A few near copies, each after the first text of its family.
 fn near_copy_examples(dataset: &Dataset) -> impl Iterator<Item = [&Row; 2]> {
-    let copies = dataset.near_copies.iter().step_by(dataset.near_copies.len().div_ceil(SHOWN_NEAR_COPIES).max(1));
+    let copies = dataset
+        .near_copies
+        .iter()
+        .step_by(dataset.near_copies.len().div_ceil(SHOWN_NEAR_COPIES).max(1));
     copies.map(|copy| [copy.original, copy.row].map(|row| &dataset.rows[row as usize]))
 }
 
 fn as_json(reading: &Reading, statistics: &TextStatistics) -> Value {
     let dataset = &reading.dataset;
     let summary = &reading.summaries[0];
-    let classes: Map<String, Value> =
-        dataset.classes().names.iter().cloned().zip(dataset.class_counts().into_iter().map(Value::from)).collect();
-    let lengths: Map<String, Value> =
-        PERCENTILES.iter().zip(statistics.lengths).map(|((name, _), length)| ((*name).into(), length.into())).collect();
+    let classes: Map<String, Value> = dataset
+        .classes()
+        .names
+        .iter()
+        .cloned()
+        .zip(dataset.class_counts().into_iter().map(Value::from))
+        .collect();
+    let lengths: Map<String, Value> = PERCENTILES
+        .iter()
+        .zip(statistics.lengths)
+        .map(|((name, _), length)| ((*name).into(), length.into()))
+        .collect();
     let bare = |column: &String| column.trim_matches('"').to_owned();
     json!({
         "format": summary.format,
@@ -138,22 +187,31 @@ fn as_text(reading: &Reading, statistics: &TextStatistics, looked_for_near_copie
         ("format", summary.format.clone()),
         (
             "columns",
-            list(
-                (1..)
-                    .zip(&summary.columns)
-                    .map(|(at, name): (usize, _)| if name.is_empty() { at.to_string() } else { name.clone() }),
-            ),
+            list((1..).zip(&summary.columns).map(|(at, name): (usize, _)| {
+                if name.is_empty() {
+                    at.to_string()
+                } else {
+                    name.clone()
+                }
+            })),
         ),
         ("text", summary.text.join(" + ")),
         ("label", summary.label.clone()),
     ];
-    facts.extend(
-        summary.group.as_ref().map(|column| ("group", format!("{column}, {} groups", statistics.groups.unwrap_or(0)))),
-    );
+    facts.extend(summary.group.as_ref().map(|column| {
+        (
+            "group",
+            format!("{column}, {} groups", statistics.groups.unwrap_or(0)),
+        )
+    }));
     facts.extend([
         (
             "rows",
-            format!("{}, and {} skipped", dataset.rows.len(), summary.skipped.values().map(Vec::len).sum::<usize>()),
+            format!(
+                "{}, and {} skipped",
+                dataset.rows.len(),
+                summary.skipped.values().map(Vec::len).sum::<usize>()
+            ),
         ),
         (
             "duplicates",
@@ -164,10 +222,17 @@ fn as_text(reading: &Reading, statistics: &TextStatistics, looked_for_near_copie
             ),
         ),
         ("near copies", near_copies),
-        ("tokens", format!("least {min}, median {p50}, 90% up to {p90}, 99% up to {p99}, most {max}")),
+        (
+            "tokens",
+            format!("least {min}, median {p50}, 90% up to {p90}, 99% up to {p99}, most {max}"),
+        ),
         (
             "cut",
-            format!("max_length = {} would cut {:.1}% of the texts", statistics.max_length, 100.0 * statistics.cut),
+            format!(
+                "max_length = {} would cut {:.1}% of the texts",
+                statistics.max_length,
+                100.0 * statistics.cut
+            ),
         ),
     ]);
     facts.extend(reading.notes().into_iter().map(|note| ("note", note)));
@@ -179,27 +244,44 @@ fn as_text(reading: &Reading, statistics: &TextStatistics, looked_for_near_copie
         .zip(dataset.class_counts())
         .take(SHOWN_CLASSES)
         .map(|(class, rows)| vec![class.clone(), rows.to_string(), share(rows)]);
-    let more =
-        dataset.targets.width().checked_sub(SHOWN_CLASSES + 1).map(|more| vec![format!("and {} more", more + 1)]);
+    let more = dataset
+        .targets
+        .width()
+        .checked_sub(SHOWN_CLASSES + 1)
+        .map(|more| vec![format!("and {} more", more + 1)]);
     let shorten = |text: &str| {
         text.char_indices()
             .nth(SHOWN_CHARACTERS)
             .map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
     };
-    let rows = sample(dataset).map(|(row, label, text)| vec![row.to_string(), label.into(), shorten(text)]);
+    let rows = sample(dataset)
+        .map(|(row, label, text)| vec![row.to_string(), label.into(), shorten(text)]);
     let header = |titles: [&str; 3]| [titles.map(str::to_owned).to_vec()].into_iter();
-    let facts: Vec<String> = facts.iter().map(|(name, fact)| format!(" {name:11} {}", printable(fact))).collect();
+    let facts: Vec<String> = facts
+        .iter()
+        .map(|(name, fact)| format!(" {name:11} {}", printable(fact)))
+        .collect();
     let mut blocks = vec![
         facts.join("\n"),
-        table(header(["class", "rows", "share"]).chain(classes).chain(more)),
+        table(
+            header(["class", "rows", "share"])
+                .chain(classes)
+                .chain(more),
+        ),
         table(header(["row", "label", "text"]).chain(rows)),
     ];
     if !dataset.near_copies.is_empty() {
         let examples = near_copy_examples(dataset).flat_map(|[original, copy]| {
-            let line = |row: &Row, note: String| vec![row.record.to_string(), note, shorten(&row.text)];
-            [line(original, String::new()), line(copy, original.record.to_string())]
+            let line =
+                |row: &Row, note: String| vec![row.record.to_string(), note, shorten(&row.text)];
+            [
+                line(original, String::new()),
+                line(copy, original.record.to_string()),
+            ]
         });
-        blocks.push(table(header(["row", "near copy of", "text"]).chain(examples)));
+        blocks.push(table(
+            header(["row", "near copy of", "text"]).chain(examples),
+        ));
     }
     blocks.join("\n\n")
 }

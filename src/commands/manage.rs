@@ -17,9 +17,16 @@ const SHOWN_FAILURES: usize = 10;
 
 pub async fn status(args: &args::Status) -> Result<(), Fault> {
     local::at(&args.place, None, async |connection| {
-        let mut status = Status::from(connection.studies().get_status(Empty {}).await?.into_inner());
+        let mut status = Status::from(
+            connection
+                .studies()
+                .get_status(Empty {})
+                .await?
+                .into_inner(),
+        );
         if let Some(study) = &args.study {
-            status.studies = vec![remote::progress(connection, study_ref(study, &args.place)?).await?];
+            status.studies =
+                vec![remote::progress(connection, study_ref(study, &args.place)?).await?];
         }
         Ok(print(if args.json {
             serde_json::to_string_pretty(&status).map_err(Fault::failed)?
@@ -31,22 +38,39 @@ pub async fn status(args: &args::Status) -> Result<(), Fault> {
 }
 
 fn describe(status: &Status) -> String {
-    let header = |titles: &[&str]| titles.iter().map(|title| (*title).to_owned()).collect::<Vec<_>>();
+    let header = |titles: &[&str]| {
+        titles
+            .iter()
+            .map(|title| (*title).to_owned())
+            .collect::<Vec<_>>()
+    };
     let study = |study: &Progress| {
-        let counts = [study.tasks.trained, study.tasks.reused, study.tasks.failed, study.running, study.queued]
-            .map(|count| count.to_string());
+        let counts = [
+            study.tasks.trained,
+            study.tasks.reused,
+            study.tasks.failed,
+            study.running,
+            study.queued,
+        ]
+        .map(|count| count.to_string());
         [
-            &[study.id.to_string(), study.name.clone(), study.state.to_string()],
+            &[
+                study.id.to_string(),
+                study.name.clone(),
+                study.state.to_string(),
+            ],
             &counts[..],
             &[study.seconds_left.map(clock).unwrap_or_default()],
         ]
         .concat()
     };
     let worker = |worker: &WorkerStatus| {
-        let running = worker
-            .running
-            .iter()
-            .map(|attempt| format!("{} (attempt {}, epoch {})", attempt.task, attempt.attempt, attempt.epoch));
+        let running = worker.running.iter().map(|attempt| {
+            format!(
+                "{} (attempt {}, epoch {})",
+                attempt.task, attempt.attempt, attempt.epoch
+            )
+        });
         vec![
             worker.name.clone(),
             worker.state.to_string(),
@@ -55,15 +79,36 @@ fn describe(status: &Status) -> String {
             list(running),
         ]
     };
-    let mut blocks: Vec<String> = status.storage_error.iter().map(|error| printable(error)).collect();
-    let studies = [header(&["", "study", "state", "trained", "reused", "failed", "running", "queued", "left"])]
-        .into_iter()
-        .chain(status.studies.iter().map(study));
-    blocks.push(if status.studies.is_empty() { "No studies.".into() } else { table(studies) });
+    let mut blocks: Vec<String> = status
+        .storage_error
+        .iter()
+        .map(|error| printable(error))
+        .collect();
+    let studies = [header(&[
+        "", "study", "state", "trained", "reused", "failed", "running", "queued", "left",
+    ])]
+    .into_iter()
+    .chain(status.studies.iter().map(study));
+    blocks.push(if status.studies.is_empty() {
+        "No studies.".into()
+    } else {
+        table(studies)
+    });
     for study in &status.studies {
-        let failures = study.failures.iter().rev().take(SHOWN_FAILURES).rev().map(ToString::to_string);
-        let unfinished = (study.unfinished > 0 && study.state != StudyState::Running)
-            .then(|| format!("{} of its {} tasks did not finish", study.unfinished, study.total()));
+        let failures = study
+            .failures
+            .iter()
+            .rev()
+            .take(SHOWN_FAILURES)
+            .rev()
+            .map(ToString::to_string);
+        let unfinished = (study.unfinished > 0 && study.state != StudyState::Running).then(|| {
+            format!(
+                "{} of its {} tasks did not finish",
+                study.unfinished,
+                study.total()
+            )
+        });
         let notes: Vec<String> = study
             .waiting
             .iter()
@@ -78,7 +123,11 @@ fn describe(status: &Status) -> String {
     let workers = [header(&["worker", "state", "device", "slots", "training"])]
         .into_iter()
         .chain(status.workers.iter().take(SHOWN_WORKERS).map(worker));
-    blocks.push(if status.workers.is_empty() { "No workers.".into() } else { table(workers) });
+    blocks.push(if status.workers.is_empty() {
+        "No workers.".into()
+    } else {
+        table(workers)
+    });
     blocks.extend(
         status
             .workers
@@ -86,7 +135,12 @@ fn describe(status: &Status) -> String {
             .checked_sub(SHOWN_WORKERS + 1)
             .map(|more| format!("And {} more workers; --json lists them all.", more + 1)),
     );
-    blocks.extend(status.dashboard.iter().map(|link| printable(&format!("dashboard: {link}"))));
+    blocks.extend(
+        status
+            .dashboard
+            .iter()
+            .map(|link| printable(&format!("dashboard: {link}"))),
+    );
     blocks.join("\n\n")
 }
 
@@ -94,15 +148,21 @@ pub async fn cancel(args: &Named) -> Result<(), Fault> {
     local::at(&args.place, None, async |connection| {
         let study = StudyRef::from(study_ref(&args.study, &args.place)?);
         let progress = Progress::from(connection.studies().cancel(study).await?.into_inner());
-        Ok(print(printable(&format!("{} is {}; its finished tasks are kept", progress.name, progress.state)))?)
+        Ok(print(printable(&format!(
+            "{} is {}; its finished tasks are kept",
+            progress.name, progress.state
+        )))?)
     })
     .await
 }
 
 pub async fn delete(args: &Named) -> Result<(), Fault> {
     local::at(&args.place, None, async |connection| {
-        let deleted =
-            connection.studies().delete(StudyRef::from(study_ref(&args.study, &args.place)?)).await?.into_inner();
+        let deleted = connection
+            .studies()
+            .delete(StudyRef::from(study_ref(&args.study, &args.place)?))
+            .await?
+            .into_inner();
         Ok(print(format!(
             "deleted {} submission(s) and {} blobs, {:.1} MB",
             deleted.studies,
@@ -123,7 +183,10 @@ pub async fn report(args: &args::Report) -> Result<(), Fault> {
             positive: args.positive.clone().unwrap_or_default(),
             ..results::request(found.id)
         };
-        results::conclude(&remote::fetch_report(connection, request, &folder).await?, &folder)
+        results::conclude(
+            &remote::fetch_report(connection, request, &folder).await?,
+            &folder,
+        )
     })
     .await
 }

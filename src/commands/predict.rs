@@ -12,7 +12,9 @@ use tenfold_training::exported::Ensemble;
 use crate::args::Predict;
 use crate::fault::Fault;
 
-const TABLES: [&str; 8] = ["csv", "tsv", "json", "jsonl", "xlsx", "parquet", "gz", "zip"];
+const TABLES: [&str; 8] = [
+    "csv", "tsv", "json", "jsonl", "xlsx", "parquet", "gz", "zip",
+];
 const BATCH: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,10 +48,17 @@ pub fn predict(args: &Predict) -> Result<(), Fault> {
         (false, false) => Style::Csv,
         _ => Style::Json,
     };
-    let mut printer = Printer { ensemble: &ensemble, style, explain: args.explain, row: 0 };
+    let mut printer = Printer {
+        ensemble: &ensemble,
+        style,
+        explain: args.explain,
+        row: 0,
+    };
     let file = args.file.as_deref().filter(|file| *file != "-");
-    let is_table =
-        |file: &str| file.rsplit_once('.').is_some_and(|(_, end)| TABLES.contains(&end.to_lowercase().as_str()));
+    let is_table = |file: &str| {
+        file.rsplit_once('.')
+            .is_some_and(|(_, end)| TABLES.contains(&end.to_lowercase().as_str()))
+    };
     let format = &args.format;
     if !args.text.is_empty()
         || format.header.is_some()
@@ -58,15 +67,24 @@ pub fn predict(args: &Predict) -> Result<(), Fault> {
         || file.is_some_and(is_table)
     {
         let source = args.format.source(file.unwrap_or("/dev/stdin"));
-        let texts = read_texts(&source, &args.format.options(&args.text), ensemble.manifest.text.as_ref())?;
-        return texts.chunks(BATCH).try_for_each(|texts| printer.label(texts));
+        let texts = read_texts(
+            &source,
+            &args.format.options(&args.text),
+            ensemble.manifest.text.as_ref(),
+        )?;
+        return texts
+            .chunks(BATCH)
+            .try_for_each(|texts| printer.label(texts));
     }
     let source: Box<dyn io::Read> = match file {
         Some(file) if std::path::Path::new(file).is_dir() => {
-            return Err(Fault::input(format!("{file} is a folder, not a file of texts")));
+            return Err(Fault::input(format!(
+                "{file} is a folder, not a file of texts"
+            )));
         }
         Some(file) => Box::new(
-            std::fs::File::open(file).map_err(|error| Fault::input(format!("{file}: {}", Cause::from(error))))?,
+            std::fs::File::open(file)
+                .map_err(|error| Fault::input(format!("{file}: {}", Cause::from(error))))?,
         ),
         None => Box::new(io::stdin().lock()),
     };
@@ -81,30 +99,52 @@ impl Printer<'_> {
         let classes = &self.ensemble.manifest.classes;
         let labelled = self.ensemble.predict(texts, self.explain);
         let mut out = BufWriter::new(io::stdout().lock());
-        let cells = classes.iter().map(|class| csv_cell(class)).collect::<Vec<_>>();
+        let cells = classes
+            .iter()
+            .map(|class| csv_cell(class))
+            .collect::<Vec<_>>();
         if self.row == 0 && self.style == Style::Csv {
             writeln!(
                 out,
                 "row,predicted,{}",
-                classes.iter().map(|class| csv_cell(&format!("p_{class}"))).collect::<Vec<_>>().join(",")
+                classes
+                    .iter()
+                    .map(|class| csv_cell(&format!("p_{class}")))
+                    .collect::<Vec<_>>()
+                    .join(",")
             )?;
         }
-        for (at, (text, probabilities)) in texts.iter().zip(labelled.probabilities.chunks(classes.len())).enumerate() {
+        for (at, (text, probabilities)) in texts
+            .iter()
+            .zip(labelled.probabilities.chunks(classes.len()))
+            .enumerate()
+        {
             let row = self.row + at;
             let class = predicted(probabilities);
             let attention = labelled.attention.get(at);
             match self.style {
-                Style::Csv if text.is_empty() => writeln!(out, "{row},{}", ",".repeat(classes.len()))?,
+                Style::Csv if text.is_empty() => {
+                    writeln!(out, "{row},{}", ",".repeat(classes.len()))?
+                }
                 Style::Csv => writeln!(
                     out,
                     "{row},{},{}",
                     cells[class],
-                    probabilities.iter().map(f32::to_string).collect::<Vec<_>>().join(",")
+                    probabilities
+                        .iter()
+                        .map(f32::to_string)
+                        .collect::<Vec<_>>()
+                        .join(",")
                 )?,
-                Style::Json if text.is_empty() => writeln!(out, "{}", json!({"row": row, "predicted": null}))?,
+                Style::Json if text.is_empty() => {
+                    writeln!(out, "{}", json!({"row": row, "predicted": null}))?
+                }
                 Style::Json => {
-                    let probabilities: Map<String, Value> =
-                        classes.iter().cloned().zip(probabilities.iter().copied().map(number)).collect();
+                    let probabilities: Map<String, Value> = classes
+                        .iter()
+                        .cloned()
+                        .zip(probabilities.iter().copied().map(number))
+                        .collect();
                     let mut line = json!({"row": row, "predicted": classes[class], "probabilities": probabilities});
                     if let Some(attention) = attention {
                         explain(&mut line, text, attention);
@@ -113,7 +153,9 @@ impl Printer<'_> {
                 }
                 Style::Colour if text.is_empty() => writeln!(out)?,
                 Style::Colour => {
-                    let shaded = attention.map(|attention| coloured(text, attention)).unwrap_or_default();
+                    let shaded = attention
+                        .map(|attention| coloured(text, attention))
+                        .unwrap_or_default();
                     writeln!(
                         out,
                         "\x1b[1m{}\x1b[0m {:.1}%\n{shaded}",
@@ -138,7 +180,9 @@ fn weighted<'a>(text: &'a str, attention: &Attention) -> Vec<(Token<'a>, f32)> {
     tokens(text).zip(attention.words.iter().copied()).collect()
 }
 
-fn sentences<'a, 'b>(words: &'b [(Token<'a>, f32)]) -> impl Iterator<Item = &'b [(Token<'a>, f32)]> {
+fn sentences<'a, 'b>(
+    words: &'b [(Token<'a>, f32)],
+) -> impl Iterator<Item = &'b [(Token<'a>, f32)]> {
     words.chunk_by(|_, (next, _)| !next.starts_sentence)
 }
 
@@ -149,23 +193,37 @@ fn explain(line: &mut Value, text: &str, attention: &Attention) {
         .map(|(token, weight)| json!({"word": text[token.span.clone()], "weight": number(*weight)}))
         .collect();
     let sentence = |(words, &weight): (&[(Token, f32)], &f32)| json!({"text": text[words[0].0.span.start..words[words.len() - 1].0.span.end], "weight": number(weight)});
-    line["sentences"] = sentences(&words).zip(&attention.sentences).map(sentence).collect();
+    line["sentences"] = sentences(&words)
+        .zip(&attention.sentences)
+        .map(sentence)
+        .collect();
 }
 
 /// A line for each sentence, with its share, and its words shaded from white to red.
 fn coloured(text: &str, attention: &Attention) -> String {
     const SHADES: [u8; 6] = [231, 230, 222, 215, 209, 203];
     let words = weighted(text, attention);
-    let peak = attention.words.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+    let peak = attention
+        .words
+        .iter()
+        .copied()
+        .fold(f32::MIN_POSITIVE, f32::max);
     let mut out = String::new();
     for (sentence, share) in sentences(&words).zip(&attention.sentences) {
         out += &format!("{:4.0}% ", 100.0 * share);
         for (token, weight) in sentence {
-            let space = if text[..token.span.start].ends_with(' ') { " " } else { "" };
+            let space = if text[..token.span.start].ends_with(' ') {
+                " "
+            } else {
+                ""
+            };
             let word = printable(&text[token.span.clone()]);
             out += &match (weight / peak * 5.0).round() as usize {
                 0 => format!("{space}{word}"),
-                shade => format!("{space}\x1b[38;5;16;48;5;{}m{word}\x1b[0m", SHADES[shade.min(5)]),
+                shade => format!(
+                    "{space}\x1b[38;5;16;48;5;{}m{word}\x1b[0m",
+                    SHADES[shade.min(5)]
+                ),
             };
         }
         out.push('\n');

@@ -21,28 +21,52 @@ fn toml(value: impl Into<Value>) -> String {
 
 pub fn init(args: &Init) -> Result<(), Fault> {
     let entry = args.reading.dataset(&args.data);
-    let reading = read::read(&entry.source, None, &Options { near_duplicates: Some(false), ..entry.options })?;
+    let reading = read::read(
+        &entry.source,
+        None,
+        &Options {
+            near_duplicates: Some(false),
+            ..entry.options
+        },
+    )?;
     reading
         .dataset
-        .positive(entry.positive.as_deref(), args.comparing.metric.unwrap_or_default())
+        .positive(
+            entry.positive.as_deref(),
+            args.comparing.metric.unwrap_or_default(),
+        )
         .map_err(Fault::input)?;
-    let out = args.out.clone().unwrap_or_else(|| PathBuf::from(format!("{}.toml", file_name(&entry.name))));
+    let out = args
+        .out
+        .clone()
+        .unwrap_or_else(|| PathBuf::from(format!("{}.toml", file_name(&entry.name))));
     let path = match &entry.source.location {
-        Location::Path(path) if out.parent() != Some(Path::new("")) => std::path::absolute(path)?.display().to_string(),
+        Location::Path(path) if out.parent() != Some(Path::new("")) => {
+            std::path::absolute(path)?.display().to_string()
+        }
         location => location.to_string(),
     };
     // A column with a name is described in quotes, and any other by its position.
     let column = |described: &String| {
-        described.parse::<u64>().map_or_else(|_| json!(described[1..described.len() - 1]), Value::from)
+        described
+            .parse::<u64>()
+            .map_or_else(|_| json!(described[1..described.len() - 1]), Value::from)
     };
     let summary = &reading.summaries[0];
     let format = &args.reading.format;
-    let text = if let [only] = &summary.text[..] { column(only) } else { summary.text.iter().map(column).collect() };
+    let text = if let [only] = &summary.text[..] {
+        column(only)
+    } else {
+        summary.text.iter().map(column).collect()
+    };
     let keys = [
         ("path", json!(path)),
         ("sha256", json!(format.sha256)),
         ("inside", json!(format.inside)),
-        ("encoding", json!(format.encoding.map(|encoding| encoding.name()))),
+        (
+            "encoding",
+            json!(format.encoding.map(|encoding| encoding.name())),
+        ),
         ("separator", json!(format.separator.map(char::from))),
         ("header", json!(format.header)),
         ("text", text),
@@ -60,7 +84,10 @@ pub fn init(args: &Init) -> Result<(), Fault> {
         .filter(|(_, value)| !value.is_null())
         .map(|(key, value)| format!("{key} = {}", toml(value)))
         .collect();
-    let is_bare = entry.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    let is_bare = entry
+        .name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     let name = toml(entry.name.as_str());
     let rows = reading.dataset.rows.len();
     let classes = reading.dataset.targets.width();
@@ -70,17 +97,27 @@ pub fn init(args: &Init) -> Result<(), Fault> {
         name = name,
         key = key,
         metric = metric,
-        folds = args.comparing.folds.unwrap_or(CrossValidation::default().folds),
+        folds = args
+            .comparing
+            .folds
+            .unwrap_or(CrossValidation::default().folds),
         rows = rows,
         classes = classes,
         keys = keys.join("\n"),
         models = LINE_UP
     );
     let mut file = std::fs::File::create_new(&out).map_err(|error| {
-        Fault::input(format!("cannot write {}: {error}; choose another file with --out", out.display()))
+        Fault::input(format!(
+            "cannot write {}: {error}; choose another file with --out",
+            out.display()
+        ))
     })?;
-    file.write_all(study.as_bytes()).map_err(Fault::writing(&out))?;
-    Ok(print(format!("wrote {0}; run it with `tenfold run {0}`", out.display()))?)
+    file.write_all(study.as_bytes())
+        .map_err(Fault::writing(&out))?;
+    Ok(print(format!(
+        "wrote {0}; run it with `tenfold run {0}`",
+        out.display()
+    ))?)
 }
 
 pub fn completions(shell: clap_complete::Shell) -> Result<(), Fault> {

@@ -28,7 +28,9 @@ fn study_file(
         file.protocol.cv.folds = comparing.folds.unwrap_or(file.protocol.cv.folds);
         Ok(file)
     } else if *comparing != ComparisonFlags::default() {
-        Err(Fault::input("--metric and --folds are for a bare dataset; in a study file, set `metric` and `cv.folds`"))
+        Err(Fault::input(
+            "--metric and --folds are for a bare dataset; in a study file, set `metric` and `cv.folds`",
+        ))
     } else if *reading == Reading::default() {
         Ok(StudyFile::read(Path::new(input))?)
     } else {
@@ -42,16 +44,28 @@ fn study_file(
 fn results_folder(submission: &Submission, prepared: &Prepared) -> Result<PathBuf, Fault> {
     let folder = results::folder(submission.out.as_deref(), &prepared.study.protocol.name);
     if !submission.dry_run {
-        remote::begin_file(&folder)
-            .map_err(|error| Fault::input(format!("cannot write results to {}: {error}", folder.display())))?;
+        remote::begin_file(&folder).map_err(|error| {
+            Fault::input(format!(
+                "cannot write results to {}: {error}",
+                folder.display()
+            ))
+        })?;
     }
     Ok(folder)
 }
 
 fn forecast(response: &SubmitResponse, verb: &str) -> String {
-    let SubmitResponse { reused, to_train, at_most_more, .. } = response;
-    let more =
-        if *at_most_more > 0 { format!(", and searches may ask for up to {at_most_more} more") } else { String::new() };
+    let SubmitResponse {
+        reused,
+        to_train,
+        at_most_more,
+        ..
+    } = response;
+    let more = if *at_most_more > 0 {
+        format!(", and searches may ask for up to {at_most_more} more")
+    } else {
+        String::new()
+    };
     format!("{to_train} tasks {verb} train and {reused} are reused{more}")
 }
 
@@ -59,7 +73,9 @@ pub fn run(args: &Run) -> Result<(), Fault> {
     let mut file = study_file(&args.submission, &args.reading, &args.comparing)?;
     let device = match (file.protocol.device, args.training.device.required()) {
         (Some(study), Some(flag)) if study != flag => {
-            return Err(Fault::input(format!("the study requires device = \"{study}\", but --device is {flag}")));
+            return Err(Fault::input(format!(
+                "the study requires device = \"{study}\", but --device is {flag}"
+            )));
         }
         (Some(study), None) => study.into(),
         _ => args.training.device,
@@ -68,10 +84,17 @@ pub fn run(args: &Run) -> Result<(), Fault> {
     let prepared = prepare(&file)?;
     let dry_run = args.submission.dry_run;
     let folder = results_folder(&args.submission, &prepared)?;
-    let training = crate::args::Training { device, ..args.training };
+    let training = crate::args::Training {
+        device,
+        ..args.training
+    };
     block_on(async {
-        let config =
-            Config { state: args.state.clone(), cluster: None, web: args.web.clone(), policy: args.failures.policy() };
+        let config = Config {
+            state: args.state.clone(),
+            cluster: None,
+            web: args.web.clone(),
+            policy: args.failures.policy(),
+        };
         let coordinator = Coordinator::start(config).await?;
         // Not a log line: its token is this run's alone, but logs are kept.
         for link in coordinator.dashboard().iter() {
@@ -81,7 +104,8 @@ pub fn run(args: &Run) -> Result<(), Fault> {
         let origin = origin::beside_state(input, &args.state).or_else(|| origin::absolute(input));
         let submitted = std::cell::Cell::new(None);
         let work = async |connection: &Connection| {
-            let submit = async || remote::submit(connection, &prepared, origin.as_ref(), dry_run).await;
+            let submit =
+                async || remote::submit(connection, &prepared, origin.as_ref(), dry_run).await;
             let response = remote::with_retries(submit).await?;
             drop(prepared);
             if dry_run {
@@ -96,14 +120,28 @@ pub fn run(args: &Run) -> Result<(), Fault> {
                 results::write_partial(connection, id, &folder).await;
             }
         };
-        local::with_own(coordinator, &args.state, (!dry_run).then_some(&training), work, after_interrupt).await
+        local::with_own(
+            coordinator,
+            &args.state,
+            (!dry_run).then_some(&training),
+            work,
+            after_interrupt,
+        )
+        .await
     })
 }
 
 pub fn submit(args: &Submit) -> Result<(), Fault> {
-    let dial = AccessSource::File { path: args.remote.access.clone(), address: args.remote.coordinator.clone() };
+    let dial = AccessSource::File {
+        path: args.remote.access.clone(),
+        address: args.remote.coordinator.clone(),
+    };
     dial.access()?;
-    let prepared = prepare(&study_file(&args.submission, &args.reading, &args.comparing)?)?;
+    let prepared = prepare(&study_file(
+        &args.submission,
+        &args.reading,
+        &args.comparing,
+    )?)?;
     let dry_run = args.submission.dry_run;
     let folder = (args.wait || args.submission.out.is_some())
         .then(|| results_folder(&args.submission, &prepared))
@@ -114,19 +152,28 @@ pub fn submit(args: &Submit) -> Result<(), Fault> {
         let origin = origin::absolute(Path::new(&args.submission.input));
         let response = remote::submit(&connection, &prepared, origin.as_ref(), dry_run).await?;
         drop(prepared);
-        let submitted = format!("submitted {name} as #{}: {}", response.id, forecast(&response, "will"));
+        let submitted = format!(
+            "submitted {name} as #{}: {}",
+            response.id,
+            forecast(&response, "will")
+        );
         match folder {
             _ if dry_run => Ok(output::print(forecast(&response, "would"))?),
             None => Ok(output::print(submitted)?),
             Some(folder) => {
                 tracing::info!("{submitted}");
                 let id = StudyId(response.id);
-                let waited =
-                    local::stop_signal()?.run_until_cancelled_owned(results::wait_for(&connection, id, &folder)).await;
+                let waited = local::stop_signal()?
+                    .run_until_cancelled_owned(results::wait_for(&connection, id, &folder))
+                    .await;
                 if waited.is_none() {
                     results::write_partial(&connection, id, &folder).await;
                 }
-                waited.unwrap_or_else(|| Err(Fault::failed(format!("stopped waiting; study {id} goes on"))))
+                waited.unwrap_or_else(|| {
+                    Err(Fault::failed(format!(
+                        "stopped waiting; study {id} goes on"
+                    )))
+                })
             }
         }
     })

@@ -27,7 +27,10 @@ fn cutting_proxy(target: String) -> (String, Arc<AtomicUsize>) {
         let mut sent = 0;
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             sent += length;
-            let cut = sent > 100_000 && cuts.as_ref().is_some_and(|cuts| cuts.fetch_max(1, Ordering::SeqCst) == 0);
+            let cut = sent > 100_000
+                && cuts
+                    .as_ref()
+                    .is_some_and(|cuts| cuts.fetch_max(1, Ordering::SeqCst) == 0);
             if cut || to.write_all(&buffer[..length]).is_err() {
                 break;
             }
@@ -36,7 +39,9 @@ fn cutting_proxy(target: String) -> (String, Arc<AtomicUsize>) {
     };
     std::thread::spawn(move || {
         for client in listener.incoming().flatten().take(10_000) {
-            let Ok(server) = TcpStream::connect(&target) else { continue };
+            let Ok(server) = TcpStream::connect(&target) else {
+                continue;
+            };
             let client_copy = client.try_clone().unwrap();
             let server_copy = server.try_clone().unwrap();
             let cuts = cuts.clone();
@@ -48,21 +53,39 @@ fn cutting_proxy(target: String) -> (String, Arc<AtomicUsize>) {
 }
 
 fn study<'a>(status: &'a Value, name: &str) -> &'a Value {
-    status["studies"].as_array().unwrap().iter().find(|study| study["name"] == name).unwrap_or(&Value::Null)
+    status["studies"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|study| study["name"] == name)
+        .unwrap_or(&Value::Null)
 }
 
 /// The tasks in the coordinator's database, by the labels that workers log.
 fn stored(folder: &Folder) -> Vec<String> {
     wait_for("a report", || {
-        folder.run("report s --access hub/user.access --out peek").err.contains("the report is").then_some(())
+        folder
+            .run("report s --access hub/user.access --out peek")
+            .err
+            .contains("the report is")
+            .then_some(())
     });
-    let variants = folder.results("peek")["results"].as_array().unwrap().clone();
+    let variants = folder.results("peek")["results"]
+        .as_array()
+        .unwrap()
+        .clone();
     let labels = |variant: &Value| {
         variant["folds"]
             .as_array()
             .unwrap()
             .iter()
-            .map(|fold| format!("d {} fold {}: attempt", variant["variant"].as_str().unwrap(), fold["fold"]))
+            .map(|fold| {
+                format!(
+                    "d {} fold {}: attempt",
+                    variant["variant"].as_str().unwrap(),
+                    fold["fold"]
+                )
+            })
             .collect::<Vec<_>>()
     };
     variants.iter().flat_map(labels).collect()
@@ -80,7 +103,10 @@ fn a_study_survives_kills_a_frozen_worker_a_cut_upload_and_the_deletion_of_its_t
             crate::commands::GUESS
         ),
     );
-    folder.write("twin.toml", format!("{DATA}{}{}", models[0], model("own", 20, 6)));
+    folder.write(
+        "twin.toml",
+        format!("{DATA}{}{}", models[0], model("own", 20, 6)),
+    );
     folder.succeed("run s.toml --state calm --out calm-out");
 
     // No worker may run the command until the end, which keeps the study going however fast this machine is.
@@ -93,10 +119,13 @@ fn a_study_survives_kills_a_frozen_worker_a_cut_upload_and_the_deletion_of_its_t
     folder.succeed("submit twin.toml --access hub/user.access");
     let mut waiting = folder.start("submit s.toml --access hub/user.access --wait --out storm-out");
     folder.await_status("both workers to be busy", |status| {
-        study(status, "s").is_object() && (0..2).all(|at| status["workers"][at]["running"][0].is_object())
+        study(status, "s").is_object()
+            && (0..2).all(|at| status["workers"][at]["running"][0].is_object())
     });
     signal(workers[0].id(), libc::SIGSTOP);
-    folder.await_status("the lease to end", |status| status["workers"].as_array().unwrap().len() == 1);
+    folder.await_status("the lease to end", |status| {
+        status["workers"].as_array().unwrap().len() == 1
+    });
     signal(workers[0].id(), libc::SIGCONT);
     folder.succeed("cancel twin --access hub/user.access");
     folder.succeed("delete twin --access hub/user.access");
@@ -109,12 +138,21 @@ fn a_study_survives_kills_a_frozen_worker_a_cut_upload_and_the_deletion_of_its_t
         let at = dice.random_range(0..2);
         match dice.random_range(0..5) {
             0 => {
-                seen.push((stored(&folder), starts.clone() + &workers[0].err() + &workers[1].err()));
+                seen.push((
+                    stored(&folder),
+                    starts.clone() + &workers[0].err() + &workers[1].err(),
+                ));
                 drop(coordinator);
                 coordinator = folder.coordinator(&flags);
             }
             1 | 2 => starts += &std::mem::replace(&mut workers[at], start_worker()).err(),
-            _ if !workers[at].children().into_iter().any(|trainer| signal(trainer, libc::SIGKILL)) => continue,
+            _ if !workers[at]
+                .children()
+                .into_iter()
+                .any(|trainer| signal(trainer, libc::SIGKILL)) =>
+            {
+                continue;
+            }
             _ => {}
         }
         kills += 1;
@@ -122,14 +160,22 @@ fn a_study_survives_kills_a_frozen_worker_a_cut_upload_and_the_deletion_of_its_t
     assert!(!waiting.has_ended());
     workers.push(folder.worker("--allow-commands"));
     waiting.wait().with(0, &[]);
-    assert!(folder.read("storm-out/predictions/d.csv") == folder.read("calm-out/predictions/d.csv"));
+    assert!(
+        folder.read("storm-out/predictions/d.csv") == folder.read("calm-out/predictions/d.csv")
+    );
     assert_eq!(cuts.load(Ordering::SeqCst), 1);
-    let all = workers.iter().fold(starts, |all, worker| all + &worker.err());
+    let all = workers
+        .iter()
+        .fold(starts, |all, worker| all + &worker.err());
     let begun = |log: &str, label: &str| log.lines().filter(|line| line.contains(label)).count();
     assert!(seen.iter().any(|(labels, _)| !labels.is_empty()));
     for (labels, log) in &seen {
         for label in labels.iter() {
-            assert_eq!(begun(&all, label), begun(log, label), "{label} was stored, and began again");
+            assert_eq!(
+                begun(&all, label),
+                begun(log, label),
+                "{label} was stored, and began again"
+            );
         }
     }
 }
@@ -137,13 +183,18 @@ fn a_study_survives_kills_a_frozen_worker_a_cut_upload_and_the_deletion_of_its_t
 #[test]
 fn a_stopped_worker_gives_its_task_back_and_another_resumes_it_to_the_same_result() {
     let folder = Folder::new();
-    folder.write("s.toml", format!("cv.folds = 2\n{DATA}{}", model("m", 128, 50)));
+    folder.write(
+        "s.toml",
+        format!("cv.folds = 2\n{DATA}{}", model("m", 128, 50)),
+    );
     folder.succeed("run s.toml --state calm --out calm-out");
     let _coordinator = folder.coordinator("--retries 0 --lease 6s");
     let first = folder.worker("--snapshot-every 0");
     let waiting = folder.start("submit s.toml --access hub/user.access --wait --out out");
     // The dataset, two splits, and then a snapshot. A second one shows that the first has been committed.
-    wait_for("two snapshots", || (folder.count("hub/blobs") > 4).then_some(()));
+    wait_for("two snapshots", || {
+        (folder.count("hub/blobs") > 4).then_some(())
+    });
     first.stop().with(0, &[]);
     let second = folder.worker("");
     waiting.wait().with(0, &["pre-empted"]);
@@ -157,7 +208,10 @@ fn a_worker_trains_on_while_the_coordinator_is_down_and_hands_in_afterwards() {
     crate::commands::study(
         &folder,
         2,
-        &format!("echo begun >> $HERE/log; while ! test -e $HERE/go; do sleep 0.05; done; {}", crate::commands::GUESS),
+        &format!(
+            "echo begun >> $HERE/log; while ! test -e $HERE/go; do sleep 0.05; done; {}",
+            crate::commands::GUESS
+        ),
     );
     let flags = format!("--listen {}", free_address());
     let coordinator = folder.coordinator(&flags);
@@ -177,5 +231,8 @@ fn a_worker_trains_on_while_the_coordinator_is_down_and_hands_in_afterwards() {
 fn an_idle_worker_can_leave_by_itself() {
     let folder = Folder::new();
     let _coordinator = folder.coordinator("");
-    folder.worker("--exit-when-idle 1s").wait().with(0, &["no work"]);
+    folder
+        .worker("--exit-when-idle 1s")
+        .wait()
+        .with(0, &["no work"]);
 }

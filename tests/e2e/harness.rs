@@ -11,8 +11,7 @@ use tempfile::TempDir;
 const PATIENCE: Duration = Duration::from_secs(240);
 
 pub const DATA: &str = "[datasets.d]\npath = 'data.csv'\n";
-pub const SMALL: &str =
-    "[defaults]\nembedding = 12\nhidden = 12\nattention_size = 6\nfilters = 6\nepochs = 3\nlearning_rate = 0.02\n";
+pub const SMALL: &str = "[defaults]\nembedding = 12\nhidden = 12\nattention_size = 6\nfilters = 6\nepochs = 3\nlearning_rate = 0.02\n";
 
 pub fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
@@ -33,16 +32,25 @@ pub fn signal(process: u32, signal: i32) -> bool {
 
 /// The id, parent and state of each process.
 fn processes() -> Vec<(u32, u32, String)> {
-    let table = Command::new("ps").args(["-A", "-o", "pid=,ppid=,stat="]).output().unwrap().stdout;
+    let table = Command::new("ps")
+        .args(["-A", "-o", "pid=,ppid=,stat="])
+        .output()
+        .unwrap()
+        .stdout;
     let row = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [id, parent, state] => Some((id.parse().ok()?, parent.parse().ok()?, state.to_owned())),
         _ => None,
     };
-    String::from_utf8_lossy(&table).lines().filter_map(row).collect()
+    String::from_utf8_lossy(&table)
+        .lines()
+        .filter_map(row)
+        .collect()
 }
 
 pub fn is_alive(process: u32) -> bool {
-    processes().iter().any(|(id, _, state)| *id == process && !state.starts_with('Z'))
+    processes()
+        .iter()
+        .any(|(id, _, state)| *id == process && !state.starts_with('Z'))
 }
 
 #[derive(Debug)]
@@ -56,7 +64,10 @@ impl Ended {
     #[track_caller]
     pub fn with(self, status: i32, parts: &[&str]) -> Self {
         assert!(
-            self.status == Some(status) && parts.iter().all(|part| self.out.contains(part) || self.err.contains(part)),
+            self.status == Some(status)
+                && parts
+                    .iter()
+                    .all(|part| self.out.contains(part) || self.err.contains(part)),
             "wanted {status} and {parts:?}: {self:#?}"
         );
         self
@@ -79,7 +90,11 @@ impl Process {
     }
 
     pub fn children(&self) -> Vec<u32> {
-        processes().into_iter().filter(|(_, parent, _)| *parent == self.id()).map(|(id, ..)| id).collect()
+        processes()
+            .into_iter()
+            .filter(|(_, parent, _)| *parent == self.id())
+            .map(|(id, ..)| id)
+            .collect()
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -88,7 +103,11 @@ impl Process {
 
     pub fn wait(mut self) -> Ended {
         let status = wait_for("a process to end", || self.child.try_wait().unwrap());
-        Ended { status: status.code(), out: fs::read_to_string(&self.logs[0]).unwrap(), err: self.err() }
+        Ended {
+            status: status.code(),
+            out: fs::read_to_string(&self.logs[0]).unwrap(),
+            err: self.err(),
+        }
     }
 
     pub fn says(&self, part: &str) {
@@ -105,7 +124,11 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = (self.child.kill(), self.child.wait());
         if std::thread::panicking() {
-            eprintln!("--- {}\n{}", self.logs[1].display(), fs::read_to_string(&self.logs[1]).unwrap_or_default());
+            eprintln!(
+                "--- {}\n{}",
+                self.logs[1].display(),
+                fs::read_to_string(&self.logs[1]).unwrap_or_default()
+            );
         }
     }
 }
@@ -119,10 +142,17 @@ pub struct Folder {
 
 impl Folder {
     pub fn new() -> Self {
-        let folder = Self { root: tempfile::tempdir().unwrap(), spawned: AtomicU32::new(0), environment: Vec::new() };
+        let folder = Self {
+            root: tempfile::tempdir().unwrap(),
+            spawned: AtomicU32::new(0),
+            environment: Vec::new(),
+        };
         folder.write(
             "data.csv",
-            include_str!("../../examples/sample.csv").split_inclusive('\n').take(401).collect::<String>(),
+            include_str!("../../examples/sample.csv")
+                .split_inclusive('\n')
+                .take(401)
+                .collect::<String>(),
         );
         folder
     }
@@ -151,10 +181,16 @@ impl Folder {
         let number = self.spawned.fetch_add(1, Ordering::Relaxed);
         let logs = ["out", "err"].map(|stream| self.path(&format!(".{number}.{stream}")));
         let mut command = Command::new(program.as_ref());
-        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("TENFOLD_") || name.starts_with("AWS_")) {
+        for (name, _) in std::env::vars()
+            .filter(|(name, _)| name.starts_with("TENFOLD_") || name.starts_with("AWS_"))
+        {
             command.env_remove(name);
         }
-        command.args(arguments.split(' ')).current_dir(&self.root).envs(self.environment.clone()).stdin(Stdio::null());
+        command
+            .args(arguments.split(' '))
+            .current_dir(&self.root)
+            .envs(self.environment.clone())
+            .stdin(Stdio::null());
         Process {
             child: command
                 .stdout(File::create(&logs[0]).unwrap())
@@ -180,18 +216,26 @@ impl Folder {
 
     /// With its state in `hub`. Workers read the access file again each time that they dial, and so find each new port.
     pub fn coordinator(&self, more: &str) -> Process {
-        let listen = if more.contains("--listen") { "" } else { " --listen 127.0.0.1:0" };
+        let listen = if more.contains("--listen") {
+            ""
+        } else {
+            " --listen 127.0.0.1:0"
+        };
         let process = self.start(format!("coordinator --state hub{listen} {more}").trim());
         process.says("listening on");
         process
     }
 
     pub fn address(&self) -> String {
-        tenfold_proto::access::Access::read(&self.path("hub/user.access")).unwrap().address
+        tenfold_proto::access::Access::read(&self.path("hub/user.access"))
+            .unwrap()
+            .address
     }
 
     pub fn worker(&self, more: &str) -> Process {
-        self.start(format!("worker --access hub/worker.access --state cache --jobs 1 {more}").trim())
+        self.start(
+            format!("worker --access hub/worker.access --state cache --jobs 1 {more}").trim(),
+        )
     }
 
     pub fn status(&self) -> Option<Value> {
@@ -205,6 +249,10 @@ impl Folder {
 
 /// A port that nothing listens on, below those that the system hands out, so that it stays free across a restart.
 pub fn free_address() -> String {
-    let addresses = std::iter::repeat_with(|| format!("127.0.0.1:{}", rand::random_range(12_000..30_000)));
-    addresses.take(100).find(|address| std::net::TcpListener::bind(address).is_ok()).unwrap()
+    let addresses =
+        std::iter::repeat_with(|| format!("127.0.0.1:{}", rand::random_range(12_000..30_000)));
+    addresses
+        .take(100)
+        .find(|address| std::net::TcpListener::bind(address).is_ok())
+        .unwrap()
 }

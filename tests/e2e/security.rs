@@ -22,21 +22,45 @@ fn each_token_opens_only_its_own_calls_and_secrets_stay_private() {
     folder.write("s.toml", format!("{DATA}[models.m]\nkind = 'nbsvm'"));
     let coordinator = folder.coordinator("--log-format json");
     for command in ["submit s.toml", "cancel s", "delete s", "status"] {
-        folder.run(&format!("{command} --access hub/worker.access")).with(2, &["needs user.access"]);
+        folder
+            .run(&format!("{command} --access hub/worker.access"))
+            .with(2, &["needs user.access"]);
     }
-    folder.run("worker --access hub/user.access --state cache").with(2, &["needs worker.access"]);
+    folder
+        .run("worker --access hub/user.access --state cache")
+        .with(2, &["needs worker.access"]);
     let user = access(&folder, "user");
-    Access { token: "0123456789abcdef".to_owned().try_into().unwrap(), ..user.clone() }
-        .write(&folder.path("guess"))
-        .unwrap();
+    Access {
+        token: "0123456789abcdef".to_owned().try_into().unwrap(),
+        ..user.clone()
+    }
+    .write(&folder.path("guess"))
+    .unwrap();
     folder.run("status --access guess").with(2, &["token"]);
     for name in ["user.access", "worker.access", "local.access", "tls.key"] {
-        assert_eq!(folder.path("hub").join(name).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(
+            folder
+                .path("hub")
+                .join(name)
+                .metadata()
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o777,
+            0o600
+        );
     }
     let ended = coordinator.stop().with(0, &[]);
-    assert!(ended.err.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
     assert!(
-        [user, access(&folder, "worker")].iter().all(|access| !format!("{ended:?}").contains(access.token.reveal()))
+        ended
+            .err
+            .lines()
+            .all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok())
+    );
+    assert!(
+        [user, access(&folder, "worker")]
+            .iter()
+            .all(|access| !format!("{ended:?}").contains(access.token.reveal()))
     );
 }
 
@@ -44,17 +68,32 @@ fn each_token_opens_only_its_own_calls_and_secrets_stay_private() {
 fn secrets_last_across_restarts_until_rotated_and_a_folder_has_one_coordinator() {
     let folder = Folder::new();
     let first = folder.coordinator("");
-    folder.run("coordinator --state hub --listen 127.0.0.1:0").with(2, &["another coordinator"]);
+    folder
+        .run("coordinator --state hub --listen 127.0.0.1:0")
+        .with(2, &["another coordinator"]);
     let user = access(&folder, "user");
     let worker = access(&folder, "worker");
     user.write(&folder.path("old")).unwrap();
     drop(first);
     let second = folder.coordinator("--rotate user");
-    assert!(access(&folder, "worker").token == worker.token && access(&folder, "user").certificate == user.certificate);
-    folder.run(&format!("status --access old --coordinator {}", folder.address())).with(2, &["token"]);
+    assert!(
+        access(&folder, "worker").token == worker.token
+            && access(&folder, "user").certificate == user.certificate
+    );
+    folder
+        .run(&format!(
+            "status --access old --coordinator {}",
+            folder.address()
+        ))
+        .with(2, &["token"]);
     drop(second);
     let _third = folder.coordinator("--rotate certificate");
-    folder.run(&format!("status --access old --coordinator {}", folder.address())).with(1, &["certificate"]);
+    folder
+        .run(&format!(
+            "status --access old --coordinator {}",
+            folder.address()
+        ))
+        .with(1, &["certificate"]);
     folder.succeed("status --access hub/user.access");
 }
 
@@ -63,11 +102,17 @@ fn an_operators_own_certificate_and_tokens_are_used_as_given() {
     let folder = Folder::new();
     let mut params = rcgen::CertificateParams::default();
     params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    params.distinguished_name.push(rcgen::DnType::CommonName, "authority");
-    let authority = rcgen::CertifiedIssuer::self_signed(params, rcgen::KeyPair::generate().unwrap()).unwrap();
+    params
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, "authority");
+    let authority =
+        rcgen::CertifiedIssuer::self_signed(params, rcgen::KeyPair::generate().unwrap()).unwrap();
     let key = rcgen::KeyPair::generate().unwrap();
     let address = crate::harness::free_address();
-    let own = rcgen::CertificateParams::new(["cv.example".into()]).unwrap().signed_by(&key, &authority).unwrap();
+    let own = rcgen::CertificateParams::new(["cv.example".into()])
+        .unwrap()
+        .signed_by(&key, &authority)
+        .unwrap();
     std::fs::create_dir(folder.path("mine")).unwrap();
     folder.write("mine/tls.crt", own.pem());
     folder.write("mine/tls.key", key.serialize_pem());
@@ -84,7 +129,9 @@ fn an_operators_own_certificate_and_tokens_are_used_as_given() {
     for command in ["status --access mine/user.access", "status --state hub"] {
         folder.succeed(command);
     }
-    assert!(folder.read("mine/user.access") == file("user") && !folder.path("hub/tls.key").exists());
+    assert!(
+        folder.read("mine/user.access") == file("user") && !folder.path("hub/tls.key").exists()
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -92,7 +139,9 @@ async fn only_health_needs_no_token_and_another_version_is_refused_by_name() {
     let folder = Folder::new();
     let _coordinator = folder.coordinator("");
     let user = access(&folder, "user");
-    let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&user.certificate)).domain_name(SERVER_NAME);
+    let tls = ClientTlsConfig::new()
+        .ca_certificate(Certificate::from_pem(&user.certificate))
+        .domain_name(SERVER_NAME);
     let channel = Endpoint::from_shared(format!("https://{}", user.address))
         .unwrap()
         .tls_config(tls)
@@ -103,38 +152,83 @@ async fn only_health_needs_no_token_and_another_version_is_refused_by_name() {
     let health = tonic_health::pb::health_client::HealthClient::new(channel.clone())
         .check(tonic_health::pb::HealthCheckRequest::default())
         .await;
-    assert_eq!(health.unwrap().into_inner().status(), tonic_health::pb::health_check_response::ServingStatus::Serving);
     assert_eq!(
-        StudiesClient::new(channel.clone()).get_status(Empty {}).await.unwrap_err().code(),
+        health.unwrap().into_inner().status(),
+        tonic_health::pb::health_check_response::ServingStatus::Serving
+    );
+    assert_eq!(
+        StudiesClient::new(channel.clone())
+            .get_status(Empty {})
+            .await
+            .unwrap_err()
+            .code(),
         Code::Unauthenticated
     );
     let mut request = tonic::Request::new(Empty {});
-    request.metadata_mut().insert("authorization", format!("Bearer {}", user.token.reveal()).parse().unwrap());
-    request.metadata_mut().insert(tenfold_proto::VERSION_HEADER, "0.0.1".parse().unwrap());
-    let refusal = StudiesClient::new(channel).get_status(request).await.unwrap_err();
-    assert!(refusal.message().contains("0.0.1") && refusal.message().contains(&tenfold_proto::version()), "{refusal}");
+    request.metadata_mut().insert(
+        "authorization",
+        format!("Bearer {}", user.token.reveal()).parse().unwrap(),
+    );
+    request
+        .metadata_mut()
+        .insert(tenfold_proto::VERSION_HEADER, "0.0.1".parse().unwrap());
+    let refusal = StudiesClient::new(channel)
+        .get_status(request)
+        .await
+        .unwrap_err();
+    assert!(
+        refusal.message().contains("0.0.1")
+            && refusal.message().contains(&tenfold_proto::version()),
+        "{refusal}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn malformed_requests_are_refused_and_harm_nothing() {
     let folder = Folder::new();
     let _coordinator = folder.coordinator("");
-    let [user, worker] = ["user", "worker"].map(|role| Connection::new(&access(&folder, role)).unwrap());
+    let [user, worker] =
+        ["user", "worker"].map(|role| Connection::new(&access(&folder, role)).unwrap());
     assert_eq!(
-        worker.blobs().get(BlobRef { hash: "../state.db".into() }).await.unwrap_err().code(),
+        worker
+            .blobs()
+            .get(BlobRef {
+                hash: "../state.db".into()
+            })
+            .await
+            .unwrap_err()
+            .code(),
         Code::InvalidArgument
     );
-    assert_eq!(worker.upload(Hash::of(b"one"), &b"other"[..], || ()).await.unwrap_err().code(), Code::DataLoss);
     assert_eq!(
-        worker.work().session(futures::stream::iter([FromWorker::default()])).await.unwrap_err().code(),
+        worker
+            .upload(Hash::of(b"one"), &b"other"[..], || ())
+            .await
+            .unwrap_err()
+            .code(),
+        Code::DataLoss
+    );
+    assert_eq!(
+        worker
+            .work()
+            .session(futures::stream::iter([FromWorker::default()]))
+            .await
+            .unwrap_err()
+            .code(),
         Code::InvalidArgument
     );
-    folder.write("s.toml", format!("{DATA}[models.m]\nkind = 'gru'\nsweep.hidden = [1, 2]"));
-    let prepared =
-        tenfold_client::study::prepare(&tenfold_client::study::StudyFile::read(&folder.path("s.toml")).unwrap())
-            .unwrap();
+    folder.write(
+        "s.toml",
+        format!("{DATA}[models.m]\nkind = 'gru'\nsweep.hidden = [1, 2]"),
+    );
+    let prepared = tenfold_client::study::prepare(
+        &tenfold_client::study::StudyFile::read(&folder.path("s.toml")).unwrap(),
+    )
+    .unwrap();
     for (hash, bytes) in prepared.blobs {
-        user.upload(hash, std::io::Cursor::new(bytes), || ()).await.unwrap();
+        user.upload(hash, std::io::Cursor::new(bytes), || ())
+            .await
+            .unwrap();
     }
     let sound = serde_json::to_string(&prepared.study).unwrap();
     for (from, to) in [
@@ -147,7 +241,11 @@ async fn malformed_requests_are_refused_and_harm_nothing() {
     ] {
         let refusal = user
             .studies()
-            .submit(SubmitRequest { study_json: sound.replace(from, to), dry_run: true, origin: None })
+            .submit(SubmitRequest {
+                study_json: sound.replace(from, to),
+                dry_run: true,
+                origin: None,
+            })
             .await
             .unwrap_err();
         assert_eq!(refusal.code(), Code::InvalidArgument, "{to}: {refusal}");

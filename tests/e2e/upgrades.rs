@@ -15,8 +15,14 @@ fn unpack(archive: &[u8]) -> Folder {
 
 /// The stored export, and a new one of the same model, label as they did.
 fn assert_exports_agree(folder: &Folder, study: &str) {
-    folder.succeed(&format!("export {study} --state state --model net --out again"));
-    let labels = |csv: &str| csv.lines().map(|line| line.chars().take(18).collect()).collect::<Vec<String>>();
+    folder.succeed(&format!(
+        "export {study} --state state --model net --out again"
+    ));
+    let labels = |csv: &str| {
+        csv.lines()
+            .map(|line| line.chars().take(18).collect())
+            .collect::<Vec<String>>()
+    };
     for model in ["model", "again"] {
         assert_eq!(
             labels(&folder.succeed(&format!("predict {model} texts.txt")).out),
@@ -26,9 +32,15 @@ fn assert_exports_agree(folder: &Folder, study: &str) {
 }
 
 fn winners(folder: &Folder, out: &str) -> String {
-    let mut leaderboard = folder.results(out)["datasets"][0]["leaderboard"].as_array().unwrap().clone();
+    let mut leaderboard = folder.results(out)["datasets"][0]["leaderboard"]
+        .as_array()
+        .unwrap()
+        .clone();
     leaderboard.sort_by_key(|standing| standing["model"].to_string());
-    leaderboard.iter().map(|standing| format!("{}\n", standing["variant"].as_str().unwrap())).collect()
+    leaderboard
+        .iter()
+        .map(|standing| format!("{}\n", standing["variant"].as_str().unwrap()))
+        .collect()
 }
 
 #[test]
@@ -45,10 +57,14 @@ fn every_kind_of_stored_study_keeps_its_predictions_and_winners() {
     for study in ["grid", "tpe", "timed", "fixed", "command"] {
         folder.succeed(&format!("report {study} --state state --out {study}"));
         assert!(
-            folder.read(&format!("{study}/predictions/d.csv")) == folder.read(&format!("expected/{study}.csv")),
+            folder.read(&format!("{study}/predictions/d.csv"))
+                == folder.read(&format!("expected/{study}.csv")),
             "{study}"
         );
-        assert_eq!(winners(&folder, study), folder.read(&format!("expected/{study}.txt")));
+        assert_eq!(
+            winners(&folder, study),
+            folder.read(&format!("expected/{study}.txt"))
+        );
     }
     assert_exports_agree(&folder, "grid");
     folder.succeed("export command --state state --out command-model");
@@ -61,11 +77,19 @@ fn a_study_that_was_running_ends_as_it_would_have_and_trains_nothing_twice() {
     std::fs::rename(folder.path("state"), folder.path("hub")).unwrap();
     let _coordinator = folder.coordinator("");
     let running = |status: &serde_json::Value| {
-        status["studies"].as_array().unwrap().iter().find(|study| study["name"] == "running").unwrap().clone()
+        status["studies"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|study| study["name"] == "running")
+            .unwrap()
+            .clone()
     };
     assert_eq!(running(&folder.status().unwrap())["tasks"]["trained"], 35);
     let _worker = folder.worker("--allow-commands");
-    let ended = folder.await_status("the study to end", |status| running(status)["state"] == "done");
+    let ended = folder.await_status("the study to end", |status| {
+        running(status)["state"] == "done"
+    });
     assert_eq!(running(&ended)["tasks"]["trained"], 58);
     folder.succeed("report running --access hub/user.access --out out");
     assert_eq!(winners(&folder, "out"), folder.read("expected/running.txt"));
@@ -82,14 +106,18 @@ fn a_migration_that_fails_near_its_end_changes_nothing() {
     let contents = || {
         let sql = "SELECT (SELECT group_concat(sql) FROM sqlite_schema) || (SELECT group_concat(task) FROM results)
                    || (SELECT group_concat(study) FROM studies) || (SELECT user_version FROM pragma_user_version)";
-        database().query_row(sql, (), |row| row.get::<_, String>(0)).unwrap()
+        database()
+            .query_row(sql, (), |row| row.get::<_, String>(0))
+            .unwrap()
     };
-    let obstacle =
-        "CREATE TRIGGER obstacle BEFORE UPDATE OF task ON study_tasks BEGIN SELECT RAISE(ABORT, 'no room'); END";
+    let obstacle = "CREATE TRIGGER obstacle BEFORE UPDATE OF task ON study_tasks BEGIN SELECT RAISE(ABORT, 'no room'); END";
     database().execute_batch(obstacle).unwrap();
     let before = contents();
     let ended = folder.run("report tpe --state state --out out");
-    assert!(ended.status != Some(0) && ended.err.contains("no room") && contents() == before, "{ended:?}");
+    assert!(
+        ended.status != Some(0) && ended.err.contains("no room") && contents() == before,
+        "{ended:?}"
+    );
     database().execute_batch("DROP TRIGGER obstacle").unwrap();
     folder.succeed("report tpe --state state --out out");
     assert_eq!(winners(&folder, "out"), folder.read("expected/tpe.txt"));

@@ -11,7 +11,9 @@ use tenfold_common::task::{Failure, FailureKind};
 use tenfold_common::text::printable;
 use tenfold_proto::client::{Backoff, Connection, describe, is_transient};
 use tenfold_proto::transfer::DownloadError;
-use tenfold_proto::work::{Assignment, AttemptId, Delivery, FromWorker, INLINE_BYTES, Offer, Payload, Pulse};
+use tenfold_proto::work::{
+    Assignment, AttemptId, Delivery, FromWorker, INLINE_BYTES, Offer, Payload, Pulse,
+};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
@@ -42,7 +44,11 @@ impl Progress {
     }
 
     pub fn pulse(&self, attempt: AttemptId) -> Pulse {
-        Pulse { attempt, steps: self.steps.load(Relaxed), epoch: self.epoch.load(Relaxed) }
+        Pulse {
+            attempt,
+            steps: self.steps.load(Relaxed),
+            epoch: self.epoch.load(Relaxed),
+        }
     }
 
     pub fn is_handing_in(&self) -> bool {
@@ -74,19 +80,37 @@ pub struct Context {
 
 /// The worker's own trouble is no fault of the task.
 fn give_back(what: &str, error: impl std::fmt::Display) -> Failure {
-    Failure::new(FailureKind::Preempted, format!("the worker cannot {what}: {error}"))
+    Failure::new(
+        FailureKind::Preempted,
+        format!("the worker cannot {what}: {error}"),
+    )
 }
 
 impl Context {
-    pub fn new(offer: Offer, pool: Arc<Pool>, cache: Arc<Cache>, link: watch::Receiver<Option<Link>>) -> Self {
+    pub fn new(
+        offer: Offer,
+        pool: Arc<Pool>,
+        cache: Arc<Cache>,
+        link: watch::Receiver<Option<Link>>,
+    ) -> Self {
         let [slots, backlog] = [(); 2].map(|()| Semaphore::new(offer.slots as usize));
-        Self { offer, pool, cache, link, slots, backlog }
+        Self {
+            offer,
+            pool,
+            cache,
+            link,
+            slots,
+            backlog,
+        }
     }
 
     async fn link(&self, progress: &Progress) -> Link {
         let mut links = self.link.clone();
         let found = progress
-            .waiting(links.wait_for(|link| link.as_ref().is_some_and(|link| !link.broken.is_cancelled())))
+            .waiting(links.wait_for(|link| {
+                link.as_ref()
+                    .is_some_and(|link| !link.broken.is_cancelled())
+            }))
             .await;
         match found.ok().and_then(|link| link.clone()) {
             Some(link) => link,
@@ -98,9 +122,19 @@ impl Context {
     /// Runs until it has failed, or until the session drops it on the coordinator's acknowledgement.
     pub async fn attempt(self: Arc<Self>, assignment: Assignment, progress: Arc<Progress>) {
         let Err(failure) = self.try_attempt(&assignment, &progress).await;
-        warn!("{}: {}: {}", assignment.label, failure.kind, printable(&failure.message));
+        warn!(
+            "{}: {}: {}",
+            assignment.label,
+            failure.kind,
+            printable(&failure.message)
+        );
         // If this message is lost, the coordinator learns of it from the next hello, which omits this attempt.
-        let _ = self.link(&progress).await.sender.send(FromWorker::Failed(assignment.attempt, failure)).await;
+        let _ = self
+            .link(&progress)
+            .await
+            .sender
+            .send(FromWorker::Failed(assignment.attempt, failure))
+            .await;
     }
 
     async fn try_attempt(
@@ -109,21 +143,37 @@ impl Context {
         progress: &Arc<Progress>,
     ) -> Result<std::convert::Infallible, Failure> {
         let slot = progress.waiting(self.slots.acquire()).await;
-        let scratch = self.cache.scratch().map_err(|error| give_back("make a scratch folder", error))?;
+        let scratch = self
+            .cache
+            .scratch()
+            .map_err(|error| give_back("make a scratch folder", error))?;
         let folder = scratch.path();
-        let Assignment { attempt, task, label, .. } = assignment;
+        let Assignment {
+            attempt,
+            task,
+            label,
+            ..
+        } = assignment;
         for hash in task.inputs() {
             self.fetch(hash, folder, false, progress).await?;
         }
         // Without its snapshot a task merely starts over.
         let snapshot = match assignment.snapshot {
-            Some(hash) => self.fetch(hash, folder, true, progress).await.ok().map(|()| hash),
+            Some(hash) => self
+                .fetch(hash, folder, true, progress)
+                .await
+                .ok()
+                .map(|()| hash),
             None => None,
         };
         info!(
             "{label}: attempt {} {}",
             attempt.number,
-            if snapshot.is_some() { "resumes from a snapshot" } else { "starts" }
+            if snapshot.is_some() {
+                "resumes from a snapshot"
+            } else {
+                "starts"
+            }
         );
         let request = Request {
             task: task.clone(),
@@ -131,7 +181,11 @@ impl Context {
             snapshot,
             wants_checkpoint: assignment.wants_checkpoint,
         };
-        let Done { mut outcome, predictions, checkpoint } = self.train(*attempt, request, progress).await?;
+        let Done {
+            mut outcome,
+            predictions,
+            checkpoint,
+        } = self.train(*attempt, request, progress).await?;
         progress.handing_in.store(true, Relaxed);
         info!("{label}: trained in {:.1} s", outcome.train_seconds);
         drop(slot);
@@ -144,10 +198,26 @@ impl Context {
         } else {
             Payload::Blob(predictions)
         };
-        self.hand_in(*attempt, Delivery { outcome, predictions, checkpoint }, folder, progress).await
+        self.hand_in(
+            *attempt,
+            Delivery {
+                outcome,
+                predictions,
+                checkpoint,
+            },
+            folder,
+            progress,
+        )
+        .await
     }
 
-    async fn fetch(&self, hash: Hash, folder: &Path, skip_cache: bool, progress: &Progress) -> Result<(), Failure> {
+    async fn fetch(
+        &self,
+        hash: Hash,
+        folder: &Path,
+        skip_cache: bool,
+        progress: &Progress,
+    ) -> Result<(), Failure> {
         let mut backoff = Backoff::default();
         while !self.cache.link(hash, folder).await {
             let link = self.link(progress).await;
@@ -155,7 +225,11 @@ impl Context {
             if self.cache.link(hash, folder).await {
                 break;
             }
-            match self.cache.download(&link.blobs, hash, folder, skip_cache, || progress.step()).await {
+            match self
+                .cache
+                .download(&link.blobs, hash, folder, skip_cache, || progress.step())
+                .await
+            {
                 Ok(()) => {}
                 Err(DownloadError::Remote(status))
                     if is_transient(&status) || status.code() == Code::Unauthenticated =>
@@ -163,7 +237,9 @@ impl Context {
                     drop(turn);
                     backoff.wait().await;
                 }
-                Err(DownloadError::Remote(status)) => return Err(Failure::crashed(describe(&status))),
+                Err(DownloadError::Remote(status)) => {
+                    return Err(Failure::crashed(describe(&status)));
+                }
                 Err(DownloadError::Local(error)) => {
                     self.cache.evict(0);
                     return Err(give_back("store the task's data", error));
@@ -174,10 +250,18 @@ impl Context {
     }
 
     /// Snapshots go up while training goes on. One that fails is not worth a second try.
-    async fn train(&self, attempt: AttemptId, request: Request, progress: &Arc<Progress>) -> Result<Done, Failure> {
+    async fn train(
+        &self,
+        attempt: AttemptId,
+        request: Request,
+        progress: &Arc<Progress>,
+    ) -> Result<Done, Failure> {
         let folder = request.folder.clone();
         let mut upload = None;
-        let mut job = self.pool.start(request).map_err(|error| give_back("start a trainer", error))?;
+        let mut job = self
+            .pool
+            .start(request)
+            .map_err(|error| give_back("start a trainer", error))?;
         loop {
             tokio::select! {
                             event = job.next() => match event {
@@ -214,14 +298,21 @@ impl Context {
         folder: &Path,
         progress: &Arc<Progress>,
     ) -> Result<std::convert::Infallible, Failure> {
-        let blobs: Vec<Hash> = delivery.checkpoint.into_iter().chain(delivery.predictions.blob()).collect();
+        let blobs: Vec<Hash> = delivery
+            .checkpoint
+            .into_iter()
+            .chain(delivery.predictions.blob())
+            .collect();
         let place = self.backlog.try_acquire();
         let mut backoff = Backoff::default();
         loop {
             let link = self.link(progress).await;
             let sent = async {
                 let send = async |message| {
-                    link.sender.send(message).await.map_err(|_| Status::unavailable("the stream has ended"))
+                    link.sender
+                        .send(message)
+                        .await
+                        .map_err(|_| Status::unavailable("the stream has ended"))
                 };
                 if place.is_ok() && !blobs.is_empty() {
                     send(FromWorker::Released(attempt)).await?;
@@ -236,7 +327,9 @@ impl Context {
                 Err(status) if matches!(status.code(), Code::InvalidArgument | Code::DataLoss) => {
                     return Err(Failure::crashed(describe(&status)));
                 }
-                Err(status) if status.code() == Code::ResourceExhausted && backoff.is_worth_telling() => {
+                Err(status)
+                    if status.code() == Code::ResourceExhausted && backoff.is_worth_telling() =>
+                {
                     warn!("a result waits: {}", describe(&status))
                 }
                 Err(_) => {}
@@ -246,7 +339,12 @@ impl Context {
     }
 }
 
-async fn put(link: &Link, hash: Hash, folder: &Path, progress: Arc<Progress>) -> Result<(), Status> {
+async fn put(
+    link: &Link,
+    hash: Hash,
+    folder: &Path,
+    progress: Arc<Progress>,
+) -> Result<(), Status> {
     let file = tokio::fs::File::open(folder.join(hash.to_string()))
         .await
         .map_err(|error| Status::data_loss(error.to_string()))?;

@@ -35,9 +35,12 @@ impl Cache {
         let folder = std::path::absolute(folder)?;
         let blobs = folder.join("blobs");
         let scratches = folder.join("scratch");
-        [&blobs, &scratches]
-            .into_iter()
-            .try_for_each(|path| fs::DirBuilder::new().recursive(true).mode(0o700).create(path))?;
+        [&blobs, &scratches].into_iter().try_for_each(|path| {
+            fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(path)
+        })?;
         let opening = File::create(folder.join("lock"))?;
         opening.lock()?;
         for old in scratches.read_dir()?.flatten().map(|entry| entry.path()) {
@@ -49,7 +52,14 @@ impl Cache {
         let scratch = TempDir::new_in(scratches)?;
         let lock = File::open(scratch.path())?;
         lock.lock()?;
-        Ok(Self { blobs, max_bytes, scratch, _lock: lock, checked: Mutex::default(), downloading: Default::default() })
+        Ok(Self {
+            blobs,
+            max_bytes,
+            scratch,
+            _lock: lock,
+            checked: Mutex::default(),
+            downloading: Default::default(),
+        })
     }
 
     pub fn scratch(&self) -> io::Result<TempDir> {
@@ -61,23 +71,42 @@ impl Cache {
         let describe = |entry: fs::DirEntry| {
             let metadata = entry.metadata().ok()?;
             Some((
-                metadata.modified().ok()?.elapsed().unwrap_or(Duration::ZERO),
+                metadata
+                    .modified()
+                    .ok()?
+                    .elapsed()
+                    .unwrap_or(Duration::ZERO),
                 entry.file_name().to_str()?.parse().ok()?,
                 metadata.len(),
             ))
         };
-        let mut found: Vec<(Duration, Hash, u64)> =
-            self.blobs.read_dir().into_iter().flatten().flatten().filter_map(describe).collect();
+        let mut found: Vec<(Duration, Hash, u64)> = self
+            .blobs
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(describe)
+            .collect();
         found.sort();
-        found.into_iter().map(|(_, hash, size)| (hash, size)).collect()
+        found
+            .into_iter()
+            .map(|(_, hash, size)| (hash, size))
+            .collect()
     }
 
     pub fn held(&self) -> Vec<Hash> {
-        self.list().into_iter().take(MAX_ANNOUNCED).map(|(hash, _)| hash).collect()
+        self.list()
+            .into_iter()
+            .take(MAX_ANNOUNCED)
+            .map(|(hash, _)| hash)
+            .collect()
     }
 
     fn checked(&self) -> std::sync::MutexGuard<'_, HashSet<Hash>> {
-        self.checked.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+        self.checked
+            .lock()
+            .unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
     /// Puts the blob into `folder` under its hash, if the cache has it whole.
@@ -113,7 +142,8 @@ impl Cache {
         on_chunk: impl FnMut(),
     ) -> Result<(), DownloadError> {
         let (file, partial) = tempfile::NamedTempFile::new_in(folder)?.into_parts();
-        from.download(hash, tokio::fs::File::from_std(file), on_chunk).await?;
+        from.download(hash, tokio::fs::File::from_std(file), on_chunk)
+            .await?;
         let own = folder.join(hash.to_string());
         partial.persist(&own).map_err(|error| error.error)?;
         // Another worker may have been first, or the disk may have no hard links. The attempt has its copy either way.

@@ -67,8 +67,10 @@ async fn probe(device: Device, config: &Config) -> Result<(Device, Probe), Worke
 
 async fn all_cuda(config: &Config) -> Result<Vec<(Device, Probe)>, WorkerError> {
     let first = probe(Device::Cuda(0), config).await?;
-    let others =
-        futures::future::try_join_all((1..first.1.gpus).map(|index| probe(Device::Cuda(index), config))).await?;
+    let others = futures::future::try_join_all(
+        (1..first.1.gpus).map(|index| probe(Device::Cuda(index), config)),
+    )
+    .await?;
     Ok([first].into_iter().chain(others).collect())
 }
 
@@ -77,48 +79,80 @@ async fn gpus(config: &Config) -> Result<Vec<(Device, Probe)>, WorkerError> {
         DeviceChoice::One(Device::Cpu) => Ok(Vec::new()),
         DeviceChoice::One(device) => Ok(vec![probe(device, config).await?]),
         DeviceChoice::AllCuda => all_cuda(config).await,
-        DeviceChoice::Auto if machine::has_nvidia_gpu() => all_cuda(config).await.or_else(|error| {
-            warn!("this machine has an NVIDIA GPU, but {error}");
-            Ok(Vec::new())
-        }),
+        DeviceChoice::Auto if machine::has_nvidia_gpu() => {
+            all_cuda(config).await.or_else(|error| {
+                warn!("this machine has an NVIDIA GPU, but {error}");
+                Ok(Vec::new())
+            })
+        }
         DeviceChoice::Auto => Ok(Vec::new()),
     }
 }
 
 /// With a GPU, the CPU takes only nbsvm and commands, on the cores that do not feed a GPU.
 pub async fn open(config: &Config) -> Result<Vec<(Offer, Arc<Pool>)>, WorkerError> {
-    let host = config
-        .name
-        .clone()
-        .unwrap_or_else(|| format!("{}/{}", gethostname::gethostname().to_string_lossy(), std::process::id()));
+    let host = config.name.clone().unwrap_or_else(|| {
+        format!(
+            "{}/{}",
+            gethostname::gethostname().to_string_lossy(),
+            std::process::id()
+        )
+    });
     let gpus = gpus(config).await?;
     let cores = machine::cpu_slots();
     let offer = |device: Device, hardware: String, slots: u32| {
         let is_cpu = device == Device::Cpu;
         let instance = format!("{:032x}", rand::random::<u128>());
         let networks = !is_cpu || gpus.is_empty();
-        let name = if is_cpu { host.clone() } else { format!("{host}/{device}") };
+        let name = if is_cpu {
+            host.clone()
+        } else {
+            format!("{host}/{device}")
+        };
         if networks {
             info!("training on {device} ({hardware}), {slots} at a time");
         }
         let commands = is_cpu && config.allow_commands;
         (
-            Offer { instance, name, device: device.kind(), hardware, slots, networks, commands },
+            Offer {
+                instance,
+                name,
+                device: device.kind(),
+                hardware,
+                slots,
+                networks,
+                commands,
+            },
             Arc::new(Pool::new(device, slots, config)),
         )
     };
     let on_gpu = |(device, found): &(Device, Probe)| {
-        info!("{device} agrees with the plain operations to within {:.1e}", found.worst_difference);
+        info!(
+            "{device} agrees with the plain operations to within {:.1e}",
+            found.worst_difference
+        );
         let fitting = (found.memory_bytes / GPU_BYTES_PER_SLOT).clamp(1, MAX_GPU_SLOTS) as u32;
-        let memory = if found.memory_bytes > 0 { format!(", {} GiB", found.memory_bytes >> 30) } else { String::new() };
-        offer(*device, format!("{}{memory}", found.name), config.jobs.unwrap_or(fitting))
+        let memory = if found.memory_bytes > 0 {
+            format!(", {} GiB", found.memory_bytes >> 30)
+        } else {
+            String::new()
+        };
+        offer(
+            *device,
+            format!("{}{memory}", found.name),
+            config.jobs.unwrap_or(fitting),
+        )
     };
     let mut devices: Vec<_> = gpus.iter().map(on_gpu).collect();
     let spare = (cores / 4).clamp(1, config.jobs.unwrap_or(u32::MAX));
     devices.push(offer(
         Device::Cpu,
         machine::processor(),
-        if gpus.is_empty() { config.jobs.unwrap_or(cores) } else { spare },
+        if gpus.is_empty() {
+            config.jobs.unwrap_or(cores)
+        } else {
+            spare
+        },
     ));
     Ok(devices)
 }

@@ -38,9 +38,10 @@ impl AccessSource {
     pub fn access(&self) -> Result<Access, AccessError> {
         match self {
             Self::Known(access) => Ok(access.clone()),
-            Self::File { path, address } => {
-                Access::read(path).map(|access| Access { address: address.clone().unwrap_or(access.address), ..access })
-            }
+            Self::File { path, address } => Access::read(path).map(|access| Access {
+                address: address.clone().unwrap_or(access.address),
+                ..access
+            }),
         }
     }
 }
@@ -93,28 +94,49 @@ impl Worker {
                 .map_err(|error| WorkerError::Folder(config.state.clone(), error))?,
         );
         let devices = devices::open(&config).await?;
-        let sessions =
-            devices.into_iter().map(|(offer, pool)| Session::new(offer, pool, cache.clone(), config.dial.clone()));
-        Ok(Self { sessions: sessions.collect(), exit_when_idle: config.exit_when_idle })
+        let sessions = devices
+            .into_iter()
+            .map(|(offer, pool)| Session::new(offer, pool, cache.clone(), config.dial.clone()));
+        Ok(Self {
+            sessions: sessions.collect(),
+            exit_when_idle: config.exit_when_idle,
+        })
     }
 
     /// Once `stop` is cancelled it hands in what has finished, gives the rest back, and returns within seconds.
     pub async fn run(self, stop: CancellationToken) -> Result<(), WorkerError> {
         let stop = stop.child_token();
-        let activity = self.sessions.iter().map(Session::activity).collect::<Vec<_>>();
-        let mut sessions: JoinSet<_> = self.sessions.into_iter().map(|session| session.run(stop.clone())).collect();
+        let activity = self
+            .sessions
+            .iter()
+            .map(Session::activity)
+            .collect::<Vec<_>>();
+        let mut sessions: JoinSet<_> = self
+            .sessions
+            .into_iter()
+            .map(|session| session.run(stop.clone()))
+            .collect();
         let idle = async {
-            let Some(limit) = self.exit_when_idle else { return std::future::pending().await };
+            let Some(limit) = self.exit_when_idle else {
+                return std::future::pending().await;
+            };
             while activity.iter().any(|last| last.borrow().elapsed() < limit) {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
-            tracing::info!("leaving, as there has been no work for {} s", limit.as_secs());
+            tracing::info!(
+                "leaving, as there has been no work for {} s",
+                limit.as_secs()
+            );
         };
         let first = tokio::select! {
             Some(first) = sessions.join_next() => first.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
             () = idle => Ok(()),
         };
         stop.cancel();
-        sessions.join_all().await.into_iter().fold(first, Result::and)
+        sessions
+            .join_all()
+            .await
+            .into_iter()
+            .fold(first, Result::and)
     }
 }

@@ -9,9 +9,13 @@ const BYTES_PER_SLOT: u64 = 3 << 29;
 pub fn cpu_slots() -> u32 {
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
     let own = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let memory = cgroup_limit(Path::new("/sys/fs/cgroup"), &own).into_iter().chain(physical_memory()).min();
-    cores.min(memory.map_or(u64::MAX, |bytes| bytes / BYTES_PER_SLOT)).clamp(1, tenfold_proto::work::MAX_SLOTS.into())
-        as u32
+    let memory = cgroup_limit(Path::new("/sys/fs/cgroup"), &own)
+        .into_iter()
+        .chain(physical_memory())
+        .min();
+    cores
+        .min(memory.map_or(u64::MAX, |bytes| bytes / BYTES_PER_SLOT))
+        .clamp(1, tenfold_proto::work::MAX_SLOTS.into()) as u32
 }
 
 fn physical_memory() -> Option<u64> {
@@ -34,20 +38,33 @@ fn cgroup_limit(root: &Path, membership: &str) -> Option<u64> {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         let (root, file) = match controllers {
             "" => (root.to_owned(), "memory.max"),
-            _ if controllers.split(',').any(|name| name == "memory") => (root.join("memory"), "memory.limit_in_bytes"),
+            _ if controllers.split(',').any(|name| name == "memory") => {
+                (root.join("memory"), "memory.limit_in_bytes")
+            }
             _ => return None,
         };
-        let limit =
-            |group: &Path| std::fs::read_to_string(root.join(group).join(file)).ok()?.trim().parse::<u64>().ok();
-        Path::new(group.trim_start_matches('/')).ancestors().filter_map(limit).min()
+        let limit = |group: &Path| {
+            std::fs::read_to_string(root.join(group).join(file))
+                .ok()?
+                .trim()
+                .parse::<u64>()
+                .ok()
+        };
+        Path::new(group.trim_start_matches('/'))
+            .ancestors()
+            .filter_map(limit)
+            .min()
     });
     limits.min()
 }
 
 pub fn processor() -> String {
     let table = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let name = table.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
-    name.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned()
+    let name = table
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    name.map_or(std::env::consts::ARCH, |(_, name)| name.trim())
+        .to_owned()
 }
 
 pub fn has_nvidia_gpu() -> bool {
@@ -61,14 +78,20 @@ mod tests {
     #[test]
     fn the_tightest_limit_above_the_process_counts_in_either_cgroup_version() {
         let root = tempfile::tempdir().unwrap();
-        let files =
-            [("pod/memory.max", "4000\n"), ("pod/app/memory.max", "max\n"), ("memory/memory.limit_in_bytes", "700\n")];
+        let files = [
+            ("pod/memory.max", "4000\n"),
+            ("pod/app/memory.max", "max\n"),
+            ("memory/memory.limit_in_bytes", "700\n"),
+        ];
         for (path, content) in files {
             std::fs::create_dir_all(root.path().join(path).parent().unwrap()).unwrap();
             std::fs::write(root.path().join(path), content).unwrap();
         }
         assert_eq!(cgroup_limit(root.path(), "0::/pod/app\n"), Some(4000));
-        assert_eq!(cgroup_limit(root.path(), "3:cpu:/\n2:memory:/seen/from/the/host\n"), Some(700));
+        assert_eq!(
+            cgroup_limit(root.path(), "3:cpu:/\n2:memory:/seen/from/the/host\n"),
+            Some(700)
+        );
         assert_eq!(cgroup_limit(root.path(), "0::/elsewhere\n"), None);
     }
 }

@@ -60,8 +60,11 @@ pub struct Job {
 
 impl Job {
     pub async fn next(&mut self) -> Event {
-        let mut event =
-            self.events.recv().await.unwrap_or_else(|| Event::Ended(Err(Failure::crashed("the trainer has gone"))));
+        let mut event = self
+            .events
+            .recv()
+            .await
+            .unwrap_or_else(|| Event::Ended(Err(Failure::crashed("the trainer has gone"))));
         if let Event::Ended(result) = &mut event {
             // A command may have left processes behind, which end with its trainer.
             self.clean = !self.is_command;
@@ -85,10 +88,18 @@ impl Drop for Job {
             return;
         }
         // The event that ends the job may be waiting in the queue already.
-        if std::iter::from_fn(|| self.events.try_recv().ok()).all(|event| !matches!(event, Event::Ended(_))) {
+        if std::iter::from_fn(|| self.events.try_recv().ok())
+            .all(|event| !matches!(event, Event::Ended(_)))
+        {
             locked(&self.trainer.stopping).insert(self.id, Instant::now());
         }
-        if jobs.is_empty() || self.trainer.instructions.send(Instruction::Stop(self.id)).is_err() {
+        if jobs.is_empty()
+            || self
+                .trainer
+                .instructions
+                .send(Instruction::Stop(self.id))
+                .is_err()
+        {
             self.trainer.doomed.cancel();
         }
     }
@@ -96,7 +107,11 @@ impl Drop for Job {
 
 impl Pool {
     pub fn new(device: Device, slots: u32, config: &Config) -> Self {
-        let threads = if device == Device::Cpu { 1 } else { slots as usize };
+        let threads = if device == Device::Cpu {
+            1
+        } else {
+            slots as usize
+        };
         let setup = Setup {
             device: device.to_string(),
             threads,
@@ -104,19 +119,31 @@ impl Pool {
             state: config.state.clone(),
             probe: None,
         };
-        Self { setup, trainers: Mutex::default(), next_job: AtomicU64::new(0), supervisors: TaskTracker::new() }
+        Self {
+            setup,
+            trainers: Mutex::default(),
+            next_job: AtomicU64::new(0),
+            supervisors: TaskTracker::new(),
+        }
     }
 
     /// Tries the device in a process of its own, because a missing driver makes its library panic.
     pub async fn probe(&self, thorough: bool) -> Result<Probe, String> {
-        let output = command(&Setup { probe: Some(thorough), ..self.setup.clone() })
-            .map_err(|error| error.to_string())?
-            .stdin(Stdio::null())
-            .output()
-            .await;
+        let output = command(&Setup {
+            probe: Some(thorough),
+            ..self.setup.clone()
+        })
+        .map_err(|error| error.to_string())?
+        .stdin(Stdio::null())
+        .output()
+        .await;
         let output = output.map_err(|error| error.to_string())?;
-        let last_words =
-            || String::from_utf8_lossy(&output.stderr).lines().rfind(|line| !line.trim().is_empty()).map(str::to_owned);
+        let last_words = || {
+            String::from_utf8_lossy(&output.stderr)
+                .lines()
+                .rfind(|line| !line.trim().is_empty())
+                .map(str::to_owned)
+        };
         serde_json::from_slice(&output.stdout)
             .unwrap_or_else(|_| Err(last_words().unwrap_or(output.status.to_string())))
     }
@@ -124,7 +151,10 @@ impl Pool {
     pub fn start(&self, request: Request) -> io::Result<Job> {
         let mut trainers = locked(&self.trainers);
         trainers.retain(|trainer| !trainer.doomed.is_cancelled());
-        let trainer = match trainers.iter().find(|trainer| locked(&trainer.jobs).0.len() < self.setup.threads) {
+        let trainer = match trainers
+            .iter()
+            .find(|trainer| locked(&trainer.jobs).0.len() < self.setup.threads)
+        {
             Some(trainer) => trainer.clone(),
             None => trainers.push_mut(self.spawn()?).clone(),
         };
@@ -132,7 +162,13 @@ impl Pool {
         let (sender, events) = mpsc::unbounded_channel();
         let is_command = request.task.settings.family().needs() == Needs::Commands;
         locked(&trainer.jobs).0.insert(id, sender);
-        let job = Job { id, trainer, events, is_command, clean: false };
+        let job = Job {
+            id,
+            trainer,
+            events,
+            is_command,
+            clean: false,
+        };
         job.trainer
             .instructions
             .send(Instruction::Start(id, request))
@@ -149,15 +185,22 @@ impl Pool {
             stopping: Mutex::default(),
             doomed: CancellationToken::new(),
         });
-        self.supervisors.spawn(supervise(child, trainer.clone(), queue));
+        self.supervisors
+            .spawn(supervise(child, trainer.clone(), queue));
         Ok(trainer)
     }
 
     pub fn retire_idle(&self) {
-        let limit = if self.setup.device == Device::Cpu.to_string() { CPU_IDLE_LIMIT } else { GPU_IDLE_LIMIT };
+        let limit = if self.setup.device == Device::Cpu.to_string() {
+            CPU_IDLE_LIMIT
+        } else {
+            GPU_IDLE_LIMIT
+        };
         for trainer in locked(&self.trainers).iter() {
             let (jobs, idle_since) = &*locked(&trainer.jobs);
-            let is_stuck = locked(&trainer.stopping).values().any(|told| told.elapsed() > STOP_PATIENCE);
+            let is_stuck = locked(&trainer.stopping)
+                .values()
+                .any(|told| told.elapsed() > STOP_PATIENCE);
             if is_stuck || jobs.is_empty() && idle_since.elapsed() > limit {
                 trainer.doomed.cancel();
             }
@@ -178,11 +221,19 @@ impl Pool {
 /// trainer with all that it started.
 fn command(setup: &Setup) -> io::Result<Command> {
     // An upgrade may have replaced this program on disk, and then only Linux still has it.
-    let program =
-        Some(std::env::current_exe()?).filter(|path| path.exists()).unwrap_or_else(|| PathBuf::from("/proc/self/exe"));
+    let program = Some(std::env::current_exe()?)
+        .filter(|path| path.exists())
+        .unwrap_or_else(|| PathBuf::from("/proc/self/exe"));
     let mut command = Command::new(program);
-    command.arg("trainer").arg(serde_json::to_string(setup)?).process_group(0).kill_on_drop(true);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .arg("trainer")
+        .arg(serde_json::to_string(setup)?)
+        .process_group(0)
+        .kill_on_drop(true);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let is_secret = |name: &[u8]| name.starts_with(b"TENFOLD_") || name.starts_with(b"AWS_");
     for (name, _) in std::env::vars_os().filter(|(name, _)| is_secret(name.as_encoded_bytes())) {
         command.env_remove(name);
@@ -192,10 +243,17 @@ fn command(setup: &Setup) -> io::Result<Command> {
     Ok(command)
 }
 
-async fn supervise(mut child: Child, trainer: Arc<Trainer>, mut queue: mpsc::UnboundedReceiver<Instruction>) {
-    let (Some(mut stdin), Some(stdout), Some(mut stderr), Some(pid)) =
-        (child.stdin.take(), child.stdout.take(), child.stderr.take(), child.id())
-    else {
+async fn supervise(
+    mut child: Child,
+    trainer: Arc<Trainer>,
+    mut queue: mpsc::UnboundedReceiver<Instruction>,
+) {
+    let (Some(mut stdin), Some(stdout), Some(mut stderr), Some(pid)) = (
+        child.stdin.take(),
+        child.stdout.take(),
+        child.stderr.take(),
+        child.id(),
+    ) else {
         return;
     };
     let mut lines = BufReader::new(stdout).lines();
@@ -231,11 +289,20 @@ async fn supervise(mut child: Child, trainer: Arc<Trainer>, mut queue: mpsc::Unb
     kill_group(pid);
     let status = child.wait().await;
     let mut rest = Vec::new();
-    let _ = tokio::time::timeout(Duration::from_secs(1), stderr.take(1 << 20).read_to_end(&mut rest)).await;
+    let _ = tokio::time::timeout(
+        Duration::from_secs(1),
+        stderr.take(1 << 20).read_to_end(&mut rest),
+    )
+    .await;
     tail.push(&rest);
-    let failure = status.map_or_else(Failure::crashed, |status| diagnose("the trainer", status, &tail.text()));
+    let failure = status.map_or_else(Failure::crashed, |status| {
+        diagnose("the trainer", status, &tail.text())
+    });
     let jobs = std::mem::take(&mut locked(&trainer.jobs).0);
-    let failure = Failure { shared: jobs.len() > 1, ..failure };
+    let failure = Failure {
+        shared: jobs.len() > 1,
+        ..failure
+    };
     for (_, job) in jobs {
         // Nobody listens for a job that has been dropped.
         let _ = job.send(Event::Ended(Err(failure.clone())));
@@ -244,8 +311,13 @@ async fn supervise(mut child: Child, trainer: Arc<Trainer>, mut queue: mpsc::Unb
 
 /// Why a process ended, from its status and the end of its output.
 pub fn diagnose(what: &str, status: ExitStatus, output: &str) -> Failure {
-    const NO_MEMORY: [&str; 5] =
-        ["memory allocation of", "out of memory", "out_of_memory", "can't allocate", "memoryerror"];
+    const NO_MEMORY: [&str; 5] = [
+        "memory allocation of",
+        "out of memory",
+        "out_of_memory",
+        "can't allocate",
+        "memoryerror",
+    ];
     let lower = output.to_lowercase();
     let kind = match status.signal() {
         Some(libc::SIGKILL) => FailureKind::OutOfMemory,

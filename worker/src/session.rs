@@ -111,19 +111,40 @@ impl Session {
 
     /// Blobs get a connection of their own, so that no heartbeat queues behind a checkpoint.
     async fn connect(&mut self) -> Result<(Link, Streaming<v1::ToWorker>), Break> {
-        let access = self.dial.access().map_err(|error| Break::Fatal(error.into()))?;
+        let access = self
+            .dial
+            .access()
+            .map_err(|error| Break::Fatal(error.into()))?;
         let connection = || Connection::new(&access).map_err(|error| Break::Fatal(error.into()));
         self.tidy();
         let offer = self.context.offer.clone();
         let attempts = self.attempts.keys().copied().collect();
-        let hello = FromWorker::Hello { offer, attempts, cached: self.context.cache.held() };
+        let hello = FromWorker::Hello {
+            offer,
+            attempts,
+            cached: self.context.cache.held(),
+        };
         let (sender, messages) = mpsc::channel(64);
-        let outbound = futures::stream::iter([hello]).chain(ReceiverStream::new(messages)).map(v1::FromWorker::from);
+        let outbound = futures::stream::iter([hello])
+            .chain(ReceiverStream::new(messages))
+            .map(v1::FromWorker::from);
         let inbound = connection()?.work().session(outbound).await?.into_inner();
-        if std::mem::replace(&mut self.has_joined, true) || matches!(self.dial, AccessSource::File { .. }) {
-            info!("{} has joined the coordinator at {}", self.context.offer.name, access.address);
+        if std::mem::replace(&mut self.has_joined, true)
+            || matches!(self.dial, AccessSource::File { .. })
+        {
+            info!(
+                "{} has joined the coordinator at {}",
+                self.context.offer.name, access.address
+            );
         }
-        Ok((Link { sender, blobs: connection()?, broken: CancellationToken::new() }, inbound))
+        Ok((
+            Link {
+                sender,
+                blobs: connection()?,
+                broken: CancellationToken::new(),
+            },
+            inbound,
+        ))
     }
 
     async fn converse(
@@ -161,7 +182,9 @@ impl Session {
         self.end(|_, progress| !progress.is_handing_in());
         let hand_in = async {
             while !self.attempts.is_empty() {
-                if let ToWorker::Abort(attempt) | ToWorker::Ack(attempt) = receive(&mut inbound).await? {
+                if let ToWorker::Abort(attempt) | ToWorker::Ack(attempt) =
+                    receive(&mut inbound).await?
+                {
                     self.end(|id, _| id == attempt);
                 }
             }
@@ -181,13 +204,22 @@ impl Session {
         let attempt = assignment.attempt;
         let progress = Arc::new(Progress::default());
         self.end(|id, _| id.task == attempt.task);
-        self.attempts
-            .insert(attempt, (self.tasks.spawn(self.context.clone().attempt(assignment, progress.clone())), progress));
+        self.attempts.insert(
+            attempt,
+            (
+                self.tasks
+                    .spawn(self.context.clone().attempt(assignment, progress.clone())),
+                progress,
+            ),
+        );
     }
 
     /// Dropping an attempt's future stops its trainer and removes its files.
     fn end(&mut self, chosen: impl Fn(AttemptId, &Progress) -> bool) {
-        for (_, (handle, _)) in self.attempts.extract_if(|&id, (_, progress)| chosen(id, progress)) {
+        for (_, (handle, _)) in self
+            .attempts
+            .extract_if(|&id, (_, progress)| chosen(id, progress))
+        {
             handle.abort();
         }
     }
@@ -203,7 +235,10 @@ impl Session {
 }
 
 async fn receive(inbound: &mut Streaming<v1::ToWorker>) -> Result<ToWorker, Break> {
-    let message = inbound.message().await.map_err(|status| Break::Passing(describe(&status)))?;
+    let message = inbound
+        .message()
+        .await
+        .map_err(|status| Break::Passing(describe(&status)))?;
     message
         .ok_or_else(|| Break::Passing("it closed the stream".into()))?
         .try_into()

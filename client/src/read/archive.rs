@@ -23,17 +23,31 @@ impl Entry {
 
 /// What operating systems and authors leave beside the data.
 fn is_clutter(path: &str) -> bool {
-    const NAMES: [&str; 6] = ["readme", "license", "licence", "copying", "thumbs", "desktop"];
-    let name = path.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
-    let stem = name.strip_suffix(".db").or(name.strip_suffix(".ini")).filter(|stem| NAMES[4..].contains(stem));
-    path.split('/').any(|part| part.starts_with('.') && part != "." || part == "__MACOSX" || part.starts_with("~$"))
-        || stem.is_some()
+    const NAMES: [&str; 6] = [
+        "readme", "license", "licence", "copying", "thumbs", "desktop",
+    ];
+    let name = path
+        .rsplit('/')
+        .next()
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    let stem = name
+        .strip_suffix(".db")
+        .or(name.strip_suffix(".ini"))
+        .filter(|stem| NAMES[4..].contains(stem));
+    path.split('/').any(|part| {
+        part.starts_with('.') && part != "." || part == "__MACOSX" || part.starts_with("~$")
+    }) || stem.is_some()
         || name.split('.').any(|part| NAMES[..4].contains(&part))
 }
 
 fn tidy(mut entries: Vec<Entry>) -> Vec<Entry> {
     for entry in &mut entries {
-        let parts: Vec<&str> = entry.path.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect();
+        let parts: Vec<&str> = entry
+            .path
+            .split(['/', '\\'])
+            .filter(|part| !matches!(*part, "" | "."))
+            .collect();
         entry.path = parts.join("/");
     }
     entries.retain(|entry| !is_clutter(&entry.path));
@@ -49,7 +63,10 @@ struct Budget {
 
 impl Budget {
     fn new() -> Self {
-        Self { bytes: MAX_BYTES, files: MAX_ROWS }
+        Self {
+            bytes: MAX_BYTES,
+            files: MAX_ROWS,
+        }
     }
 
     fn spend(&mut self, bytes: u64) -> Result<(), Cause> {
@@ -85,7 +102,8 @@ fn walk(root: &Path, is_left_out: fn(&str) -> bool) -> Result<Vec<Entry>, Cause>
             if is_left_out(&path) {
                 continue;
             }
-            let metadata = fs::metadata(child.path()).map_err(|error| Cause::inside(&path)(error.into()))?;
+            let metadata =
+                fs::metadata(child.path()).map_err(|error| Cause::inside(&path)(error.into()))?;
             if metadata.is_file() {
                 budget.spend(metadata.len())?;
                 files.push((child.path(), path));
@@ -98,21 +116,38 @@ fn walk(root: &Path, is_left_out: fn(&str) -> bool) -> Result<Vec<Entry>, Cause>
         }
     }
     let read = |(real, path): (std::path::PathBuf, String)| {
-        Ok(Entry { bytes: file(&real).map_err(Cause::inside(&path))?, path })
+        Ok(Entry {
+            bytes: file(&real).map_err(Cause::inside(&path))?,
+            path,
+        })
     };
     files.into_iter().map(read).collect()
 }
 
 /// A file with an empty name, or a folder's files with their names below it. Hidden files are left out.
 pub fn files_under(path: &Path) -> Result<Vec<(String, Vec<u8>)>, ReadError> {
-    let is_left_out = |path: &str| path.split('/').any(|part| part.starts_with('.') || part == "__pycache__");
+    let is_left_out = |path: &str| {
+        path.split('/')
+            .any(|part| part.starts_with('.') || part == "__pycache__")
+    };
     let entries = if path.is_dir() {
         walk(path, is_left_out)
     } else {
-        file(path).map(|bytes| vec![Entry { path: String::new(), bytes }])
+        file(path).map(|bytes| {
+            vec![Entry {
+                path: String::new(),
+                bytes,
+            }]
+        })
     };
-    let entries = entries.map_err(|cause| ReadError { origin: path.display().to_string(), cause })?;
-    Ok(entries.into_iter().map(|entry| (entry.path, entry.bytes)).collect())
+    let entries = entries.map_err(|cause| ReadError {
+        origin: path.display().to_string(),
+        cause,
+    })?;
+    Ok(entries
+        .into_iter()
+        .map(|entry| (entry.path, entry.bytes))
+        .collect())
 }
 
 pub fn is_gzip(bytes: &[u8]) -> bool {
@@ -130,11 +165,17 @@ pub fn gunzip(bytes: &[u8]) -> Result<Vec<u8>, Cause> {
 }
 
 fn count(source: impl Read) -> io::Result<u64> {
-    io::copy(&mut io::BufReader::with_capacity(1 << 18, source), &mut io::sink())
+    io::copy(
+        &mut io::BufReader::with_capacity(1 << 18, source),
+        &mut io::sink(),
+    )
 }
 
 pub fn is_tar(bytes: &[u8]) -> bool {
-    bytes.get(257..263).is_some_and(|magic| magic == b"ustar\0" || magic == b"ustar ") && bytes[..257].contains(&0)
+    bytes
+        .get(257..263)
+        .is_some_and(|magic| magic == b"ustar\0" || magic == b"ustar ")
+        && bytes[..257].contains(&0)
 }
 
 pub fn tar(bytes: &[u8]) -> Result<Vec<Entry>, Cause> {
@@ -144,8 +185,13 @@ pub fn tar(bytes: &[u8]) -> Result<Vec<Entry>, Cause> {
         let mut entry = entry.map_err(Cause::damaged("tar"))?;
         if entry.header().entry_type().is_file() {
             let mut bytes = Vec::new();
-            entry.read_to_end(&mut bytes).map_err(Cause::damaged("tar"))?;
-            entries.push(Entry { path: String::from_utf8_lossy(&entry.path_bytes()).into(), bytes });
+            entry
+                .read_to_end(&mut bytes)
+                .map_err(Cause::damaged("tar"))?;
+            entries.push(Entry {
+                path: String::from_utf8_lossy(&entry.path_bytes()).into(),
+                bytes,
+            });
         }
     }
     // A whole archive ends with a block of zeros; one that is cut between two files shows no other sign.
@@ -165,13 +211,17 @@ pub struct Zip<'a>(zip::ZipArchive<Cursor<&'a [u8]>>);
 impl<'a> Zip<'a> {
     /// Stated sizes can lie, so the files are counted as well.
     pub fn open(bytes: &'a [u8]) -> Result<Self, Cause> {
-        let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).map_err(Cause::damaged("zip"))?;
+        let mut archive =
+            zip::ZipArchive::new(Cursor::new(bytes)).map_err(Cause::damaged("zip"))?;
         let mut budget = Budget::new();
         for index in 0..archive.len() {
             let file = archive.by_index(index).map_err(Cause::damaged("zip"))?;
             let stated = file.size();
             budget.spend(stated)?;
-            if io::copy(&mut file.take(stated + 1), &mut io::sink()).map_err(Cause::damaged("zip"))? != stated {
+            if io::copy(&mut file.take(stated + 1), &mut io::sink())
+                .map_err(Cause::damaged("zip"))?
+                != stated
+            {
                 return Err(Cause::damaged("zip")("a file is not of its stated size"));
             }
         }
@@ -189,7 +239,10 @@ impl<'a> Zip<'a> {
             if file.is_file() {
                 let mut bytes = Vec::with_capacity(file.size() as usize + 1);
                 file.read_to_end(&mut bytes)?;
-                entries.push(Entry { path: file.name().map_err(Cause::damaged("zip"))?.into(), bytes });
+                entries.push(Entry {
+                    path: file.name().map_err(Cause::damaged("zip"))?.into(),
+                    bytes,
+                });
             }
         }
         Ok(tidy(entries))

@@ -31,7 +31,10 @@ const SUBJ: Published = Published {
     url: "https://www.cs.cornell.edu/people/pabo/movie-review-data/rotten_imdb.tar.gz",
     checksum: Checksum::Sha256("985e501fbe891f050e2134be6d4cdb79e955435e240ea8f238b3fdb92ed839aa"),
 };
-const SUBJ_FILES: [(&str, &str); 2] = [("objective", "plot.tok.gt9.5000"), ("subjective", "quote.tok.gt9.5000")];
+const SUBJ_FILES: [(&str, &str); 2] = [
+    ("objective", "plot.tok.gt9.5000"),
+    ("subjective", "quote.tok.gt9.5000"),
+];
 
 /// Maas et al. 2011.
 const IMDB: Published = Published {
@@ -52,7 +55,11 @@ impl Published<'_> {
     fn fetch(&self, data: &Path) -> Result<PathBuf, Cause> {
         let folder = data.join(self.folder);
         if visible_files(&folder).is_empty() {
-            fetch(self.url, self.checksum, &folder.join(self.url.rsplit('/').next().unwrap_or_default()))?;
+            fetch(
+                self.url,
+                self.checksum,
+                &folder.join(self.url.rsplit('/').next().unwrap_or_default()),
+            )?;
         }
         Ok(folder)
     }
@@ -60,8 +67,10 @@ impl Published<'_> {
     /// Its files, whether they lie there unpacked or in the archive.
     fn entries(&self, data: &Path) -> Result<Vec<Entry>, Cause> {
         let folder = self.fetch(data)?;
-        match visible_files(&folder).iter().find(|path| path.extension().is_some_and(|end| end == "gz" || end == "tgz"))
-        {
+        match visible_files(&folder).iter().find(|path| {
+            path.extension()
+                .is_some_and(|end| end == "gz" || end == "tgz")
+        }) {
             Some(path) => archive::tar(&archive::gunzip(&archive::file(path)?)?),
             None => archive::folder(&folder),
         }
@@ -74,9 +83,21 @@ impl Published<'_> {
                 wanted: name.into(),
                 found: tenfold_common::text::list(entries.iter().map(|e| &e.path)),
             };
-            Ok((class.to_owned(), entries.iter().find(|entry| entry.name() == name).ok_or_else(missing)?))
+            Ok((
+                class.to_owned(),
+                entries
+                    .iter()
+                    .find(|entry| entry.name() == name)
+                    .ok_or_else(missing)?,
+            ))
         };
-        files::file_per_class(&classes.into_iter().map(find).collect::<Result<Vec<_>, Cause>>()?, Some(WINDOWS_1252))
+        files::file_per_class(
+            &classes
+                .into_iter()
+                .map(find)
+                .collect::<Result<Vec<_>, Cause>>()?,
+            Some(WINDOWS_1252),
+        )
     }
 }
 
@@ -98,16 +119,27 @@ pub fn table(name: &str) -> Result<Table, Cause> {
         "imdb" => &["train", "test"],
         "imdb/train" => &["train"],
         "imdb/test" => &["test"],
-        _ => return Err(Cause::UnknownBuiltin("datasets are mr, subj, imdb, imdb/train and imdb/test")),
+        _ => {
+            return Err(Cause::UnknownBuiltin(
+                "datasets are mr, subj, imdb, imdb/train and imdb/test",
+            ));
+        }
     };
     let entries = IMDB.entries(&data)?;
-    let reviews = entries.iter().filter_map(|entry| match entry.path.rsplit('/').collect::<Vec<_>>()[..] {
-        [_, class @ ("neg" | "pos"), half, ..] if halves.contains(&half) => Some((class, entry)),
-        _ => None,
-    });
+    let reviews =
+        entries.iter().filter_map(
+            |entry| match entry.path.rsplit('/').collect::<Vec<_>>()[..] {
+                [_, class @ ("neg" | "pos"), half, ..] if halves.contains(&half) => {
+                    Some((class, entry))
+                }
+                _ => None,
+            },
+        );
     let table = files::folder_per_class(reviews, &entries, Some(UTF_8))?;
     if table.group.is_none() {
-        tracing::warn!("this copy of IMDB lacks the published urls_*.txt, so its reviews cannot be grouped by film");
+        tracing::warn!(
+            "this copy of IMDB lacks the published urls_*.txt, so its reviews cannot be grouped by film"
+        );
     }
     Ok(table)
 }
@@ -117,12 +149,19 @@ pub fn open_vectors(location: &Location) -> Result<File, ReadError> {
         Location::Path(path) => Ok(File::open(path)?),
         Location::Builtin(name) if name == GOOGLE_NEWS.folder => {
             let files = visible_files(&GOOGLE_NEWS.fetch(&data_folder())?);
-            let largest = files.iter().max_by_key(|path| path.metadata().map_or(0, |metadata| metadata.len()));
+            let largest = files
+                .iter()
+                .max_by_key(|path| path.metadata().map_or(0, |metadata| metadata.len()));
             Ok(File::open(largest.ok_or(Cause::Empty)?)?)
         }
-        _ => Err(Cause::UnknownBuiltin("vectors are builtin:googlenews, and any others must be a local file")),
+        _ => Err(Cause::UnknownBuiltin(
+            "vectors are builtin:googlenews, and any others must be a local file",
+        )),
     };
-    open().map_err(|cause| ReadError { origin: location.to_string(), cause })
+    open().map_err(|cause| ReadError {
+        origin: location.to_string(),
+        cause,
+    })
 }
 
 #[cfg(test)]
@@ -135,13 +174,18 @@ mod tests {
     use super::*;
 
     fn archive_like_mr() -> Vec<u8> {
-        let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
-        for (name, lines) in
-            [("rt-polarity.neg", &b"dull \x85 and long\nclich\xe9d\n"[..]), ("rt-polarity.pos", b"warm\n")]
-        {
+        let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(
+            Vec::new(),
+            Default::default(),
+        ));
+        for (name, lines) in [
+            ("rt-polarity.neg", &b"dull \x85 and long\nclich\xe9d\n"[..]),
+            ("rt-polarity.pos", b"warm\n"),
+        ] {
             let mut header = tar::Header::new_gnu();
             header.set_size(lines.len() as u64);
-            tar.append_data(&mut header, format!("rt-polaritydata/{name}"), lines).unwrap();
+            tar.append_data(&mut header, format!("rt-polaritydata/{name}"), lines)
+                .unwrap();
         }
         tar.into_inner().unwrap().finish().unwrap()
     }
@@ -152,8 +196,15 @@ mod tests {
         let url = format!("http://{}/mr.tar.gz", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             let (mut stream, _) = listener.accept().unwrap();
-            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
-            write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n").unwrap();
+            BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .find(String::is_empty);
+            write!(
+                stream,
+                "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n"
+            )
+            .unwrap();
             stream.write_all(&body).unwrap();
         });
         url
@@ -165,11 +216,24 @@ mod tests {
         let archive = archive_like_mr();
         let sha256 = hex::encode(sha2::Sha256::digest(&archive));
         let url = serve_once(archive.clone(), archive.len());
-        let published = Published { url: &url, checksum: Checksum::Sha256(&sha256), ..MR };
+        let published = Published {
+            url: &url,
+            checksum: Checksum::Sha256(&sha256),
+            ..MR
+        };
         for _ in 0..2 {
             let table = published.sentences(data.path(), MR_FILES).unwrap();
-            let rows: Vec<Vec<&str>> = (0..table.len()).map(|row| table.row(row).collect()).collect();
-            assert_eq!(rows, [["neg", "dull … and long"], ["neg", "clichéd"], ["pos", "warm"]]);
+            let rows: Vec<Vec<&str>> = (0..table.len())
+                .map(|row| table.row(row).collect())
+                .collect();
+            assert_eq!(
+                rows,
+                [
+                    ["neg", "dull … and long"],
+                    ["neg", "clichéd"],
+                    ["pos", "warm"]
+                ]
+            );
         }
     }
 
@@ -177,9 +241,14 @@ mod tests {
     fn a_wrong_or_cut_off_download_is_refused_and_leaves_nothing() {
         let data = tempfile::tempdir().unwrap();
         let archive = archive_like_mr();
-        for (promised, message) in [(archive.len(), "its checksum is"), (archive.len() + 9, "cannot download")] {
+        for (promised, message) in [
+            (archive.len(), "its checksum is"),
+            (archive.len() + 9, "cannot download"),
+        ] {
             let url = serve_once(archive.clone(), promised);
-            let error = Published { url: &url, ..MR }.sentences(data.path(), MR_FILES).unwrap_err();
+            let error = Published { url: &url, ..MR }
+                .sentences(data.path(), MR_FILES)
+                .unwrap_err();
             assert!(error.to_string().contains(message), "{error}");
             assert_eq!(data.path().join("mr").read_dir().unwrap().count(), 0);
         }

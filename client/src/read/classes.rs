@@ -18,8 +18,10 @@ const BETWEEN_LABELS: [char; 4] = [',', '|', ';', '#'];
 /// The labels that a cell would hold if it were a list, written as `a,b` or as Python writes one.
 fn parts(label: &str) -> Vec<String> {
     let is_wrapping = |sign: char| sign.is_whitespace() || "[](){}'\"".contains(sign);
-    let parts: Vec<String> =
-        label_spelling(label).split(BETWEEN_LABELS).map(|part| label_key(part.trim_matches(is_wrapping))).collect();
+    let parts: Vec<String> = label_spelling(label)
+        .split(BETWEEN_LABELS)
+        .map(|part| label_key(part.trim_matches(is_wrapping)))
+        .collect();
     // Some signs belong to a name, as in "C#".
     if parts.last().is_some_and(String::is_empty) && parts.len() == 2 {
         return vec![label_key(label)];
@@ -55,9 +57,19 @@ pub struct Classes {
 
 impl Classes {
     pub fn new(options: &Options) -> Self {
-        let renames = options.labels.iter().map(|(from, to)| (label_key(from), to.clone())).collect();
+        let renames = options
+            .labels
+            .iter()
+            .map(|(from, to)| (label_key(from), to.clone()))
+            .collect();
         let dropped = options.drop.iter().map(|label| label_key(label)).collect();
-        Self { renames, dropped, placeholders: Vec::new(), labels: IndexMap::default(), numbers: HashMap::default() }
+        Self {
+            renames,
+            dropped,
+            placeholders: Vec::new(),
+            labels: IndexMap::default(),
+            numbers: HashMap::default(),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -71,26 +83,44 @@ impl Classes {
         if count == 0 || RARE * count >= labels.clone().count() {
             return;
         }
-        let others: HashSet<&str> = labels.filter(|label| !label.is_empty() && !is_placeholder(label)).collect();
-        if others.len() >= 2 && others.iter().all(|label| label.contains(char::is_alphanumeric)) {
-            self.placeholders = PLACEHOLDERS.into_iter().filter(|sign| !self.numbers.contains_key(*sign)).collect();
+        let others: HashSet<&str> = labels
+            .filter(|label| !label.is_empty() && !is_placeholder(label))
+            .collect();
+        if others.len() >= 2
+            && others
+                .iter()
+                .all(|label| label.contains(char::is_alphanumeric))
+        {
+            self.placeholders = PLACEHOLDERS
+                .into_iter()
+                .filter(|sign| !self.numbers.contains_key(*sign))
+                .collect();
         }
     }
 
     /// A label that joins others, as "joy,love" does. A name that merely holds a comma has parts that occur in no other
     /// label, or only in the same position, as the state does in "Austin, TX".
     pub fn joined_label(&self) -> Option<&str> {
-        let is_declared = |(from, to): (&String, &String)| parts(from).len() > 1 && *from == label_key(to);
+        let is_declared =
+            |(from, to): (&String, &String)| parts(from).len() > 1 && *from == label_key(to);
         if self.renames.iter().any(is_declared) {
             return None;
         }
         let is_unmapped_class = |(label, (verdict, _)): &(&String, &(Verdict, usize))| {
             matches!(verdict, Verdict::Class(_)) && !self.renames.contains_key(&label_key(label))
         };
-        let labels: Vec<(&str, Vec<String>)> =
-            self.labels.iter().filter(is_unmapped_class).map(|(label, _)| (label.as_str(), parts(label))).collect();
+        let labels: Vec<(&str, Vec<String>)> = self
+            .labels
+            .iter()
+            .filter(is_unmapped_class)
+            .map(|(label, _)| (label.as_str(), parts(label)))
+            .collect();
         let mut uses: HashMap<&str, PartUses> = HashMap::default();
-        for parts in labels.iter().map(|(_, parts)| parts).collect::<HashSet<_>>() {
+        for parts in labels
+            .iter()
+            .map(|(_, parts)| parts)
+            .collect::<HashSet<_>>()
+        {
             for (position, part) in parts.iter().enumerate() {
                 let uses = uses.entry(part).or_default();
                 uses.labels += 1;
@@ -101,13 +131,17 @@ impl Classes {
         }
         let is_joined = |parts: &[String]| {
             let uses = || parts.iter().map(|part| &uses[part.as_str()]);
-            let is_half_star = matches!(parts, [whole, half] if whole.parse::<i8>().is_ok() && half == "5");
+            let is_half_star =
+                matches!(parts, [whole, half] if whole.parse::<i8>().is_ok() && half == "5");
             parts.len() > 1
                 && !is_half_star
                 && uses().all(|part| part.labels > 1)
                 && uses().any(|part| part.alone || part.first && part.later)
         };
-        labels.iter().find(|(_, parts)| is_joined(parts)).map(|(label, _)| *label)
+        labels
+            .iter()
+            .find(|(_, parts)| is_joined(parts))
+            .map(|(label, _)| *label)
     }
 
     pub fn judge(&mut self, label: &str) -> Verdict {
@@ -118,7 +152,13 @@ impl Classes {
         let own = label_key(label);
         let verdict = match self.renames.get(&own).map(|name| label_key(name)) {
             _ if self.dropped.contains(&own) => Verdict::Dropped,
-            None if MISSING.iter().chain(&self.placeholders).any(|missing| *missing == own) => Verdict::Missing,
+            None if MISSING
+                .iter()
+                .chain(&self.placeholders)
+                .any(|missing| *missing == own) =>
+            {
+                Verdict::Missing
+            }
             renamed => {
                 let next = self.numbers.len() as u32;
                 Verdict::Class(*self.numbers.entry(renamed.unwrap_or(own)).or_insert(next))
@@ -142,8 +182,13 @@ impl Classes {
     /// Each class's name: the one that the user gave it, or else its most frequent spelling.
     pub fn names(&self) -> Vec<String> {
         let name = |labels: Vec<(&str, usize)>| {
-            let given = labels.iter().find_map(|(label, _)| self.renames.get(&label_key(label)));
-            let frequent = labels.iter().max_by_key(|(label, rows)| (rows, *label)).map_or("", |(label, _)| label);
+            let given = labels
+                .iter()
+                .find_map(|(label, _)| self.renames.get(&label_key(label)));
+            let frequent = labels
+                .iter()
+                .max_by_key(|(label, rows)| (rows, *label))
+                .map_or("", |(label, _)| label);
             label_spelling(given.map_or(frequent, String::as_str))
         };
         self.members().into_iter().map(name).collect()
@@ -151,11 +196,17 @@ impl Classes {
 
     /// The classes that are made of several labels, each with those labels.
     pub fn merges(&self) -> Vec<(String, Vec<String>)> {
-        let labels = self
-            .members()
+        let labels = self.members().into_iter().map(|labels| {
+            labels
+                .iter()
+                .map(|(label, _)| (*label).to_owned())
+                .collect::<Vec<_>>()
+        });
+        self.names()
             .into_iter()
-            .map(|labels| labels.iter().map(|(label, _)| (*label).to_owned()).collect::<Vec<_>>());
-        self.names().into_iter().zip(labels).filter(|(_, labels)| labels.len() > 1).collect()
+            .zip(labels)
+            .filter(|(_, labels)| labels.len() > 1)
+            .collect()
     }
 
     /// The labels in `labels` and `drop` that no row has.
@@ -175,7 +226,10 @@ impl Classes {
         let names = self.names();
         let mut sorted = names.clone();
         sorted.sort();
-        let places = names.iter().map(|name| sorted.partition_point(|other| other < name) as u32).collect();
+        let places = names
+            .iter()
+            .map(|name| sorted.partition_point(|other| other < name) as u32)
+            .collect();
         (sorted, places)
     }
 }

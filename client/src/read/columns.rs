@@ -43,10 +43,22 @@ const PAIR_NAMES: &[&str] = &[
     "pair",
 ];
 /// Columns with these names have repeating values, but they tell a row's source and are not labels.
-const ORIGIN_NAMES: &[&str] = &["date", "time", "timestamp", "year", "split", "set", "fold", "user", "username", "id"];
+const ORIGIN_NAMES: &[&str] = &[
+    "date",
+    "time",
+    "timestamp",
+    "year",
+    "split",
+    "set",
+    "fold",
+    "user",
+    "username",
+    "id",
+];
 
 pub fn is_number(cell: &str) -> bool {
-    cell.starts_with(|first: char| !first.is_alphabetic()) && cell.replacen(',', ".", 1).parse::<f64>().is_ok()
+    cell.starts_with(|first: char| !first.is_alphabetic())
+        && cell.replacen(',', ".", 1).parse::<f64>().is_ok()
 }
 
 pub struct Columns {
@@ -74,7 +86,8 @@ impl ColumnChooser<'_> {
         if self.header.names.len() < 2 {
             return Err(Cause::OneColumn);
         }
-        let named = |column: &Option<Column>| column.as_ref().map(|column| self.find(column)).transpose();
+        let named =
+            |column: &Option<Column>| column.as_ref().map(|column| self.find(column)).transpose();
         let label = named(&options.label)?;
         let group = named(&options.group)?.or(self.table.group);
         if label.is_none() {
@@ -82,16 +95,27 @@ impl ColumnChooser<'_> {
         }
         let text = self.text(options, &Vec::from_iter(label.into_iter().chain(group)))?;
         let label = match label {
-            Some(label) if text.contains(&label) => return Err(Cause::LabelIsText(self.header.describe(label))),
+            Some(label) if text.contains(&label) => {
+                return Err(Cause::LabelIsText(self.header.describe(label)));
+            }
             Some(label) => label,
             None => self.label(&[&text[..], group.as_slice()].concat())?,
         };
-        self.check_guessed_text(options, text[0], &Vec::from_iter(group.into_iter().chain([label])))?;
+        self.check_guessed_text(
+            options,
+            text[0],
+            &Vec::from_iter(group.into_iter().chain([label])),
+        )?;
         Ok(Columns { text, label, group })
     }
 
     /// Refuses a guess that would drop one text of a pair, or join a list of texts into one.
-    pub fn check_guessed_text(&self, options: &Options, text: usize, taken: &[usize]) -> Result<(), Cause> {
+    pub fn check_guessed_text(
+        &self,
+        options: &Options,
+        text: usize,
+        taken: &[usize],
+    ) -> Result<(), Cause> {
         if !options.text.is_empty() {
             return Ok(());
         }
@@ -99,15 +123,27 @@ impl ColumnChooser<'_> {
             return Err(Cause::ListOfTexts(self.header.describe(text)));
         }
         let is_open = |&other: &usize| other != text && !self.is_named(other, LABEL_NAMES);
-        match self.open(taken).into_iter().filter(is_open).find(|&other| self.is_second_text(text, other)) {
-            Some(other) => Err(Cause::TwoTexts(self.header.describe(text), self.header.describe(other))),
+        match self
+            .open(taken)
+            .into_iter()
+            .filter(is_open)
+            .find(|&other| self.is_second_text(text, other))
+        {
+            Some(other) => Err(Cause::TwoTexts(
+                self.header.describe(text),
+                self.header.describe(other),
+            )),
             None => Ok(()),
         }
     }
 
     pub fn holds_lists_of_texts(&self, column: usize) -> bool {
         let cells = self.some_cells(column);
-        let items: Vec<&str> = cells.iter().flat_map(|cell| cell.split(BETWEEN_ITEMS)).take(5000).collect();
+        let items: Vec<&str> = cells
+            .iter()
+            .flat_map(|cell| cell.split(BETWEEN_ITEMS))
+            .take(5000)
+            .collect();
         let words: f64 = items.iter().map(|item| prose_words(item)).sum();
         cells.iter().any(|cell| cell.contains(BETWEEN_ITEMS)) && words >= 1.5 * items.len() as f64
     }
@@ -121,12 +157,17 @@ impl ColumnChooser<'_> {
         };
         let stem = |column: usize| {
             let name = fold_case(&self.header.names[column]);
-            let name = name.strip_suffix("_a").or(name.strip_suffix("_b")).unwrap_or(&name);
-            name.trim_end_matches(|sign: char| !sign.is_alphabetic()).to_owned()
+            let name = name
+                .strip_suffix("_a")
+                .or(name.strip_suffix("_b"))
+                .unwrap_or(&name);
+            name.trim_end_matches(|sign: char| !sign.is_alphabetic())
+                .to_owned()
         };
-        let is_named_as_pair = has_part(other, PAIR_NAMES) || !stem(text).is_empty() && stem(text) == stem(other);
-        let is_named_text =
-            self.is_named(text, TEXT_NAMES) || has_part(text, TEXT_NAMES) && !has_part(other, TEXT_NAMES);
+        let is_named_as_pair =
+            has_part(other, PAIR_NAMES) || !stem(text).is_empty() && stem(text) == stem(other);
+        let is_named_text = self.is_named(text, TEXT_NAMES)
+            || has_part(text, TEXT_NAMES) && !has_part(other, TEXT_NAMES);
         if is_named_text && !is_named_as_pair {
             return false;
         }
@@ -144,21 +185,38 @@ impl ColumnChooser<'_> {
     fn some_cells(&self, column: usize) -> Vec<&str> {
         let rows: Vec<usize> = self.table.sample(self.header.first_data_row()).collect();
         // The step is odd, so that a file whose classes alternate is sampled in both.
-        let cells = rows.iter().step_by((rows.len() / 500) | 1).map(|&row| self.table.cell(row, column));
+        let cells = rows
+            .iter()
+            .step_by((rows.len() / 500) | 1)
+            .map(|&row| self.table.cell(row, column));
         cells.filter(|cell| !cell.is_empty()).collect()
     }
 
     pub fn find(&self, wanted: &Column) -> Result<usize, Cause> {
         let names = &self.header.names;
-        let named =
-            |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&column| same(&names[column])).collect::<Vec<_>>();
-        let position = wanted.trim().parse::<usize>().ok().filter(|position| (1..=names.len()).contains(position));
-        match (&named(&|name| fold_case(name) == fold_case(wanted))[..], &named(&|name| name == wanted)[..], position) {
+        let named = |same: &dyn Fn(&str) -> bool| {
+            (0..names.len())
+                .filter(|&column| same(&names[column]))
+                .collect::<Vec<_>>()
+        };
+        let position = wanted
+            .trim()
+            .parse::<usize>()
+            .ok()
+            .filter(|position| (1..=names.len()).contains(position));
+        match (
+            &named(&|name| fold_case(name) == fold_case(wanted))[..],
+            &named(&|name| name == wanted)[..],
+            position,
+        ) {
             ([column], ..) | (_, [column], _) => Ok(*column),
             (.., Some(position)) => Ok(position - 1),
             ([], ..) => {
                 let found = self.header.describe_all(0..names.len());
-                Err(Cause::NoSuchColumn { wanted: format!("\"{wanted}\""), found })
+                Err(Cause::NoSuchColumn {
+                    wanted: format!("\"{wanted}\""),
+                    found,
+                })
             }
             _ => Err(Cause::RepeatedColumn(format!("\"{wanted}\""))),
         }
@@ -168,17 +226,39 @@ impl ColumnChooser<'_> {
     fn profiles(&self, taken: &[usize]) -> Vec<Profile> {
         let profile = |column| {
             let sample = self.table.sample(self.header.first_data_row());
-            let cells: Vec<&str> =
-                sample.map(|row| self.table.cell(row, column)).filter(|cell| !cell.is_empty()).collect();
-            let counted: Vec<usize> = cells.iter().step_by(cells.len() / 500 + 1).map(|cell| words(cell)).collect();
+            let cells: Vec<&str> = sample
+                .map(|row| self.table.cell(row, column))
+                .filter(|cell| !cell.is_empty())
+                .collect();
+            let counted: Vec<usize> = cells
+                .iter()
+                .step_by(cells.len() / 500 + 1)
+                .map(|cell| words(cell))
+                .collect();
             let words = counted.iter().sum::<usize>() as f64 / counted.len() as f64;
-            Profile { column, filled: cells.len(), distinct: cells.iter().collect::<HashSet<_>>().len(), words }
+            Profile {
+                column,
+                filled: cells.len(),
+                distinct: cells.iter().collect::<HashSet<_>>().len(),
+                words,
+            }
         };
 
         let mut profiles: Vec<Profile> = self.open(taken).into_iter().map(profile).collect();
         // An unnamed column that is nearly empty holds spill or notes.
-        let most = profiles.iter().map(|profile| profile.filled).max().unwrap_or(0);
-        profiles.retain(|found| found.filled > if self.header.names[found.column].is_empty() { most / 10 } else { 0 });
+        let most = profiles
+            .iter()
+            .map(|profile| profile.filled)
+            .max()
+            .unwrap_or(0);
+        profiles.retain(|found| {
+            found.filled
+                > if self.header.names[found.column].is_empty() {
+                    most / 10
+                } else {
+                    0
+                }
+        });
         profiles
     }
 
@@ -189,48 +269,87 @@ impl ColumnChooser<'_> {
     /// A column with the first of these names is preferred.
     fn only_named(&self, columns: &[usize], names: &[&str]) -> Option<usize> {
         let named = |names: &[&str]| {
-            let mut named = columns.iter().copied().filter(|&column| self.is_named(column, names));
+            let mut named = columns
+                .iter()
+                .copied()
+                .filter(|&column| self.is_named(column, names));
             named.next().filter(|_| named.next().is_none())
         };
         named(&names[..1]).or_else(|| named(names))
     }
 
     fn open(&self, taken: &[usize]) -> Vec<usize> {
-        (0..self.header.names.len()).filter(|column| !taken.contains(column)).collect()
+        (0..self.header.names.len())
+            .filter(|column| !taken.contains(column))
+            .collect()
     }
 
     fn unclear(&self, role: &'static str, candidates: &[&Profile], all: &[Profile]) -> Cause {
-        let candidates = if candidates.is_empty() { all.iter().collect() } else { candidates.to_vec() };
+        let candidates = if candidates.is_empty() {
+            all.iter().collect()
+        } else {
+            candidates.to_vec()
+        };
         let describe = |found: &&Profile| match role {
-            "text" => format!("{} ({:.0} words a row)", self.header.describe(found.column), found.words),
-            _ => format!("{} ({} values)", self.header.describe(found.column), found.distinct),
+            "text" => format!(
+                "{} ({:.0} words a row)",
+                self.header.describe(found.column),
+                found.words
+            ),
+            _ => format!(
+                "{} ({} values)",
+                self.header.describe(found.column),
+                found.distinct
+            ),
         };
         if all.is_empty() || self.table.len() == 1 {
             Cause::Empty
         } else {
-            Cause::Unclear { role, candidates: list(candidates.iter().map(describe)) }
+            Cause::Unclear {
+                role,
+                candidates: list(candidates.iter().map(describe)),
+            }
         }
     }
 
     /// The columns named for it; or the one with a usual name; or the one with by far the most words.
     pub fn text(&self, options: &Options, taken: &[usize]) -> Result<Vec<usize>, Cause> {
         if !options.text.is_empty() {
-            return options.text.iter().map(|column| self.find(column)).collect();
+            return options
+                .text
+                .iter()
+                .map(|column| self.find(column))
+                .collect();
         }
-        let (labels, open): (Vec<usize>, Vec<usize>) =
-            self.open(taken).into_iter().partition(|&column| self.is_named(column, LABEL_NAMES));
+        let (labels, open): (Vec<usize>, Vec<usize>) = self
+            .open(taken)
+            .into_iter()
+            .partition(|&column| self.is_named(column, LABEL_NAMES));
         if let [only] = open[..] {
             return Ok(vec![only]);
         }
         let mut profiles = self.profiles(&[taken, &labels].concat());
         // A constant, or a few short values beside the only other column, cannot be what is classified.
         let count = profiles.len();
-        let varied = profiles.iter().filter(|found| found.words > 0.0).map(|found| found.distinct).max().unwrap_or(0);
-        profiles.retain(|found| 2 * found.distinct > varied || found.distinct > 1 && (count > 2 || found.words >= 4.0));
+        let varied = profiles
+            .iter()
+            .filter(|found| found.words > 0.0)
+            .map(|found| found.distinct)
+            .max()
+            .unwrap_or(0);
+        profiles.retain(|found| {
+            2 * found.distinct > varied || found.distinct > 1 && (count > 2 || found.words >= 4.0)
+        });
         let most = profiles.iter().map(|found| found.words).fold(0.0, f64::max);
-        let candidates: Vec<&Profile> = profiles.iter().filter(|found| 2.0 * found.words > most).collect();
-        let prose: Vec<usize> =
-            profiles.iter().filter(|found| found.words >= most.min(1.5)).map(|found| found.column).collect();
+        let candidates: Vec<&Profile> = profiles
+            .iter()
+            .filter(|found| 2.0 * found.words > most)
+            .collect();
+        let prose: Vec<usize> = profiles
+            .iter()
+            .filter(|found| found.words >= most.min(1.5))
+            .map(|found| found.column)
+            .collect();
         match (self.only_named(&prose, TEXT_NAMES), &candidates[..]) {
             (Some(column), _) => Ok(vec![column]),
             (_, [only]) => Ok(vec![only.column]),
@@ -243,16 +362,28 @@ impl ColumnChooser<'_> {
         let open = self.open(taken);
         let profiles = self.profiles(taken);
         let repeats = |found: &&Profile| {
-            (2..=found.filled / 2).contains(&found.distinct) && !self.is_named(found.column, ORIGIN_NAMES)
+            (2..=found.filled / 2).contains(&found.distinct)
+                && !self.is_named(found.column, ORIGIN_NAMES)
         };
         let candidates: Vec<&Profile> = profiles.iter().filter(repeats).collect();
         // A `target` may be what the texts are about, and then has more values than the label.
-        let values =
-            |column: usize| profiles.iter().find(|found| found.column == column).map_or(0, |found| found.distinct);
-        let is_sure = |&column: &usize| {
-            !self.is_named(column, &["target"]) || candidates.iter().all(|other| other.distinct >= values(column))
+        let values = |column: usize| {
+            profiles
+                .iter()
+                .find(|found| found.column == column)
+                .map_or(0, |found| found.distinct)
         };
-        match (self.only_named(&open, LABEL_NAMES).filter(is_sure), &profiles[..], &candidates[..]) {
+        let is_sure = |&column: &usize| {
+            !self.is_named(column, &["target"])
+                || candidates
+                    .iter()
+                    .all(|other| other.distinct >= values(column))
+        };
+        match (
+            self.only_named(&open, LABEL_NAMES).filter(is_sure),
+            &profiles[..],
+            &candidates[..],
+        ) {
             (Some(column), ..) => Ok(column),
             (_, [], _) => open.last().copied().ok_or(Cause::NoLabelColumn),
             (_, [only], _) => Ok(only.column),
@@ -266,7 +397,9 @@ fn words(cell: &str) -> usize {
     let cell = &cell[..cell.floor_char_boundary(2000)];
     let is_word = |word: &str| word.starts_with(char::is_alphabetic);
     if cell.is_ascii() {
-        cell.split(|sign: char| sign <= ' ').filter(|part| part.contains(char::is_alphabetic)).count()
+        cell.split(|sign: char| sign <= ' ')
+            .filter(|part| part.contains(char::is_alphabetic))
+            .count()
     } else {
         tokens(cell).filter(|token| is_word(&token.word)).count()
     }
@@ -276,5 +409,9 @@ fn words(cell: &str) -> usize {
 pub fn prose_words(cell: &str) -> f64 {
     let cell = &cell[..cell.floor_char_boundary(2000)];
     words(cell) as f64
-        - cell.chars().filter(|&letter| letter.is_alphabetic() && is_unspaced(letter)).count() as f64 / 2.0
+        - cell
+            .chars()
+            .filter(|&letter| letter.is_alphabetic() && is_unspaced(letter))
+            .count() as f64
+            / 2.0
 }

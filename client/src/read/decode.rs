@@ -28,14 +28,20 @@ impl<'a> Decoded<'a> {
     /// The text, unless a line is damaged.
     pub fn intact(self) -> Result<Cow<'a, str>, Cause> {
         match self.damaged.first() {
-            Some(&line) => Err(Cause::Undecodable { line, encoding: self.encoding.name() }),
+            Some(&line) => Err(Cause::Undecodable {
+                line,
+                encoding: self.encoding.name(),
+            }),
             None => Ok(self.text),
         }
     }
 }
 
 /// A byte order mark decides; else `chosen`; else the detector.
-pub fn decode<'a>(bytes: &'a [u8], chosen: Option<&'static Encoding>) -> Result<Decoded<'a>, Cause> {
+pub fn decode<'a>(
+    bytes: &'a [u8],
+    chosen: Option<&'static Encoding>,
+) -> Result<Decoded<'a>, Cause> {
     let (text, encoding, malformed) = chosen.unwrap_or_else(|| detect(bytes)).decode(bytes);
     if let Some(at) = memchr::memchr(0, text.as_bytes()) {
         return Err(Cause::Binary(lines(&text[..=at]).count()));
@@ -47,17 +53,32 @@ pub fn decode<'a>(bytes: &'a [u8], chosen: Option<&'static Encoding>) -> Result<
         let count = lines(&text).count();
         let is_guess = chosen.is_none() && encoding.output_encoding() != UTF_8;
         if text.ends_with(char::REPLACEMENT_CHARACTER) {
-            return Err(Cause::Undecodable { line: count, encoding: encoding.name() });
-        } else if is_guess || damaged.len() > MAX_DAMAGED_LINES.max((MAX_DAMAGED_SHARE * count as f64) as usize) {
-            return Err(Cause::Undecodable { line: damaged[0], encoding: encoding.name() });
+            return Err(Cause::Undecodable {
+                line: count,
+                encoding: encoding.name(),
+            });
+        } else if is_guess
+            || damaged.len() > MAX_DAMAGED_LINES.max((MAX_DAMAGED_SHARE * count as f64) as usize)
+        {
+            return Err(Cause::Undecodable {
+                line: damaged[0],
+                encoding: encoding.name(),
+            });
         }
     }
-    Ok(Decoded { text, encoding, damaged })
+    Ok(Decoded {
+        text,
+        encoding,
+        damaged,
+    })
 }
 
 fn detect(bytes: &[u8]) -> &'static Encoding {
     let mut sample = Vec::new();
-    for line in bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| !line.is_ascii()) {
+    for line in bytes
+        .split_inclusive(|&byte| byte == b'\n')
+        .filter(|line| !line.is_ascii())
+    {
         let line = &line[Encoding::ascii_valid_up_to(line).saturating_sub(16)..];
         sample.extend(line.iter().take(SAMPLE_BYTES));
         if sample.len() >= SAMPLE_BYTES {
@@ -67,10 +88,21 @@ fn detect(bytes: &[u8]) -> &'static Encoding {
     // One damaged byte makes the detector rule out UTF-8. Text in other encodings has far more invalid sequences than
     // valid ones, so a sample with fewer is given to it with the damage replaced.
     let repaired = String::from_utf8_lossy(&sample);
-    let invalid = sample.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count();
-    let is_damaged_utf8 = 2 * invalid < repaired.chars().filter(|letter| !letter.is_ascii()).count();
+    let invalid = sample
+        .utf8_chunks()
+        .filter(|chunk| !chunk.invalid().is_empty())
+        .count();
+    let is_damaged_utf8 =
+        2 * invalid < repaired.chars().filter(|letter| !letter.is_ascii()).count();
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(if is_damaged_utf8 { repaired.as_bytes() } else { &sample }, false);
+    detector.feed(
+        if is_damaged_utf8 {
+            repaired.as_bytes()
+        } else {
+            &sample
+        },
+        false,
+    );
     detector.guess(None, Utf8Detection::Allow)
 }
 
@@ -88,7 +120,13 @@ pub fn stream_lines<E: From<Cause>>(
         || Encoding::for_bom(start).is_some_and(|(marked, _)| marked != UTF_8);
     let source: Box<dyn Read> = if is_utf16 {
         let chosen = encoding.replace(UTF_8);
-        Box::new(DecodeReaderBytesBuilder::new().encoding(chosen).bom_override(true).strip_bom(true).build(source))
+        Box::new(
+            DecodeReaderBytesBuilder::new()
+                .encoding(chosen)
+                .bom_override(true)
+                .strip_bom(true)
+                .build(source),
+        )
     } else {
         Box::new(source)
     };
@@ -101,7 +139,11 @@ pub fn stream_lines<E: From<Cause>>(
             encoding = Some(UTF_8);
         }
         for line in &decoded.damaged {
-            tracing::warn!("line {} holds bytes that are not {}", lines_before + line, decoded.encoding.name());
+            tracing::warn!(
+                "line {} holds bytes that are not {}",
+                lines_before + line,
+                decoded.encoding.name()
+            );
         }
         let texts: Vec<&str> = lines(&decoded.text).map(|(_, line)| line).collect();
         lines_before += texts.len();
@@ -111,10 +153,18 @@ pub fn stream_lines<E: From<Cause>>(
 }
 
 /// Waits for one line, and adds those that have arrived with it. Returns false at the end of the stream.
-fn read_arrived_lines(source: &mut BufReader<impl Read>, bytes: &mut Vec<u8>) -> Result<bool, Cause> {
+fn read_arrived_lines(
+    source: &mut BufReader<impl Read>,
+    bytes: &mut Vec<u8>,
+) -> Result<bool, Cause> {
     bytes.clear();
     loop {
-        if source.by_ref().take(MAX_TEXT_BYTES as u64 + 1).read_until(b'\n', bytes)? > MAX_TEXT_BYTES {
+        if source
+            .by_ref()
+            .take(MAX_TEXT_BYTES as u64 + 1)
+            .read_until(b'\n', bytes)?
+            > MAX_TEXT_BYTES
+        {
             return Err(Cause::TextTooLong("a line".into()));
         } else if !source.buffer().contains(&b'\n') {
             return Ok(!bytes.is_empty());

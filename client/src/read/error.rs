@@ -18,7 +18,11 @@ pub enum Cause {
     #[error("there is no such built-in; the built-in {0}")]
     UnknownBuiltin(&'static str),
     #[error("cannot download {url}: {cause}. Fetch it another way and save it as {path}")]
-    Download { url: String, path: String, cause: String },
+    Download {
+        url: String,
+        path: String,
+        cause: String,
+    },
     #[error("its checksum is {found}, not the expected {expected}")]
     Checksum { expected: String, found: String },
     #[error("a URL needs the `sha256` of its file (on the command line, --sha256)")]
@@ -32,10 +36,15 @@ pub enum Cause {
     Binary(usize),
     #[error("it is an old or encrypted Excel file; save it as .xlsx or .csv")]
     OldExcel,
-    #[error("line {line} is cut off or is not {encoding} as the rest is; if it is in another encoding, set `encoding`")]
+    #[error(
+        "line {line} is cut off or is not {encoding} as the rest is; if it is in another encoding, set `encoding`"
+    )]
     Undecodable { line: usize, encoding: &'static str },
     #[error("it is {format}, which Tenfold does not read; {advice}")]
-    OtherFormat { format: &'static str, advice: &'static str },
+    OtherFormat {
+        format: &'static str,
+        advice: &'static str,
+    },
     #[error(
         "it is an export of {0}, whose annotations Tenfold does not read; save the texts and their labels as a table, \
          or name a column that holds the label with --label"
@@ -43,13 +52,19 @@ pub enum Cause {
     AnnotationExport(&'static str),
     #[error("it is cut off or damaged ({format}: {cause})")]
     Damaged { format: &'static str, cause: String },
-    #[error("the quote that opens on line {0} never closes: the file is cut off, or that quote is a stray one")]
+    #[error(
+        "the quote that opens on line {0} never closes: the file is cut off, or that quote is a stray one"
+    )]
     OpenQuote(usize),
     #[error(
         "{place} has {found} cells, but the table has {expected} columns; \
          a text that holds the separator needs quotes around it"
     )]
-    Ragged { place: String, found: usize, expected: usize },
+    Ragged {
+        place: String,
+        found: usize,
+        expected: usize,
+    },
     #[error(
         "its JSON must be one list of rows, a row on each line, or an object of equally long columns, with no splits or keys by text"
     )]
@@ -75,9 +90,13 @@ pub enum Cause {
         "the model was trained on the text of {wanted}, but the columns here are {found}; name the text with --text"
     )]
     LacksTrainedColumns { wanted: String, found: String },
-    #[error("its text would be column {found}, but that of the training data is {wanted}; name the column with `text`")]
+    #[error(
+        "its text would be column {found}, but that of the training data is {wanted}; name the column with `text`"
+    )]
     OtherTextColumn { wanted: String, found: String },
-    #[error("\"{0}\" may be the name of its only column or a text; pass --header true or --header false")]
+    #[error(
+        "\"{0}\" may be the name of its only column or a text; pass --header true or --header false"
+    )]
     UnclearHeader(String),
     #[error("it holds {found}; choose one with `inside` (on the command line, --inside)")]
     SeveralParts { found: String },
@@ -86,7 +105,9 @@ pub enum Cause {
     #[error("in {name}: {cause}")]
     Inside { name: String, cause: Box<Cause> },
 
-    #[error("it has only one column, so no labels; if it uses an unusual separator, set `separator`")]
+    #[error(
+        "it has only one column, so no labels; if it uses an unusual separator, set `separator`"
+    )]
     OneColumn,
     #[error("no column is left for the label once the text and the group have theirs")]
     NoLabelColumn,
@@ -99,18 +120,29 @@ pub enum Cause {
     #[error(
         "it is not evident which column holds the {role}; pass --{role}, or set `{role}` in the study, to one of {candidates}"
     )]
-    Unclear { role: &'static str, candidates: String },
+    Unclear {
+        role: &'static str,
+        candidates: String,
+    },
     #[error("column {0} cannot be both the label and a text")]
     LabelIsText(String),
     #[error("no row has both a text in {text} and a label in {label}")]
     NoUsableRows { text: String, label: String },
-    #[error("every row has the label \"{label}\" in {column}, and there must be two classes or more")]
+    #[error(
+        "every row has the label \"{label}\" in {column}, and there must be two classes or more"
+    )]
     OneClass { label: String, column: String },
     #[error(
         "{column} has {classes} different values in {rows} rows, like an id; choose the column of classes with --label"
     )]
-    IdColumn { column: String, classes: usize, rows: usize },
-    #[error("it has classes that the training data lacks: {0}; map them with `labels` or remove them with `drop`")]
+    IdColumn {
+        column: String,
+        classes: usize,
+        rows: usize,
+    },
+    #[error(
+        "it has classes that the training data lacks: {0}; map them with `labels` or remove them with `drop`"
+    )]
     UnknownClasses(String),
 
     #[error("it is larger than the limit of {} GiB, unpacked", MAX_BYTES >> 30)]
@@ -121,7 +153,9 @@ pub enum Cause {
     TooManyCells,
     #[error("{0} has a text longer than the limit of {mib} MiB", mib = MAX_TEXT_BYTES >> 20)]
     TextTooLong(String),
-    #[error("{0} has more than the limit of {MAX_CLASSES} classes; if it is an id, choose another column with --label")]
+    #[error(
+        "{0} has more than the limit of {MAX_CLASSES} classes; if it is an id, choose another column with --label"
+    )]
     TooManyClasses(String),
     #[error("it is nested past the limit of {MAX_NESTING} archives or {MAX_FOLDER_DEPTH} folders")]
     TooDeep,
@@ -129,7 +163,10 @@ pub enum Cause {
 
 impl Cause {
     pub(super) fn damaged<E: ToString>(format: &'static str) -> impl Fn(E) -> Self {
-        move |error| Self::Damaged { format, cause: error.to_string() }
+        move |error| Self::Damaged {
+            format,
+            cause: error.to_string(),
+        }
     }
 
     /// Where a wrong guess at the separator could be behind it.
@@ -142,7 +179,10 @@ impl Cause {
                 | Self::NoSuchColumn { .. }
         );
         if may_be_separator && format.contains("-separated") {
-            Self::ReadAs { format: format.into(), cause: Box::new(self) }
+            Self::ReadAs {
+                format: format.into(),
+                cause: Box::new(self),
+            }
         } else {
             self
         }
@@ -152,12 +192,18 @@ impl Cause {
     pub(super) fn after_lines(self, lines: usize) -> Self {
         match self {
             Self::Binary(line) => Self::Binary(lines + line),
-            Self::Undecodable { line, encoding } => Self::Undecodable { line: lines + line, encoding },
+            Self::Undecodable { line, encoding } => Self::Undecodable {
+                line: lines + line,
+                encoding,
+            },
             other => other,
         }
     }
 
     pub(super) fn inside(name: &str) -> impl Fn(Self) -> Self {
-        move |cause| Self::Inside { name: name.to_owned(), cause: Box::new(cause) }
+        move |cause| Self::Inside {
+            name: name.to_owned(),
+            cause: Box::new(cause),
+        }
     }
 }

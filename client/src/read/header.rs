@@ -18,28 +18,53 @@ pub struct Header {
 impl Header {
     pub fn find(table: &Table, options: &Options) -> Self {
         if let Some(names) = &table.names {
-            return Self { names: names.clone(), row: None };
+            return Self {
+                names: names.clone(),
+                row: None,
+            };
         }
         let width = usual_width(table);
         let top = || 0..table.len().min(TOP_ROWS);
-        let first_full = top().find(|&row| table.row(row).len() >= width).unwrap_or(0);
+        let first_full = top()
+            .find(|&row| table.row(row).len() >= width)
+            .unwrap_or(0);
         let named = top().find(|&row| has_known_name(table, row, width, options));
         // A title can be as wide as the table, and then the header follows it.
-        let is_terse = |row: usize| table.row(row).all(|cell| cell.split_whitespace().count() <= 2);
-        let follows =
-            |&row: &usize| row < top().end && table.row(row).len() >= width && is_terse(row) && stands_out(table, row);
+        let is_terse = |row: usize| {
+            table
+                .row(row)
+                .all(|cell| cell.split_whitespace().count() <= 2)
+        };
+        let follows = |&row: &usize| {
+            row < top().end
+                && table.row(row).len() >= width
+                && is_terse(row)
+                && stands_out(table, row)
+        };
         let standing_out = named
             .is_none()
-            .then(|| stands_out(table, first_full).then(|| Some(first_full + 1).filter(follows).unwrap_or(first_full)))
+            .then(|| {
+                stands_out(table, first_full)
+                    .then(|| Some(first_full + 1).filter(follows).unwrap_or(first_full))
+            })
             .flatten();
         let row = match options.header {
             Some(false) => None,
             Some(true) => named.or(standing_out).or(Some(first_full)),
             None => named.or(standing_out),
         };
-        let mut names: Vec<String> = row.iter().flat_map(|&row| table.row(row)).map(str::to_owned).collect();
-        names.resize(table.top_width(row.unwrap_or(first_full)).max(width), String::new());
-        if let Some(row) = row.filter(|&row| options.header.is_none() && named.is_none() && !is_terse(row)) {
+        let mut names: Vec<String> = row
+            .iter()
+            .flat_map(|&row| table.row(row))
+            .map(str::to_owned)
+            .collect();
+        names.resize(
+            table.top_width(row.unwrap_or(first_full)).max(width),
+            String::new(),
+        );
+        if let Some(row) =
+            row.filter(|&row| options.header.is_none() && named.is_none() && !is_terse(row))
+        {
             tracing::warn!(
                 "{} {} is taken as the header; if it is data, set `header` to false",
                 table.unit(),
@@ -69,7 +94,8 @@ impl Header {
     }
 
     pub fn is_repeated_at(&self, table: &Table, row: usize) -> bool {
-        self.row.is_some_and(|header| table.row(header).eq(table.row(row)))
+        self.row
+            .is_some_and(|header| table.row(header).eq(table.row(row)))
     }
 
     pub fn describe_all(&self, columns: impl IntoIterator<Item = usize>) -> String {
@@ -90,7 +116,10 @@ fn usual_width(table: &Table) -> usize {
     for row in table.sample(0) {
         *rows_by_width.entry(table.row(row).len()).or_default() += 1;
     }
-    rows_by_width.into_iter().max_by_key(|&(width, rows)| (rows, width)).map_or(0, |(width, _)| width)
+    rows_by_width
+        .into_iter()
+        .max_by_key(|&(width, rows)| (rows, width))
+        .map_or(0, |(width, _)| width)
 }
 
 /// How well a row matches the columns below it.
@@ -105,17 +134,32 @@ struct Fit {
 impl Fit {
     /// `None` if its cells cannot be names. Copies of the whole row are passed over.
     fn of(table: &Table, row: usize) -> Option<Self> {
-        if table.row(row).any(|cell| cell.chars().count() > 300 || is_number(cell)) {
+        if table
+            .row(row)
+            .any(|cell| cell.chars().count() > 300 || is_number(cell))
+        {
             return None;
         }
         let mut fit = Self::default();
-        let below = table.sample(row + 1).filter(|&other| !table.row(other).eq(table.row(row)));
-        for (column, own) in table.row(row).enumerate().filter(|(_, cell)| !cell.is_empty()) {
-            let cells: Vec<&str> =
-                below.clone().map(|other| table.cell(other, column)).filter(|cell| !cell.is_empty()).collect();
+        let below = table
+            .sample(row + 1)
+            .filter(|&other| !table.row(other).eq(table.row(row)));
+        for (column, own) in table
+            .row(row)
+            .enumerate()
+            .filter(|(_, cell)| !cell.is_empty())
+        {
+            let cells: Vec<&str> = below
+                .clone()
+                .map(|other| table.cell(other, column))
+                .filter(|cell| !cell.is_empty())
+                .collect();
             let distinct = cells.iter().collect::<foldhash::HashSet<_>>();
             let own_key = label_key(own);
-            if distinct.iter().any(|cell| cell.len() <= 2 * own.len() + 8 && label_key(cell) == own_key) {
+            if distinct
+                .iter()
+                .any(|cell| cell.len() <= 2 * own.len() + 8 && label_key(cell) == own_key)
+            {
                 fit.fitting += 1;
             } else if !cells.is_empty()
                 && (2 * distinct.len() <= cells.len() || cells.iter().all(|cell| is_number(cell)))
@@ -128,15 +172,33 @@ impl Fit {
 }
 
 fn has_known_name(table: &Table, row: usize, width: usize, options: &Options) -> bool {
-    let asked = || options.text.iter().chain(&options.label).chain(&options.group).filter(|name| !is_number(name));
+    let asked = || {
+        options
+            .text
+            .iter()
+            .chain(&options.label)
+            .chain(&options.group)
+            .filter(|name| !is_number(name))
+    };
     let is_asked = |cell: &str| asked().any(|name| fold_case(name) == fold_case(cell));
-    let is_usual = |cell: &str| TEXT_NAMES.iter().chain(LABEL_NAMES).any(|name| *name == fold_case(cell));
-    let known = table.row(row).filter(|cell| is_asked(cell) || is_usual(cell)).count();
+    let is_usual = |cell: &str| {
+        TEXT_NAMES
+            .iter()
+            .chain(LABEL_NAMES)
+            .any(|name| *name == fold_case(cell))
+    };
+    let known = table
+        .row(row)
+        .filter(|cell| is_asked(cell) || is_usual(cell))
+        .count();
     let wide_enough = table.row(row).filter(|cell| !cell.is_empty()).count() >= width.min(2);
     let could_be_names = || Fit::of(table, row).is_some_and(|fit| fit.standing_out >= fit.fitting);
     // As in `comment_text`. A text is hardly ever just such a word, whatever stands beside it.
     let names_text = |cell: &str| {
-        fold_case(cell).split(['_', '-']).any(|part| TEXT_NAMES.contains(&part) || part == "id") && !cell.contains(' ')
+        fold_case(cell)
+            .split(['_', '-'])
+            .any(|part| TEXT_NAMES.contains(&part) || part == "id")
+            && !cell.contains(' ')
     };
     wide_enough
         && (table.row(row).any(names_text) && Fit::of(table, row).is_some()
@@ -146,8 +208,9 @@ fn has_known_name(table: &Table, row: usize, width: usize, options: &Options) ->
 
 /// A header of unknown names shows by not fitting the columns below it.
 fn stands_out(table: &Table, row: usize) -> bool {
-    let numbered_by_pandas =
-        (0..).zip(table.row(row).skip_while(|cell| cell.is_empty())).all(|(at, cell)| cell.parse() == Ok(at));
+    let numbered_by_pandas = (0..)
+        .zip(table.row(row).skip_while(|cell| cell.is_empty()))
+        .all(|(at, cell)| cell.parse() == Ok(at));
     numbered_by_pandas && table.row(row).len() > 1
         || Fit::of(table, row).is_some_and(|fit| fit.standing_out > fit.fitting)
 }

@@ -89,12 +89,19 @@ impl Reading {
                 list(labels.iter().map(|label| format!("\"{label}\"")))
             )
         });
-        skips.chain(merges).chain(self.warnings.iter().cloned()).collect()
+        skips
+            .chain(merges)
+            .chain(self.warnings.iter().cloned())
+            .collect()
     }
 }
 
 /// Reads a dataset, and its fixed test set if it has one.
-pub fn read(source: &Source, test: Option<&Source>, options: &Options) -> Result<Reading, ReadError> {
+pub fn read(
+    source: &Source,
+    test: Option<&Source>,
+    options: &Options,
+) -> Result<Reading, ReadError> {
     let at = |source: &Source| {
         let origin = source.location.to_string();
         move |cause| ReadError { origin, cause }
@@ -119,24 +126,42 @@ pub fn read(source: &Source, test: Option<&Source>, options: &Options) -> Result
         let known = builder.classes.count();
         summaries.push(builder.add(test).map_err(at(test))?);
         if builder.classes.count() > known {
-            return Err(at(test)(Cause::UnknownClasses(list(&builder.classes.names()[known..]))));
+            return Err(at(test)(Cause::UnknownClasses(list(
+                &builder.classes.names()[known..],
+            ))));
         }
     }
-    let Builder { classes, groups, rows, labels, mut warnings, .. } = builder;
+    let Builder {
+        classes,
+        groups,
+        rows,
+        labels,
+        mut warnings,
+        ..
+    } = builder;
     let (names, places) = classes.sorted();
-    let labels = labels.into_iter().map(|label| places[label as usize]).collect();
-    warnings.extend(
-        classes
-            .unmatched(options)
-            .iter()
-            .map(|label| format!("no row has the label \"{label}\", which is to be mapped or dropped")),
-    );
+    let labels = labels
+        .into_iter()
+        .map(|label| places[label as usize])
+        .collect();
+    warnings.extend(classes.unmatched(options).iter().map(|label| {
+        format!("no row has the label \"{label}\", which is to be mapped or dropped")
+    }));
     let group_keys = groups.iter().map(|name| xxh3_64(name.as_bytes())).collect();
-    let mut dataset = Dataset { test_from, group_keys, ..Dataset::with_classes(rows, names, labels) };
+    let mut dataset = Dataset {
+        test_from,
+        group_keys,
+        ..Dataset::with_classes(rows, names, labels)
+    };
     if options.near_duplicates != Some(false) {
         dataset.find_near_copies();
     }
-    Ok(Reading { dataset, summaries, merges: classes.merges(), warnings })
+    Ok(Reading {
+        dataset,
+        summaries,
+        merges: classes.merges(),
+        warnings,
+    })
 }
 
 struct Builder<'a> {
@@ -156,12 +181,18 @@ impl Builder<'_> {
     fn add(&mut self, source: &Source) -> Result<Summary, Cause> {
         let table = formats::table(source, self.options)?;
         let header = Header::find(&table, self.options);
-        let columns = self.choose(&table, &header).map_err(|cause| cause.read_as(&table.format))?;
+        let columns = self
+            .choose(&table, &header)
+            .map_err(|cause| cause.read_as(&table.format))?;
         let mut summary = Summary {
             source: source.location.to_string(),
             format: table.format.clone(),
             columns: header.names.clone(),
-            text: columns.text.iter().map(|&column| header.describe(column)).collect(),
+            text: columns
+                .text
+                .iter()
+                .map(|&column| header.describe(column))
+                .collect(),
             text_columns: text_columns(&table, &header, &columns.text),
             label: header.describe(columns.label),
             group: columns.group.map(|column| header.describe(column)),
@@ -177,12 +208,20 @@ impl Builder<'_> {
             });
         }
         // Each list is then the examples of one class, whatever column the user has named.
-        let chooser = ColumnChooser { table: &table, header: &header };
-        if self.rows.len() == self.classes.count() && chooser.holds_lists_of_texts(columns.text[0]) {
+        let chooser = ColumnChooser {
+            table: &table,
+            header: &header,
+        };
+        if self.rows.len() == self.classes.count() && chooser.holds_lists_of_texts(columns.text[0])
+        {
             return Err(Cause::ListOfTexts(summary.text.remove(0)));
         }
         if !table.damaged.is_empty() {
-            self.warnings.push(format!("replaced damaged bytes in {} of {}", list(&table.damaged), summary.source));
+            self.warnings.push(format!(
+                "replaced damaged bytes in {} of {}",
+                list(&table.damaged),
+                summary.source
+            ));
         }
         let spills = spills(&table, &header, &columns)?;
         if !spills.is_empty() {
@@ -224,20 +263,36 @@ impl Builder<'_> {
                 return Err(Cause::SeveralLabels(place_of(row)));
             }
             let is_accepted = answers.is_none_or(|column| table.cell(row, column) == "accept");
-            match if is_accepted { self.row(table, header, columns, row, text) } else { Err(Skipped::NotAccepted) } {
+            match if is_accepted {
+                self.row(table, header, columns, row, text)
+            } else {
+                Err(Skipped::NotAccepted)
+            } {
                 Ok((row, label)) => {
                     self.rows.push(row);
                     self.labels.push(label);
                 }
-                Err(reason) => summary.skipped.entry(reason).or_default().push(table.place(row)),
+                Err(reason) => summary
+                    .skipped
+                    .entry(reason)
+                    .or_default()
+                    .push(table.place(row)),
             }
             if self.classes.count() > MAX_CLASSES {
                 return Err(Cause::TooManyClasses(format!("column {}", summary.label)));
             }
         }
-        let Some(label) = self.classes.joined_label() else { return Ok(()) };
-        let place = rows.clone().find(|&row| label_of(row) == label).map_or("the training data".into(), place_of);
-        Err(Cause::JoinedLabels { place, label: label.into() })
+        let Some(label) = self.classes.joined_label() else {
+            return Ok(());
+        };
+        let place = rows
+            .clone()
+            .find(|&row| label_of(row) == label)
+            .map_or("the training data".into(), place_of);
+        Err(Cause::JoinedLabels {
+            place,
+            label: label.into(),
+        })
     }
 
     /// A test set uses the columns that were chosen for training, if it has them.
@@ -251,14 +306,20 @@ impl Builder<'_> {
         if let Some(chosen) = &self.chosen
             && self.passed_over.contains(&header.names[columns.text[0]])
         {
-            return Err(Cause::OtherTextColumn { wanted: list(&chosen.text), found: header.describe(columns.text[0]) });
+            return Err(Cause::OtherTextColumn {
+                wanted: list(&chosen.text),
+                found: header.describe(columns.text[0]),
+            });
         }
         if self.options.text.is_empty() {
             self.passed_over = header.names.clone();
-            self.passed_over.retain(|name| !name.is_empty() && *name != header.names[columns.text[0]]);
+            self.passed_over
+                .retain(|name| !name.is_empty() && *name != header.names[columns.text[0]]);
         }
         let name = |&column: &usize| {
-            Some(header.names[column].clone()).filter(|name| !name.is_empty()).unwrap_or((column + 1).to_string())
+            Some(header.names[column].clone())
+                .filter(|name| !name.is_empty())
+                .unwrap_or((column + 1).to_string())
         };
         self.chosen = header.has_names().then(|| Options {
             text: columns.text.iter().map(name).collect(),
@@ -279,7 +340,9 @@ impl Builder<'_> {
         if header.is_repeated_at(table, row) {
             return Err(Skipped::RepeatedHeader);
         }
-        let text = Some(text).filter(|text| !text.is_empty()).ok_or(Skipped::NoText)?;
+        let text = Some(text)
+            .filter(|text| !text.is_empty())
+            .ok_or(Skipped::NoText)?;
         let label = table.cell(row, columns.label);
         if !table.damaged.is_empty() && label.contains(char::REPLACEMENT_CHARACTER) {
             return Err(Skipped::DamagedLabel);
@@ -289,9 +352,19 @@ impl Builder<'_> {
             Verdict::Missing => return Err(Skipped::NoLabel),
             Verdict::Dropped => return Err(Skipped::Dropped),
         };
-        let group = columns.group.map(|column| table.cell(row, column)).filter(|name| !name.is_empty());
+        let group = columns
+            .group
+            .map(|column| table.cell(row, column))
+            .filter(|name| !name.is_empty());
         let group = group.map(|name| self.groups.insert_full(label_key(name)).0 as u32);
-        Ok((Row { record: table.record(row) - header.first_record(table), text, group }, label))
+        Ok((
+            Row {
+                record: table.record(row) - header.first_record(table),
+                text,
+                group,
+            },
+            label,
+        ))
     }
 
     fn check_classes(&self, column: &str) -> Result<(), Cause> {
@@ -299,9 +372,16 @@ impl Builder<'_> {
         let rows = self.rows.len();
         let column = format!("column {column}");
         if classes == 1 {
-            Err(Cause::OneClass { label: self.classes.names().remove(0), column })
+            Err(Cause::OneClass {
+                label: self.classes.names().remove(0),
+                column,
+            })
         } else if 2 * classes > rows && classes > 8 {
-            Err(Cause::IdColumn { column, classes, rows })
+            Err(Cause::IdColumn {
+                column,
+                classes,
+                rows,
+            })
         } else {
             Ok(())
         }

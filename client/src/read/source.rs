@@ -30,10 +30,22 @@ impl Location {
     pub fn stem(&self) -> String {
         let name = match self {
             Self::Builtin(name) => name.replace('/', "-"),
-            Self::Url(url) => url.split(['?', '#']).next().and_then(|url| url.rsplit('/').next()).unwrap_or("").into(),
-            Self::Path(path) => path.file_name().unwrap_or_default().to_string_lossy().into(),
+            Self::Url(url) => url
+                .split(['?', '#'])
+                .next()
+                .and_then(|url| url.rsplit('/').next())
+                .unwrap_or("")
+                .into(),
+            Self::Path(path) => path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into(),
         };
-        name.split('.').find(|part| !part.is_empty()).unwrap_or("data").to_owned()
+        name.split('.')
+            .find(|part| !part.is_empty())
+            .unwrap_or("data")
+            .to_owned()
     }
 }
 
@@ -61,7 +73,11 @@ pub struct Source {
 
 impl From<Location> for Source {
     fn from(location: Location) -> Self {
-        Self { location, sha256: None, inside: None }
+        Self {
+            location,
+            sha256: None,
+            inside: None,
+        }
     }
 }
 
@@ -84,7 +100,8 @@ pub struct Options {
 }
 
 impl Options {
-    pub const ENCODINGS: &str = "the name of an encoding, such as \"utf-8\", \"utf-16le\" or \"windows-1252\"";
+    pub const ENCODINGS: &str =
+        "the name of an encoding, such as \"utf-8\", \"utf-16le\" or \"windows-1252\"";
     pub const SEPARATORS: &str = "one ASCII character, or \"tab\"";
 
     pub fn parse_encoding(name: &str) -> Option<&'static Encoding> {

@@ -63,7 +63,11 @@ impl Table {
 
     /// For formats that hold just a label and a text.
     pub fn labelled(format: impl Into<String>, unit: &'static str) -> Self {
-        Self { names: Some(vec!["label".into(), "text".into()]), has_made_up_columns: true, ..Self::new(format, unit) }
+        Self {
+            names: Some(vec!["label".into(), "text".into()]),
+            has_made_up_columns: true,
+            ..Self::new(format, unit)
+        }
     }
 
     /// Reserving the room at once avoids growth by doubling, which would touch twice the memory.
@@ -72,7 +76,11 @@ impl Table {
     }
 
     /// Adds a record, with its cells trimmed.
-    pub fn push(&mut self, place: usize, cells: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(), Cause> {
+    pub fn push(
+        &mut self,
+        place: usize,
+        cells: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<(), Cause> {
         let first = self.cells.len();
         let mut filled = first;
         for cell in cells {
@@ -95,7 +103,8 @@ impl Table {
         let width = (self.cells.len() - first).min(MAX_COLUMNS);
         self.cells.truncate(filled);
         if filled > first {
-            self.top_widths.extend((self.len() < TOP_ROWS).then_some(width));
+            self.top_widths
+                .extend((self.len() < TOP_ROWS).then_some(width));
             self.rows.push(filled as u32 - 1);
             self.places.push(place as u32);
             self.records.push(self.record_count as u32);
@@ -106,7 +115,11 @@ impl Table {
     /// Called by itself, it adds so many empty records.
     pub fn count_records(&mut self, count: usize) -> Result<(), Cause> {
         self.record_count += count;
-        if self.record_count > MAX_ROWS { Err(Cause::TooManyRows) } else { Ok(()) }
+        if self.record_count > MAX_ROWS {
+            Err(Cause::TooManyRows)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn record(&self, row: usize) -> u32 {
@@ -124,7 +137,9 @@ impl Table {
     /// Up to its last cell that is not empty.
     pub fn row(&self, row: usize) -> impl ExactSizeIterator<Item = &str> + Clone {
         let bounds = &self.cells[self.rows[row] as usize..=self.rows[row + 1] as usize];
-        bounds.windows(2).map(|cell| &self.text[cell[0] as usize..cell[1] as usize])
+        bounds
+            .windows(2)
+            .map(|cell| &self.text[cell[0] as usize..cell[1] as usize])
     }
 
     pub fn top_width(&self, row: usize) -> usize {
@@ -151,6 +166,8 @@ impl Table {
         const RUN: usize = 100;
         let end = self.len();
         let stride = RUN * self.len().div_ceil(ROWS).max(1);
-        (first..end).step_by(stride).flat_map(move |start| start..end.min(start + RUN))
+        (first..end)
+            .step_by(stride)
+            .flat_map(move |start| start..end.min(start + RUN))
     }
 }

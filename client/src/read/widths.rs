@@ -15,26 +15,42 @@ pub fn check_width(table: &Table, header: &Header, row: usize) -> Result<(), Cau
 }
 
 fn ragged(table: &Table, row: usize, expected: usize) -> Cause {
-    Cause::Ragged { place: format!("{} {}", table.unit(), table.place(row)), found: table.row(row).len(), expected }
-        .read_as(&table.format)
+    Cause::Ragged {
+        place: format!("{} {}", table.unit(), table.place(row)),
+        found: table.row(row).len(),
+        expected,
+    }
+    .read_as(&table.format)
 }
 
 /// The places of rows that have cells in unnamed columns at the end. Those are notes or the ends of texts, and harmless
 /// unless they are everywhere or have pushed the label out of its column.
 pub fn spills(table: &Table, header: &Header, columns: &Columns) -> Result<Vec<u32>, Cause> {
-    let Some(named) = header.names.iter().rposition(|name| !name.is_empty()) else { return Ok(Vec::new()) };
-    let width = 1 + columns.text.iter().chain(&columns.group).fold(named.max(columns.label), |a, &b| a.max(b));
+    let Some(named) = header.names.iter().rposition(|name| !name.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let width = 1 + columns
+        .text
+        .iter()
+        .chain(&columns.group)
+        .fold(named.max(columns.label), |a, &b| a.max(b));
     let rows = header.first_data_row()..table.len();
     let is_wide = |&row: &usize| table.row(row).len() > width;
     let wide: Vec<usize> = rows.clone().filter(is_wide).collect();
     if table.cells_can_slide && !wide.is_empty() {
-        let labels: foldhash::HashSet<&str> =
-            rows.clone().filter(|row| !is_wide(row)).map(|row| table.cell(row, columns.label)).collect();
+        let labels: foldhash::HashSet<&str> = rows
+            .clone()
+            .filter(|row| !is_wide(row))
+            .map(|row| table.cell(row, columns.label))
+            .collect();
         let has_slid = |&&row: &&usize| {
             2 * wide.len() > rows.len()
-                || columns.text[0] < columns.label && !labels.contains(table.cell(row, columns.label))
+                || columns.text[0] < columns.label
+                    && !labels.contains(table.cell(row, columns.label))
         };
-        wide.iter().find(has_slid).map_or(Ok(()), |&row| Err(ragged(table, row, width)))?;
+        wide.iter()
+            .find(has_slid)
+            .map_or(Ok(()), |&row| Err(ragged(table, row, width)))?;
     }
     Ok(wide.into_iter().map(|row| table.place(row)).collect())
 }

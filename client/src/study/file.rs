@@ -42,7 +42,11 @@ impl StudyFile {
     pub fn read(path: &Path) -> Result<Self, StudyError> {
         let read = || -> Result<String, Cause> {
             let mut bytes = Vec::new();
-            if std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+            if std::fs::File::open(path)?
+                .take(MAX_FILE_BYTES + 1)
+                .read_to_end(&mut bytes)? as u64
+                > MAX_FILE_BYTES
+            {
                 return Err(std::io::Error::other(format!(
                     "a study file may hold {} MiB at most",
                     MAX_FILE_BYTES >> 20
@@ -51,23 +55,44 @@ impl StudyFile {
             }
             Ok(decode(&bytes, None)?.intact()?.into_owned())
         };
-        let text =
-            read().map_err(|cause| Document { file: &path.display().to_string(), text: "" }.error(None, cause))?;
+        let text = read().map_err(|cause| {
+            Document {
+                file: &path.display().to_string(),
+                text: "",
+            }
+            .error(None, cause)
+        })?;
         Self::parse(&text, path)
     }
 
     /// `path` names the file in messages, gives the study its default name, and is where relative paths start.
     pub fn parse(text: &str, path: &Path) -> Result<Self, StudyError> {
-        let document = Document { file: &path.display().to_string(), text };
+        let document = Document {
+            file: &path.display().to_string(),
+            text,
+        };
         let table = DeTable::parse(text).map_err(|error| syntax_error(document, &error))?;
-        let top = Section { document, table: table.get_ref() };
+        let top = Section {
+            document,
+            table: table.get_ref(),
+        };
         let protocol = protocol(top, Location::Path(path.into()).stem())?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let entries = |key: &str, example: &str| {
-            let items: Vec<Item> =
-                top.item(key).map(Item::section).transpose()?.into_iter().flat_map(Section::items).collect();
-            match items.iter().find(|item| !item.is_table() || item.key().trim().is_empty()) {
-                Some(item) => Err(item.error(format!("each of the {key} needs a table with a name, as in {example}"))),
+            let items: Vec<Item> = top
+                .item(key)
+                .map(Item::section)
+                .transpose()?
+                .into_iter()
+                .flat_map(Section::items)
+                .collect();
+            match items
+                .iter()
+                .find(|item| !item.is_table() || item.key().trim().is_empty())
+            {
+                Some(item) => Err(item.error(format!(
+                    "each of the {key} needs a table with a name, as in {example}"
+                ))),
                 None if items.is_empty() => {
                     Err(document.error(None, format!("it has no {key}; add one, as in {example}")))
                 }
@@ -75,17 +100,32 @@ impl StudyFile {
             }
         };
         let datasets = entries("datasets", "[datasets.reviews] with path = \"reviews.csv\"")?;
-        let datasets = datasets.into_iter().map(|item| dataset(item, folder)).collect::<Result<_, _>>()?;
+        let datasets = datasets
+            .into_iter()
+            .map(|item| dataset(item, folder))
+            .collect::<Result<_, _>>()?;
         let defaults = top.item("defaults").map(Item::section).transpose()?;
-        let models =
-            models::parse(&entries("models", "[models.baseline] with kind = \"nbsvm\"")?, defaults, &protocol.search)?;
-        Ok(Self { protocol, has_metric: top.item("metric").is_some(), datasets, models, folder: folder.into() })
+        let models = models::parse(
+            &entries("models", "[models.baseline] with kind = \"nbsvm\"")?,
+            defaults,
+            &protocol.search,
+        )?;
+        Ok(Self {
+            protocol,
+            has_metric: top.item("metric").is_some(),
+            datasets,
+            models,
+            folder: folder.into(),
+        })
     }
 
     /// The study that a bare dataset gets.
     pub fn line_up(dataset: DatasetEntry) -> Self {
-        let mut study = Self::parse(&format!("datasets.data.path = 'data'\n{LINE_UP}"), Path::new(""))
-            .expect("the line-up is valid");
+        let mut study = Self::parse(
+            &format!("datasets.data.path = 'data'\n{LINE_UP}"),
+            Path::new(""),
+        )
+        .expect("the line-up is valid");
         study.protocol.name.clone_from(&dataset.name);
         study.datasets = vec![dataset];
         study
@@ -112,7 +152,9 @@ fn protocol(top: Section, default_name: String) -> Result<Protocol, StudyError> 
     let usual = Protocol::new(default_name);
     let mut seconds = None;
     if let Some((time, item)) = keys.search.time.zip(top.item("search")) {
-        let duration = humantime::parse_duration(&time).ok().filter(|duration| !duration.is_zero());
+        let duration = humantime::parse_duration(&time)
+            .ok()
+            .filter(|duration| !duration.is_zero());
         let expected = "a duration such as \"90s\", \"30m\" or \"2h\"";
         seconds = Some(require(duration, item, "time", expected)?.as_secs_f64());
     }
@@ -139,13 +181,22 @@ fn protocol(top: Section, default_name: String) -> Result<Protocol, StudyError> 
 fn require<T>(parsed: Option<T>, table: Item, key: &str, expected: &str) -> Result<T, StudyError> {
     match parsed {
         Some(value) => Ok(value),
-        None => Err(table.section()?.item(key).unwrap_or(table).must_be(expected)),
+        None => Err(table
+            .section()?
+            .item(key)
+            .unwrap_or(table)
+            .must_be(expected)),
     }
 }
 
 fn source(keys: SourceKeys, table: Item, folder: &Path) -> Result<Source, StudyError> {
     if let Some(sha256) = &keys.sha256 {
-        require(hex::decode(sha256).ok().filter(|bytes| bytes.len() == 32), table, "sha256", "64 hexadecimal digits")?;
+        require(
+            hex::decode(sha256).ok().filter(|bytes| bytes.len() == 32),
+            table,
+            "sha256",
+            "64 hexadecimal digits",
+        )?;
     }
     Ok(Source {
         location: Location::new(&keys.path, folder),
@@ -159,12 +210,30 @@ fn dataset(table: Item, folder: &Path) -> Result<DatasetEntry, StudyError> {
     let keys: DatasetKeys = section.parse(Some(table))?;
     let test = match keys.test.zip(section.item("test")) {
         None => None,
-        Some((Value::String(path), _)) if !path.is_empty() => Some(Location::new(&path, folder).into()),
-        Some((Value::Object(_), item)) => Some(source(item.section()?.parse(Some(item))?, item, folder)?),
+        Some((Value::String(path), _)) if !path.is_empty() => {
+            Some(Location::new(&path, folder).into())
+        }
+        Some((Value::Object(_), item)) => {
+            Some(source(item.section()?.parse(Some(item))?, item, folder)?)
+        }
         Some((_, item)) => return Err(item.must_be("a path in quotes, or a table with a `path`")),
     };
-    let encoding = |Word(name)| require(Options::parse_encoding(&name), table, "encoding", Options::ENCODINGS);
-    let separator = |sign: String| require(Options::parse_separator(&sign), table, "separator", Options::SEPARATORS);
+    let encoding = |Word(name)| {
+        require(
+            Options::parse_encoding(&name),
+            table,
+            "encoding",
+            Options::ENCODINGS,
+        )
+    };
+    let separator = |sign: String| {
+        require(
+            Options::parse_separator(&sign),
+            table,
+            "separator",
+            Options::SEPARATORS,
+        )
+    };
     let options = Options {
         text: keys.text.map(|words| words.0).unwrap_or_default(),
         label: keys.label.map(|word| word.0),
@@ -172,7 +241,11 @@ fn dataset(table: Item, folder: &Path) -> Result<DatasetEntry, StudyError> {
         encoding: keys.encoding.map(encoding).transpose()?,
         separator: keys.separator.map(separator).transpose()?,
         header: keys.header,
-        labels: keys.labels.into_iter().map(|(label, class)| (label, class.0)).collect(),
+        labels: keys
+            .labels
+            .into_iter()
+            .map(|(label, class)| (label, class.0))
+            .collect(),
         drop: keys.drop.map(|words| words.0).unwrap_or_default(),
         near_duplicates: keys.near_duplicates,
     };

@@ -141,7 +141,9 @@ impl<'de> Deserialize<'de> for Words {
             one => vec![one],
         };
         let words = values.into_iter().map(word).collect::<Option<_>>();
-        words.map(Self).ok_or_else(|| serde::de::Error::custom("must be text in quotes, or a list of texts in quotes"))
+        words.map(Self).ok_or_else(|| {
+            serde::de::Error::custom("must be text in quotes, or a list of texts in quotes")
+        })
     }
 }
 
@@ -149,12 +151,19 @@ impl<'de> Deserialize<'de> for Words {
 pub fn home(key: &str) -> Option<&'static str> {
     static TABLES: LazyLock<[(Value, &str); 4]> = LazyLock::new(|| {
         [
-            (schema_of::<TopLevel>(), "at the top of the file, above the first table"),
+            (
+                schema_of::<TopLevel>(),
+                "at the top of the file, above the first table",
+            ),
             (schema_of::<SearchKeys>(), "under [search]"),
             (schema_of::<CrossValidation>(), "under [cv]"),
             (schema_of::<DatasetKeys>(), "under [datasets.NAME]"),
         ]
     });
-    let table = TABLES.iter().find(|(schema, _)| properties(schema).any(|(name, _)| name == key));
-    table.map(|(_, place)| *place).or(Setting::named(key).map(|_| "under [defaults] or [models.NAME]"))
+    let table = TABLES
+        .iter()
+        .find(|(schema, _)| properties(schema).any(|(name, _)| name == key));
+    table
+        .map(|(_, place)| *place)
+        .or(Setting::named(key).map(|_| "under [defaults] or [models.NAME]"))
 }

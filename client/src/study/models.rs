@@ -12,29 +12,54 @@ use super::keys::ModelKeys;
 use super::section::{Item, Section, StudyError};
 use super::sweep;
 
-pub fn parse(models: &[Item], defaults: Option<Section>, search: &Search) -> Result<Vec<Model>, StudyError> {
-    let defaults = defaults.map(|defaults| checked(defaults, &["repeats"])).transpose()?;
-    models.iter().map(|&item| model(item, defaults, search)).collect()
+pub fn parse(
+    models: &[Item],
+    defaults: Option<Section>,
+    search: &Search,
+) -> Result<Vec<Model>, StudyError> {
+    let defaults = defaults
+        .map(|defaults| checked(defaults, &["repeats"]))
+        .transpose()?;
+    models
+        .iter()
+        .map(|&item| model(item, defaults, search))
+        .collect()
 }
 
 pub fn setting_keys() -> Vec<&'static str> {
-    Setting::all().map(|setting| setting.key.as_str()).collect::<IndexSet<_>>().into_iter().collect()
+    Setting::all()
+        .map(|setting| setting.key.as_str())
+        .collect::<IndexSet<_>>()
+        .into_iter()
+        .collect()
 }
 
 /// Families may give one key different ranges. This accepts what any of them does, and a model's own family checks it
 /// again when its settings are resolved.
 pub fn allowed_for(key: &str, value: &Value) -> Option<&'static Allowed> {
-    let accepting = Setting::all().find(|setting| setting.key == key && setting.allowed.accepts(value));
-    accepting.or(Setting::named(key)).map(|setting| &setting.allowed)
+    let accepting =
+        Setting::all().find(|setting| setting.key == key && setting.allowed.accepts(value));
+    accepting
+        .or(Setting::named(key))
+        .map(|setting| &setting.allowed)
 }
 
 fn checked<'a>(section: Section<'a>, other_keys: &[&str]) -> Result<Section<'a>, StudyError> {
-    for item in section.allow(&[&setting_keys(), other_keys].concat())?.items() {
+    for item in section
+        .allow(&[&setting_keys(), other_keys].concat())?
+        .items()
+    {
         let value = item.json();
-        let Some(allowed) = allowed_for(item.key(), &value) else { continue };
-        let is_list_of_values = value.as_array().is_some_and(|values| values.iter().all(|one| allowed.accepts(one)));
+        let Some(allowed) = allowed_for(item.key(), &value) else {
+            continue;
+        };
+        let is_list_of_values = value
+            .as_array()
+            .is_some_and(|values| values.iter().all(|one| allowed.accepts(one)));
         if is_list_of_values && !allowed.accepts(&value) {
-            return Err(item.must_be(format!("{allowed}; to try several values, list them under [models.NAME.sweep]")));
+            return Err(item.must_be(format!(
+                "{allowed}; to try several values, list them under [models.NAME.sweep]"
+            )));
         }
         item.check(value, allowed)?;
     }
@@ -44,10 +69,16 @@ fn checked<'a>(section: Section<'a>, other_keys: &[&str]) -> Result<Section<'a>,
 fn model(table: Item, defaults: Option<Section>, search: &Search) -> Result<Model, StudyError> {
     let name = table.key();
     let own = checked(table.section()?, &["repeats", "sweep"])?;
-    let mut model = Model { name: name.to_owned(), ..Model::default() };
+    let mut model = Model {
+        name: name.to_owned(),
+        ..Model::default()
+    };
     for item in defaults.into_iter().chain([own]).flat_map(Section::items) {
         if item.key() == "repeats" {
-            let repeats = item.check(item.json(), &Allowed::of(&schema_of::<ModelKeys>()["properties"]["repeats"]))?;
+            let repeats = item.check(
+                item.json(),
+                &Allowed::of(&schema_of::<ModelKeys>()["properties"]["repeats"]),
+            )?;
             model.repeats = repeats.as_u64().map(|repeats| repeats as u32);
         } else if item.key() != "sweep" {
             model.table.insert(item.key().to_owned(), item.json());
@@ -58,10 +89,16 @@ fn model(table: Item, defaults: Option<Section>, search: &Search) -> Result<Mode
     }
     let kinds: Vec<&Kind> = model.kinds().collect();
     if kinds.is_empty() {
-        let choices = Setting::named("kind").map(|kind| kind.allowed.to_string()).unwrap_or_default();
+        let choices = Setting::named("kind")
+            .map(|kind| kind.allowed.to_string())
+            .unwrap_or_default();
         return Err(table.error(format!("\"{name}\" needs a `kind`: {choices}")));
-    } else if kinds.iter().any(|kind| kind.setting("command").is_some()) && model.values_of("command").is_empty() {
-        return Err(table.error(format!("\"{name}\" needs a `command`, such as [\"python3\", \"train.py\"]")));
+    } else if kinds.iter().any(|kind| kind.setting("command").is_some())
+        && model.values_of("command").is_empty()
+    {
+        return Err(table.error(format!(
+            "\"{name}\" needs a `command`, such as [\"python3\", \"train.py\"]"
+        )));
     }
     let first_variant = first_variant(&model).map_err(|error| table.error(error))?;
     // Where the kind is swept, each variant takes the settings that it has.
@@ -72,26 +109,41 @@ fn model(table: Item, defaults: Option<Section>, search: &Search) -> Result<Mode
     }
     // Files that only other kinds would use must not be read.
     let is_used = |key: &str| kinds.iter().any(|kind| kind.setting(key).is_some());
-    model
-        .table
-        .retain(|key, _| is_used(key) || Setting::named(key).is_some_and(|setting| !setting.allowed.names_files()));
+    model.table.retain(|key, _| {
+        is_used(key) || Setting::named(key).is_some_and(|setting| !setting.allowed.names_files())
+    });
     Ok(model)
 }
 
 /// The settings at the start of the sweep, with a stand-in for any word vectors that it may use.
 fn first_variant(model: &Model) -> Result<Settings, tenfold_common::models::SettingsError> {
-    let point: Point = model.sweep.iter().map(|dimension| dimension.domain.at(0.0)).collect();
+    let point: Point = model
+        .sweep
+        .iter()
+        .map(|dimension| dimension.domain.at(0.0))
+        .collect();
     let settings = model.settings(&point)?;
-    if model.values_of("vectors").iter().any(|path| path.is_string()) {
+    if model
+        .values_of("vectors")
+        .iter()
+        .any(|path| path.is_string())
+    {
         return settings.with(Attachment::vectors("", Hash::of(&[]), 1).settings);
     }
     Ok(settings)
 }
 
 /// Warns of a setting that has no effect, and refuses one that asks for something that the model cannot be.
-fn check_use(item: Item, model: &Model, kind: &Kind, settings: &Settings) -> Result<(), StudyError> {
+fn check_use(
+    item: Item,
+    model: &Model,
+    kind: &Kind,
+    settings: &Settings,
+) -> Result<(), StudyError> {
     let key = item.key();
-    let Some(setting) = Setting::named(key).filter(|_| !settings.table().contains_key(key)) else { return Ok(()) };
+    let Some(setting) = Setting::named(key).filter(|_| !settings.table().contains_key(key)) else {
+        return Ok(());
+    };
     let meant_for = if kind.setting(key).is_some() {
         // Another variant may use it.
         if model.values_of("pooling").len() > 1 {
@@ -105,6 +157,12 @@ fn check_use(item: Item, model: &Model, kind: &Kind, settings: &Settings) -> Res
     } else {
         list(setting.kinds())
     };
-    tracing::warn!("{}", item.error(format!("{key} has no effect on \"{}\": it is for {meant_for}", model.name)));
+    tracing::warn!(
+        "{}",
+        item.error(format!(
+            "{key} has no effect on \"{}\": it is for {meant_for}",
+            model.name
+        ))
+    );
     Ok(())
 }

@@ -50,37 +50,56 @@ pub enum PrepareError {
 pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
     let mut blobs = Blobs::default();
     let mut models = file.models.clone();
-    models.iter_mut().try_for_each(|model| attach_files(model, &file.folder, &mut blobs))?;
+    models
+        .iter_mut()
+        .try_for_each(|model| attach_files(model, &file.folder, &mut blobs))?;
     let needs_words = models.iter().flat_map(vector_files).next().is_some();
     let mut datasets = Vec::new();
     let mut words = Vec::new();
     let mut protocol = file.protocol.clone();
     for entry in &file.datasets {
-        let Reading { dataset, mut summaries, .. } = read_dataset(entry, &file.protocol)?;
-        if !file.has_metric && protocol.skewed_dataset.is_none() && dataset.default_metric() != Metric::default() {
+        let Reading {
+            dataset,
+            mut summaries,
+            ..
+        } = read_dataset(entry, &file.protocol)?;
+        if !file.has_metric
+            && protocol.skewed_dataset.is_none()
+            && dataset.default_metric() != Metric::default()
+        {
             protocol.metric = dataset.default_metric();
             protocol.skewed_dataset = Some(entry.name.clone());
         }
         let positive = dataset.positive(entry.positive.as_deref(), file.protocol.metric);
-        let positive = positive.map_err(|error| PrepareError::Positive(entry.source.location.clone(), error))?;
+        let positive = positive
+            .map_err(|error| PrepareError::Positive(entry.source.location.clone(), error))?;
         words.extend(needs_words.then(|| count_words(&dataset)));
         datasets.push(StudyDataset {
             name: entry.name.clone(),
             data: blobs.add(dataset.encode()),
             positive,
             text_columns: summaries.remove(0).text_columns,
-            models: models.iter().map(|model| with_recommended(model, &dataset, &file.protocol)).collect(),
+            models: models
+                .iter()
+                .map(|model| with_recommended(model, &dataset, &file.protocol))
+                .collect(),
         });
     }
     attach_vectors(&models, &mut datasets, &words, &file.folder, &mut blobs)?;
-    Ok(Prepared { study: Study::new(protocol, datasets), blobs: blobs.0 })
+    Ok(Prepared {
+        study: Study::new(protocol, datasets),
+        blobs: blobs.0,
+    })
 }
 
 /// The model with what its family recommends for this dataset, wherever the user has set nothing.
 fn with_recommended(model: &Model, dataset: &Dataset, protocol: &Protocol) -> Model {
     let mut complete = model.clone();
     for kind in model.kinds() {
-        for (key, value) in kind.plain.family().recommended(dataset.training_rows().len(), protocol.cv.validation > 0.0)
+        for (key, value) in kind
+            .plain
+            .family()
+            .recommended(dataset.training_rows().len(), protocol.cv.validation > 0.0)
         {
             complete.table.entry(key).or_insert(value);
         }
@@ -88,15 +107,30 @@ fn with_recommended(model: &Model, dataset: &Dataset, protocol: &Protocol) -> Mo
     complete
 }
 
-fn read_dataset(entry: &DatasetEntry, Protocol { cv, seed, .. }: &Protocol) -> Result<Reading, PrepareError> {
+fn read_dataset(
+    entry: &DatasetEntry,
+    Protocol { cv, seed, .. }: &Protocol,
+) -> Result<Reading, PrepareError> {
     let reading = read::read(&entry.source, entry.test.as_ref(), &entry.options)?;
     let name = printable(&entry.name);
     let dataset = &reading.dataset;
     let summary = &reading.summaries[0];
-    let group = summary.group.as_ref().map(|group| format!(", group {group}")).unwrap_or_default();
-    let how =
-        printable(&format!("{}; text {}, label {}{group}", summary.format, summary.text.join(" + "), summary.label));
-    info!("{name}: {} rows in {} classes ({how})", dataset.rows.len(), dataset.targets.width());
+    let group = summary
+        .group
+        .as_ref()
+        .map(|group| format!(", group {group}"))
+        .unwrap_or_default();
+    let how = printable(&format!(
+        "{}; text {}, label {}{group}",
+        summary.format,
+        summary.text.join(" + "),
+        summary.label
+    ));
+    info!(
+        "{name}: {} rows in {} classes ({how})",
+        dataset.rows.len(),
+        dataset.targets.width()
+    );
     for note in reading.notes().iter() {
         warn!("{name}: {}", printable(note));
     }
@@ -106,12 +140,25 @@ fn read_dataset(entry: &DatasetEntry, Protocol { cv, seed, .. }: &Protocol) -> R
             dataset.near_copies.len()
         );
     }
-    let folds = folds(dataset, CrossValidation { repeats: Some(1), ..*cv }, *seed);
+    let folds = folds(
+        dataset,
+        CrossValidation {
+            repeats: Some(1),
+            ..*cv
+        },
+        *seed,
+    );
     let folds = folds.map_err(|error| PrepareError::Folds(entry.source.location.clone(), error))?;
-    match folds.iter().map(|fold| fold.split.count(Role::LeftOut)).max() {
+    match folds
+        .iter()
+        .map(|fold| fold.split.count(Role::LeftOut))
+        .max()
+    {
         None | Some(0) => {}
         Some(rows) if dataset.test_from.is_some() => {
-            info!("{name}: {rows} training rows are copies of a test row or share its group, and are left out")
+            info!(
+                "{name}: {rows} training rows are copies of a test row or share its group, and are left out"
+            )
         }
         Some(rows) => {
             info!(
@@ -119,8 +166,15 @@ fn read_dataset(entry: &DatasetEntry, Protocol { cv, seed, .. }: &Protocol) -> R
             )
         }
     }
-    let rare = dataset.classes().names.iter().zip(dataset.class_counts()).filter(|(_, rows)| *rows < cv.folds as usize);
-    let rare: Vec<String> = rare.map(|(class, rows)| format!("\"{}\" ({rows})", printable(class))).collect();
+    let rare = dataset
+        .classes()
+        .names
+        .iter()
+        .zip(dataset.class_counts())
+        .filter(|(_, rows)| *rows < cv.folds as usize);
+    let rare: Vec<String> = rare
+        .map(|(class, rows)| format!("\"{}\" ({rows})", printable(class)))
+        .collect();
     if !rare.is_empty() && dataset.test_from.is_none() {
         warn!(
             "{name}: some folds cannot test the classes that have fewer rows than the {} folds: {}",

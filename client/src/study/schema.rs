@@ -13,8 +13,10 @@ pub fn json_schema() -> Value {
         defaults["properties"][&setting.key] = describe(setting);
     }
     let mut model = defaults.clone();
-    model["properties"]["sweep"] = json!({"type": "object", "additionalProperties": {"type": ["array", "object"]}});
-    let named = |each: Value| json!({"type": "object", "minProperties": 1, "additionalProperties": each});
+    model["properties"]["sweep"] =
+        json!({"type": "object", "additionalProperties": {"type": ["array", "object"]}});
+    let named =
+        |each: Value| json!({"type": "object", "minProperties": 1, "additionalProperties": each});
     let mut study = schema_of::<TopLevel>();
     study["properties"]["defaults"] = defaults;
     study["properties"]["datasets"] = named(schema_of::<DatasetKeys>());
@@ -30,12 +32,19 @@ pub fn json_schema() -> Value {
 fn describe(setting: &Setting) -> Value {
     let mut schema = setting.schema.clone();
     if setting.key != "kind" {
-        let description =
-            format!("{} For {}.", schema["description"].as_str().unwrap_or_default(), list(setting.kinds()));
+        let description = format!(
+            "{} For {}.",
+            schema["description"].as_str().unwrap_or_default(),
+            list(setting.kinds())
+        );
         schema["description"] = description.trim_start().into();
     }
-    let is_recommended =
-        Kind::all().iter().any(|kind| kind.plain.family().recommended(1, true).contains_key(&setting.key));
+    let is_recommended = Kind::all().iter().any(|kind| {
+        kind.plain
+            .family()
+            .recommended(1, true)
+            .contains_key(&setting.key)
+    });
     if is_recommended || !setting.allowed.accepts(&schema["default"]) {
         schema["default"] = Value::Null;
     }
@@ -51,8 +60,12 @@ fn tidy(schema: &mut Value) {
             outer.extend(inner);
         }
     }
-    let Some(keywords) = schema.as_object_mut() else { return };
-    keywords.retain(|keyword, value| !matches!(keyword.as_str(), "$schema" | "title" | "format") && !value.is_null());
+    let Some(keywords) = schema.as_object_mut() else {
+        return;
+    };
+    keywords.retain(|keyword, value| {
+        !matches!(keyword.as_str(), "$schema" | "title" | "format") && !value.is_null()
+    });
     if keywords.get("default").is_some_and(Value::is_object) {
         keywords.shift_remove("default");
     }

@@ -15,13 +15,21 @@ fn sentences(count: usize) -> Vec<String> {
     let mut dice = generator(0, "sentences", &[]);
     let mut word = || {
         let rank = 20_000_f64.powf(dice.random::<f64>()) as u32;
-        rank.to_string().bytes().flat_map(|digit| [char::from(digit - b'0' + b'k'), 'a']).collect::<String>()
+        rank.to_string()
+            .bytes()
+            .flat_map(|digit| [char::from(digit - b'0' + b'k'), 'a'])
+            .collect::<String>()
     };
-    (0..count).map(|_| (0..18).map(|_| word()).collect::<Vec<_>>().join(" ")).collect()
+    (0..count)
+        .map(|_| (0..18).map(|_| word()).collect::<Vec<_>>().join(" "))
+        .collect()
 }
 
 fn table<S: AsRef<str>>(texts: impl IntoIterator<Item = S>) -> String {
-    let rows = texts.into_iter().enumerate().map(|(at, text)| format!("{}\t{}\n", text.as_ref(), ["a", "b"][at % 2]));
+    let rows = texts
+        .into_iter()
+        .enumerate()
+        .map(|(at, text)| format!("{}\t{}\n", text.as_ref(), ["a", "b"][at % 2]));
     format!("text\tlabel\n{}", rows.collect::<String>())
 }
 
@@ -42,46 +50,86 @@ fn edit(text: &str, kind: usize) -> String {
 
 fn with_copies() -> String {
     let texts = sentences(600);
-    let copies: Vec<String> = texts[..160].iter().enumerate().map(|(at, text)| edit(text, at)).collect();
+    let copies: Vec<String> = texts[..160]
+        .iter()
+        .enumerate()
+        .map(|(at, text)| edit(text, at))
+        .collect();
     table(texts.iter().chain(&copies))
 }
 
 #[test]
 fn edited_copies_are_found_and_stay_on_one_side_of_every_split() {
     let dataset = read_bytes(with_copies()).dataset;
-    let found: Vec<(u32, u32)> = dataset.near_copies.iter().map(|copy| (copy.original, copy.row)).collect();
-    assert_eq!(found, (0..160).map(|row| (row, 600 + row)).collect::<Vec<_>>());
+    let found: Vec<(u32, u32)> = dataset
+        .near_copies
+        .iter()
+        .map(|copy| (copy.original, copy.row))
+        .collect();
+    assert_eq!(
+        found,
+        (0..160).map(|row| (row, 600 + row)).collect::<Vec<_>>()
+    );
     for fold in folds(&dataset, CrossValidation::default(), 0).unwrap() {
         assert_eq!(fold.split.0[..160], fold.split.0[600..]);
     }
-    let off = Options { near_duplicates: Some(false), ..Options::default() };
-    assert_eq!(read_with(with_copies(), &off).unwrap().dataset.near_copies, []);
+    let off = Options {
+        near_duplicates: Some(false),
+        ..Options::default()
+    };
+    assert_eq!(
+        read_with(with_copies(), &off).unwrap().dataset.near_copies,
+        []
+    );
 }
 
 #[test]
 fn training_rows_with_a_near_copy_in_a_fixed_test_set_are_left_out() {
-    let dataset = Dataset { test_from: Some(600), ..read_bytes(with_copies()).dataset };
-    let split = folds(&dataset, CrossValidation::default(), 0).unwrap().remove(0).split;
+    let dataset = Dataset {
+        test_from: Some(600),
+        ..read_bytes(with_copies()).dataset
+    };
+    let split = folds(&dataset, CrossValidation::default(), 0)
+        .unwrap()
+        .remove(0)
+        .split;
     assert_eq!(split.rows(Role::LeftOut), (0..160).collect::<Vec<_>>());
 }
 
 #[test]
 fn short_and_templated_texts_are_not_copies() {
-    assert_eq!(read_bytes(include_str!("../../../examples/sample.csv")).dataset.near_copies, []);
+    assert_eq!(
+        read_bytes(include_str!("../../../examples/sample.csv"))
+            .dataset
+            .near_copies,
+        []
+    );
     let short = (0..200).map(|number| format!("order {number}"));
-    let forms = (0..200).map(|number| format!("parcel {number} has left our warehouse and is on its way"));
+    let forms =
+        (0..200).map(|number| format!("parcel {number} has left our warehouse and is on its way"));
     assert_eq!(read_bytes(table(short)).dataset.near_copies, []);
     // A copy of one filled-in form is still a copy.
     let copy = "Parcel 7 has left our warehouse, and is on its way!".to_owned();
     let dataset = read_bytes(table(forms.chain([copy]))).dataset;
-    assert_eq!(dataset.near_copies.iter().map(|copy| (copy.original, copy.row)).collect::<Vec<_>>(), [(7, 200)]);
+    assert_eq!(
+        dataset
+            .near_copies
+            .iter()
+            .map(|copy| (copy.original, copy.row))
+            .collect::<Vec<_>>(),
+        [(7, 200)]
+    );
 }
 
 #[test]
 fn a_text_with_dozens_of_copies_is_one_family() {
     let texts = sentences(1000);
-    let copies: Vec<String> = (0..40).map(|kind| format!("{} note{kind}x", edit(&texts[0], kind))).collect();
-    let families = read_bytes(table(texts.iter().chain(&copies))).dataset.families();
+    let copies: Vec<String> = (0..40)
+        .map(|kind| format!("{} note{kind}x", edit(&texts[0], kind)))
+        .collect();
+    let families = read_bytes(table(texts.iter().chain(&copies)))
+        .dataset
+        .families();
     assert_eq!(families[1000..], [0; 40]);
 }
 

@@ -28,13 +28,20 @@ pub fn read_bytes(bytes: impl AsRef<[u8]>) -> Reading {
 }
 
 pub fn error_of(bytes: impl AsRef<[u8]>) -> String {
-    read_with(bytes, &Options::default()).err().expect("it should be refused")
+    read_with(bytes, &Options::default())
+        .err()
+        .expect("it should be refused")
 }
 
 /// Each row's text and class.
 pub fn pairs(reading: &Reading) -> Vec<(&str, &str)> {
     let dataset = &reading.dataset;
-    dataset.rows.iter().enumerate().map(|(at, row)| (row.text.as_str(), dataset.classes().name_of(at))).collect()
+    dataset
+        .rows
+        .iter()
+        .enumerate()
+        .map(|(at, row)| (row.text.as_str(), dataset.classes().name_of(at)))
+        .collect()
 }
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -46,7 +53,9 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
 pub fn zip(files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut writer = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
     for (name, bytes) in files {
-        writer.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        writer
+            .start_file(*name, zip::write::SimpleFileOptions::default())
+            .unwrap();
         writer.write_all(bytes).unwrap();
     }
     writer.finish().unwrap().into_inner()
@@ -64,5 +73,8 @@ pub fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
 
 #[track_caller]
 pub fn assert_says(message: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
+    assert!(
+        parts.iter().all(|part| message.contains(part)),
+        "{message:?} lacks one of {parts:?}"
+    );
 }

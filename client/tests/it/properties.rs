@@ -8,16 +8,26 @@ use tenfold_common::text::{normalise, tokens};
 use crate::{gzip, pairs, read_with, tar, zip};
 
 fn config() -> Config {
-    Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        cases: 200,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 /// Words, with what troubles tables between and around them.
 fn awkward_text() -> impl Strategy<Value = String> {
     let signs = prop::sample::select(vec![
-        " ", " ", ", ", "; ", "\t", "|", "\"", "\"\"", "\n", "\r\n", "'", "\\", "é", "好", "👍", "\u{85}", "=",
+        " ", " ", ", ", "; ", "\t", "|", "\"", "\"\"", "\n", "\r\n", "'", "\\", "é", "好", "👍",
+        "\u{85}", "=",
     ]);
-    prop::collection::vec((signs, "[a-z]{1,6}"), 2..8)
-        .prop_map(|parts| parts.into_iter().map(|(sign, word)| format!("{sign}{word}")).collect())
+    prop::collection::vec((signs, "[a-z]{1,6}"), 2..8).prop_map(|parts| {
+        parts
+            .into_iter()
+            .map(|(sign, word)| format!("{sign}{word}"))
+            .collect()
+    })
 }
 
 fn samples() -> Vec<Vec<u8>> {
@@ -31,7 +41,11 @@ fn samples() -> Vec<Vec<u8>> {
         include_bytes!("../fixtures/reviews-snappy.parquet"),
         include_bytes!("../fixtures/reviews-zstd.parquet"),
     ];
-    fixtures.map(<[u8]>::to_vec).into_iter().chain([gzip(csv), zip(files), tar(files)]).collect()
+    fixtures
+        .map(<[u8]>::to_vec)
+        .into_iter()
+        .chain([gzip(csv), zip(files), tar(files)])
+        .collect()
 }
 
 proptest! {

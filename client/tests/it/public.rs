@@ -14,7 +14,12 @@ fn data(name: &str) -> PathBuf {
 fn the_builtin_datasets_have_their_published_sizes() {
     assert!(data("mr").exists(), "this test downloads nothing");
     for (name, each) in [("mr", 5331), ("subj", 5000), ("imdb/train", 12_500)] {
-        let reading = read(&Location::Builtin(name.into()).into(), None, &Options::default()).unwrap();
+        let reading = read(
+            &Location::Builtin(name.into()).into(),
+            None,
+            &Options::default(),
+        )
+        .unwrap();
         assert_eq!(reading.dataset.class_counts(), [each; 2]);
     }
 }
@@ -23,13 +28,25 @@ fn the_builtin_datasets_have_their_published_sizes() {
 #[ignore = "needs the public data in TENFOLD_DATA"]
 fn files_as_their_owners_saved_them_give_the_expected_rows() {
     let folder = data("as-saved");
-    let expected: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    let expected: Value =
+        serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
     for (name, expected) in expected.as_object().unwrap() {
         // Two of its columns could be the label.
         let label = (name == "amazon_alexa.tsv").then(|| "feedback".into());
-        let reading = crate::read_path(&folder.join(name), &Options { label, ..Options::default() }).unwrap();
+        let reading = crate::read_path(
+            &folder.join(name),
+            &Options {
+                label,
+                ..Options::default()
+            },
+        )
+        .unwrap();
         let dataset = &reading.dataset;
-        let skipped = reading.summaries[0].skipped.values().map(Vec::len).sum::<usize>();
+        let skipped = reading.summaries[0]
+            .skipped
+            .values()
+            .map(Vec::len)
+            .sum::<usize>();
         assert_eq!(
             json!([dataset.rows.len() + skipped, skipped]),
             json!([expected["records"], expected["empty_texts"]]),
@@ -50,7 +67,10 @@ fn files_as_their_owners_saved_them_give_the_expected_rows() {
 fn the_published_vector_formats_are_read() {
     let folder = data("vector-formats");
     let open = |name: &str| {
-        tenfold_client::vectors::read(std::fs::File::open(folder.join(name)).unwrap(), &[], |_| true).unwrap()
+        tenfold_client::vectors::read(std::fs::File::open(folder.join(name)).unwrap(), &[], |_| {
+            true
+        })
+        .unwrap()
     };
     let widths = [
         "fasttext_lee.10d.vec",
@@ -62,5 +82,12 @@ fn the_published_vector_formats_are_read() {
     assert_eq!(widths, [10, 300, 50, 10]);
     let binary = open("googlenews100.w2v.bin");
     let text = open("googlenews100.w2v.txt");
-    assert!(binary.words == text.words && binary.values.iter().zip(&text.values).all(|(a, b)| (a - b).abs() < 1e-5));
+    assert!(
+        binary.words == text.words
+            && binary
+                .values
+                .iter()
+                .zip(&text.values)
+                .all(|(a, b)| (a - b).abs() < 1e-5)
+    );
 }

@@ -2,18 +2,31 @@ use tenfold_client::vectors::read;
 
 use crate::{assert_says, gzip};
 
-const ENTRIES: [(&str, [f32; 2]); 5] =
-    [("And", [1.0, 2.0]), ("AND", [9.0, 9.0]), ("Film", [9.0, 9.0]), ("other", [9.0, 9.0]), ("film", [-0.5, 0.25])];
+const ENTRIES: [(&str, [f32; 2]); 5] = [
+    ("And", [1.0, 2.0]),
+    ("AND", [9.0, 9.0]),
+    ("Film", [9.0, 9.0]),
+    ("other", [9.0, 9.0]),
+    ("film", [-0.5, 0.25]),
+];
 
 fn binary(after: &[u8]) -> Vec<u8> {
     let entry = |(word, values): (&str, [f32; 2])| {
-        [word.as_bytes(), b" ", values.map(f32::to_le_bytes).as_flattened(), after].concat()
+        [
+            word.as_bytes(),
+            b" ",
+            values.map(f32::to_le_bytes).as_flattened(),
+            after,
+        ]
+        .concat()
     };
     [b"5 2\n".to_vec(), ENTRIES.map(entry).concat()].concat()
 }
 
 fn text(end: &str) -> String {
-    ENTRIES.map(|(word, [a, b])| format!("{word} {a} {b}{end}")).concat()
+    ENTRIES
+        .map(|(word, [a, b])| format!("{word} {a} {b}{end}"))
+        .concat()
 }
 
 #[test]
@@ -27,10 +40,16 @@ fn every_format_gives_the_exact_match_or_else_the_first_other_case() {
         glove.into(),
     ] {
         for bytes in [gzip(&file), file] {
-            let found = read(&bytes[..], &[2], |word| ["and", "film", "absent"].contains(&word)).unwrap();
+            let found = read(&bytes[..], &[2], |word| {
+                ["and", "film", "absent"].contains(&word)
+            })
+            .unwrap();
             assert_eq!(
                 (found.words, found.values),
-                (vec!["and".to_owned(), "film".into()], vec![1.0, 2.0, -0.5, 0.25])
+                (
+                    vec!["and".to_owned(), "film".into()],
+                    vec![1.0, 2.0, -0.5, 0.25]
+                )
             );
         }
     }

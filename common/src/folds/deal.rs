@@ -22,7 +22,10 @@ impl Bundle {
     /// The class of at least three quarters of its rows. The bundles that have none form a line of their own, so that a
     /// row more or less does not move an evenly mixed group from one class's line to another's.
     fn main_class(&self) -> Option<u32> {
-        self.classes.iter().find(|&&(_, rows)| 4 * rows as usize >= 3 * self.rows.len()).map(|&(class, _)| class)
+        self.classes
+            .iter()
+            .find(|&&(_, rows)| 4 * rows as usize >= 3 * self.rows.len())
+            .map(|&(class, _)| class)
     }
 }
 
@@ -72,7 +75,9 @@ struct Place {
 /// Cuts one class's line into a run for each part.
 fn cut(places: &[Place], parts: &Parts, dealt: &mut [usize]) {
     let total: f64 = places.iter().map(|place| f64::from(place.rows)).sum();
-    let offset = places[0].class.map_or(0.5, |class| parts.offsets[class as usize]);
+    let offset = places[0]
+        .class
+        .map_or(0.5, |class| parts.offsets[class as usize]);
     let mut part = 0;
     let mut end = parts.shares[0] * total;
     let mut passed = 0.0;
@@ -105,25 +110,36 @@ impl<'a> Balance<'a> {
                 held[part][class as usize] += f64::from(rows);
             }
         }
-        Self { shares: parts.shares, totals, held }
+        Self {
+            shares: parts.shares,
+            totals,
+            held,
+        }
     }
 
     /// Like a term of χ², but zero within the tolerance.
     fn cost(&self, part: usize, class: usize, added: f64) -> f64 {
         let target = self.shares[part] * self.totals[class];
-        let excess = (self.held[part][class] + added - target).abs() - (TOLERANCE * target).max(1.0);
-        if excess > 0.0 { excess * excess / target } else { 0.0 }
+        let excess =
+            (self.held[part][class] + added - target).abs() - (TOLERANCE * target).max(1.0);
+        if excess > 0.0 {
+            excess * excess / target
+        } else {
+            0.0
+        }
     }
 
     fn is_even(&self) -> bool {
-        (0..self.shares.len()).all(|part| (0..self.totals.len()).all(|class| self.cost(part, class, 0.0) == 0.0))
+        (0..self.shares.len())
+            .all(|part| (0..self.totals.len()).all(|class| self.cost(part, class, 0.0) == 0.0))
     }
 
     /// What the cost changes by if the part gains the bundle (`sign` 1) or loses it (`sign` -1).
     fn change(&self, part: usize, bundle: &Bundle, sign: f64) -> f64 {
         let mut change = 0.0;
         for &(class, rows) in &bundle.classes {
-            change += self.cost(part, class as usize, sign * f64::from(rows)) - self.cost(part, class as usize, 0.0);
+            change += self.cost(part, class as usize, sign * f64::from(rows))
+                - self.cost(part, class as usize, 0.0);
         }
         change
     }
@@ -135,7 +151,9 @@ impl<'a> Balance<'a> {
             let bundle = bundles[place.bundle as usize];
             let from = dealt[place.bundle as usize];
             let others = (0..self.shares.len()).filter(|&part| part != from);
-            let best = others.map(|part| (part, self.change(part, bundle, 1.0))).min_by(|a, b| a.1.total_cmp(&b.1));
+            let best = others
+                .map(|part| (part, self.change(part, bundle, 1.0)))
+                .min_by(|a, b| a.1.total_cmp(&b.1));
             if let Some((to, change)) = best
                 && change + self.change(from, bundle, -1.0) < -1e-9
             {
@@ -159,10 +177,17 @@ fn fill_empty_parts(line: &[Place], parts: usize, dealt: &mut [usize]) {
     }
     while let Some(empty) = counts.iter().position(|&count| count == 0) {
         let fullest = (0..parts).max_by_key(|&part| counts[part]).unwrap_or(empty);
-        let held = line.iter().filter(|place| dealt[place.bundle as usize] == fullest);
+        let held = line
+            .iter()
+            .filter(|place| dealt[place.bundle as usize] == fullest);
         // Part 0 is for training, so it gets the bundle if there is only one.
         let can_give = counts[fullest] > 1 || empty < fullest;
-        let Some(smallest) = held.min_by_key(|place| (place.rows, place.hash)).filter(|_| can_give) else { return };
+        let Some(smallest) = held
+            .min_by_key(|place| (place.rows, place.hash))
+            .filter(|_| can_give)
+        else {
+            return;
+        };
         dealt[smallest.bundle as usize] = empty;
         counts[fullest] -= 1;
         counts[empty] += 1;

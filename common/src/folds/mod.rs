@@ -34,7 +34,11 @@ impl CrossValidation {
 
 impl Default for CrossValidation {
     fn default() -> Self {
-        Self { folds: 10, repeats: None, validation: 0.1 }
+        Self {
+            folds: 10,
+            repeats: None,
+            validation: 0.1,
+        }
     }
 }
 
@@ -53,7 +57,11 @@ pub struct Split(pub Vec<Role>);
 
 impl Split {
     pub fn rows(&self, role: Role) -> Vec<u32> {
-        (0..).zip(&self.0).filter(|(_, found)| **found == role).map(|(row, _)| row).collect()
+        (0..)
+            .zip(&self.0)
+            .filter(|(_, found)| **found == role)
+            .map(|(row, _)| row)
+            .collect()
     }
 
     pub fn count(&self, role: Role) -> usize {
@@ -75,7 +83,11 @@ pub struct Fold {
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum FoldError {
     #[error("it has {found} {what}, fewer than the {folds} folds; lower cv.folds or add data")]
-    TooFew { found: usize, what: &'static str, folds: u32 },
+    TooFew {
+        found: usize,
+        what: &'static str,
+        folds: u32,
+    },
     #[error(
         "no row is left to train on once those that share a text, a near copy or a group with test rows are set aside; \
          `near_duplicates = false` keeps the near copies"
@@ -87,7 +99,9 @@ pub enum FoldError {
 
 /// Every fold of every repeat. All models share them.
 pub fn folds(dataset: &Dataset, cv: CrossValidation, seed: u64) -> Result<Vec<Fold>, FoldError> {
-    let repeats = cv.repeats.unwrap_or(if dataset.test_from.is_some() { 3 } else { 1 });
+    let repeats = cv
+        .repeats
+        .unwrap_or(if dataset.test_from.is_some() { 3 } else { 1 });
     if !(2..=CrossValidation::MAX_FOLDS).contains(&cv.folds)
         || !(1..=CrossValidation::MAX_REPEATS).contains(&repeats)
         || !(0.0..=CrossValidation::MAX_VALIDATION).contains(&cv.validation)
@@ -95,7 +109,12 @@ pub fn folds(dataset: &Dataset, cv: CrossValidation, seed: u64) -> Result<Vec<Fo
         return Err(FoldError::OutOfRange);
     }
     let splitter = Splitter::new(dataset, cv.folds);
-    let numbers: Vec<u32> = (0..if dataset.test_from.is_some() { 1 } else { cv.folds }).collect();
+    let numbers: Vec<u32> = (0..if dataset.test_from.is_some() {
+        1
+    } else {
+        cv.folds
+    })
+        .collect();
     let mut folds = Vec::new();
     for repeat in 0..repeats {
         let tested_in = splitter.test_folds(cv.folds, derive(seed, "folds", &[repeat.into()]))?;
@@ -103,7 +122,11 @@ pub fn folds(dataset: &Dataset, cv: CrossValidation, seed: u64) -> Result<Vec<Fo
             let is_tested = |bundle: usize| tested_in.get(bundle) == Some(&(fold as usize));
             let seed = derive(seed, "validation", &[repeat.into(), fold.into()]);
             let split = splitter.without_leaks(splitter.roles(is_tested, cv.validation, seed))?;
-            Ok(Fold { repeat, fold, split })
+            Ok(Fold {
+                repeat,
+                fold,
+                split,
+            })
         }));
     }
     folds.into_iter().collect()
@@ -127,10 +150,16 @@ impl<'a> Splitter<'a> {
     fn new(dataset: &'a Dataset, folds: u32) -> Self {
         let families = dataset.families();
         let rows = dataset.training_rows();
-        let test_groups: HashSet<u32> = dataset.rows[rows.len()..].iter().filter_map(|row| row.group).collect();
+        let test_groups: HashSet<u32> = dataset.rows[rows.len()..]
+            .iter()
+            .filter_map(|row| row.group)
+            .collect();
         let mut bundle_of_key = HashMap::new();
         let mut bundles: Vec<Vec<u32>> = Vec::new();
-        for (index, row) in (0..).zip(rows).filter(|(_, row)| !row.group.is_some_and(|g| test_groups.contains(&g))) {
+        for (index, row) in (0..)
+            .zip(rows)
+            .filter(|(_, row)| !row.group.is_some_and(|g| test_groups.contains(&g)))
+        {
             let key = row.group.ok_or(families[index as usize]);
             let bundle = *bundle_of_key.entry(key).or_insert_with(|| {
                 bundles.push(Vec::new());
@@ -139,9 +168,21 @@ impl<'a> Splitter<'a> {
             bundles[bundle].push(index);
         }
         if rows.iter().any(|row| row.group.is_some()) {
-            join_groups_that_share_a_text(&mut bundles, &families, rows.len() / folds as usize, folds as usize);
+            join_groups_that_share_a_text(
+                &mut bundles,
+                &families,
+                rows.len() / folds as usize,
+                folds as usize,
+            );
         }
-        Self { dataset, families, bundles: bundles.into_iter().map(|rows| bundle(dataset, rows)).collect() }
+        Self {
+            dataset,
+            families,
+            bundles: bundles
+                .into_iter()
+                .map(|rows| bundle(dataset, rows))
+                .collect(),
+        }
     }
 
     /// The fold in which each bundle is tested. With a fixed test set none is.
@@ -154,12 +195,21 @@ impl<'a> Splitter<'a> {
             let what = match (grouped, self.dataset.near_copies.is_empty()) {
                 (true, _) => "groups",
                 (false, true) => "distinct texts",
-                (false, false) => "texts that are not near copies (`near_duplicates = false` counts those too)",
+                (false, false) => {
+                    "texts that are not near copies (`near_duplicates = false` counts those too)"
+                }
             };
-            return Err(FoldError::TooFew { found: self.bundles.len(), what, folds });
+            return Err(FoldError::TooFew {
+                found: self.bundles.len(),
+                what,
+                folds,
+            });
         }
         let shares = vec![1.0 / f64::from(folds); folds as usize];
-        let parts = Parts { shares: &shares, offsets: &staggered_offsets(&self.dataset.classes().names, seed) };
+        let parts = Parts {
+            shares: &shares,
+            offsets: &staggered_offsets(&self.dataset.classes().names, seed),
+        };
         Ok(deal(&Vec::from_iter(&self.bundles), &parts, seed))
     }
 
@@ -173,11 +223,22 @@ impl<'a> Splitter<'a> {
         };
         let mut rest = Vec::with_capacity(self.bundles.len());
         for (index, bundle) in self.bundles.iter().enumerate() {
-            if is_tested(index) { give(bundle, Role::Test) } else { rest.push(bundle) }
+            if is_tested(index) {
+                give(bundle, Role::Test)
+            } else {
+                rest.push(bundle)
+            }
         }
-        let shares = if validation > 0.0 { vec![1.0 - validation, validation] } else { vec![1.0] };
+        let shares = if validation > 0.0 {
+            vec![1.0 - validation, validation]
+        } else {
+            vec![1.0]
+        };
         // With these offsets each class's share is rounded, so a rare class keeps its few rows for training.
-        let parts = Parts { shares: &shares, offsets: &vec![0.5; self.dataset.targets.width()] };
+        let parts = Parts {
+            shares: &shares,
+            offsets: &vec![0.5; self.dataset.targets.width()],
+        };
         for (bundle, part) in rest.iter().zip(deal(&rest, &parts, seed)) {
             give(bundle, [Role::Training, Role::Validation][part]);
         }
@@ -195,21 +256,35 @@ impl<'a> Splitter<'a> {
                 *role = Role::LeftOut;
             }
         }
-        if roles.contains(&Role::Training) { Ok(Split(roles)) } else { Err(FoldError::NothingToTrainOn) }
+        if roles.contains(&Role::Training) {
+            Ok(Split(roles))
+        } else {
+            Err(FoldError::NothingToTrainOn)
+        }
     }
 }
 
 fn bundle(dataset: &Dataset, rows: Vec<u32>) -> Bundle {
     let key_of_row = |&row: &u32| {
         let row = &dataset.rows[row as usize];
-        let of_group = row.group.and_then(|group| dataset.group_keys.get(group as usize));
-        of_group.copied().unwrap_or_else(|| xxh3_64(row.text.as_bytes()))
+        let of_group = row
+            .group
+            .and_then(|group| dataset.group_keys.get(group as usize));
+        of_group
+            .copied()
+            .unwrap_or_else(|| xxh3_64(row.text.as_bytes()))
     };
-    let mut labels: Vec<u32> = rows.iter().map(|&row| dataset.targets.strata()[row as usize]).collect();
+    let mut labels: Vec<u32> = rows
+        .iter()
+        .map(|&row| dataset.targets.strata()[row as usize])
+        .collect();
     labels.sort_unstable();
     Bundle {
         key: rows.iter().map(key_of_row).min().unwrap_or(0),
-        classes: labels.chunk_by(|a, b| a == b).map(|same| (same[0], same.len() as u32)).collect(),
+        classes: labels
+            .chunk_by(|a, b| a == b)
+            .map(|same| (same[0], same.len() as u32))
+            .collect(),
         rows,
     }
 }
@@ -227,7 +302,12 @@ fn staggered_offsets(classes: &[String], seed: u64) -> Vec<f64> {
 
 /// A stock phrase can link every group to every other, so joining stops at a fold's size.
 /// Copies that still fall on two sides are left out of the lesser one by [`Splitter::without_leaks`].
-fn join_groups_that_share_a_text(bundles: &mut Vec<Vec<u32>>, families: &[u32], max_rows: usize, min_bundles: usize) {
+fn join_groups_that_share_a_text(
+    bundles: &mut Vec<Vec<u32>>,
+    families: &[u32],
+    max_rows: usize,
+    min_bundles: usize,
+) {
     let mut bundle_of = vec![None; families.len()];
     for (bundle, rows) in bundles.iter().enumerate() {
         for &row in rows {
@@ -236,9 +316,15 @@ fn join_groups_that_share_a_text(bundles: &mut Vec<Vec<u32>>, families: &[u32], 
     }
     let mut left = bundles.len();
     for (row, &first) in families.iter().enumerate() {
-        let (Some(a), Some(b)) = (bundle_of[row], bundle_of[first as usize]) else { continue };
+        let (Some(a), Some(b)) = (bundle_of[row], bundle_of[first as usize]) else {
+            continue;
+        };
         if a != b && left > min_bundles && bundles[a].len() + bundles[b].len() <= max_rows {
-            let (small, large) = if bundles[a].len() < bundles[b].len() { (a, b) } else { (b, a) };
+            let (small, large) = if bundles[a].len() < bundles[b].len() {
+                (a, b)
+            } else {
+                (b, a)
+            };
             let moved = std::mem::take(&mut bundles[small]);
             for &row in &moved {
                 bundle_of[row as usize] = Some(large);

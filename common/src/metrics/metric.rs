@@ -7,7 +7,9 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Metric {
     #[default]
@@ -99,7 +101,10 @@ impl Metric {
 
     /// The title of a column of scores, with their unit.
     pub fn heading(self, positive: Option<&str>) -> String {
-        self.with_class(format!("{self}{}", if self.is_percent() { " %" } else { "" }), positive)
+        self.with_class(
+            format!("{self}{}", if self.is_percent() { " %" } else { "" }),
+            positive,
+        )
     }
 
     fn with_class(self, title: String, positive: Option<&str>) -> String {
@@ -124,7 +129,11 @@ impl Metric {
 
     /// The score with its sign set so that more is better.
     pub fn merit(self, score: f64) -> f64 {
-        if self.definition().better == Better::Lower { -score } else { score }
+        if self.definition().better == Better::Lower {
+            -score
+        } else {
+            score
+        }
     }
 
     pub fn clamp(self, score: f64) -> f64 {
@@ -134,7 +143,11 @@ impl Metric {
 
     /// A score or a gap as tables show it: in percent, or to three places.
     pub fn show(self, value: f64) -> String {
-        if self.is_percent() { format!("{:.2}", 100.0 * value) } else { format!("{value:.3}") }
+        if self.is_percent() {
+            format!("{:.2}", 100.0 * value)
+        } else {
+            format!("{value:.3}")
+        }
     }
 }
 

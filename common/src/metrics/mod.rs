@@ -23,7 +23,10 @@ pub struct Objective {
 
 impl Objective {
     pub fn new(metric: Metric, positive: Option<u32>) -> Self {
-        Self { metric, positive: positive.filter(|_| metric.needs_positive()) }
+        Self {
+            metric,
+            positive: positive.filter(|_| metric.needs_positive()),
+        }
     }
 
     fn of_tally(self, tally: &Tally) -> f64 {
@@ -56,25 +59,40 @@ impl<'a> Scored<'a> {
         for (&label, row) in labels.iter().zip(probabilities.chunks_exact(classes)) {
             tally.add(label as usize, predicted(row), 1.0);
         }
-        Self { labels, probabilities, tally, cells: OnceCell::new() }
+        Self {
+            labels,
+            probabilities,
+            tally,
+            cells: OnceCell::new(),
+        }
     }
 
     fn rows(&self) -> impl Iterator<Item = (usize, &'a [f32])> + use<'a> {
-        self.labels.iter().map(|&label| label as usize).zip(self.probabilities.chunks_exact(self.tally.classes()))
+        self.labels
+            .iter()
+            .map(|&label| label as usize)
+            .zip(self.probabilities.chunks_exact(self.tally.classes()))
     }
 
     /// Whether the rows have the classes that the metric is about.
     pub fn can_score(&self, objective: Objective) -> bool {
         match objective.positive {
             Some(class) => self.tally.rows(class as usize) > 0.0,
-            None if objective.metric == Metric::RocAuc => self.labels.iter().any(|&label| label != self.labels[0]),
+            None if objective.metric == Metric::RocAuc => {
+                self.labels.iter().any(|&label| label != self.labels[0])
+            }
             None => true,
         }
     }
 
     pub fn score(&self, objective: Objective) -> f64 {
         match objective.metric {
-            Metric::LogLoss => self.rows().map(|(label, row)| loss(row[label])).sum::<f64>() / self.labels.len() as f64,
+            Metric::LogLoss => {
+                self.rows()
+                    .map(|(label, row)| loss(row[label]))
+                    .sum::<f64>()
+                    / self.labels.len() as f64
+            }
             Metric::RocAuc => ranking::auc(self).0,
             _ => objective.of_tally(&self.tally),
         }
@@ -83,8 +101,13 @@ impl<'a> Scored<'a> {
 
 /// The most probable class; the first of equals.
 pub fn predicted(probabilities: &[f32]) -> usize {
-    (0..probabilities.len())
-        .fold(0, |best, class| if probabilities[class] > probabilities[best] { class } else { best })
+    (0..probabilities.len()).fold(0, |best, class| {
+        if probabilities[class] > probabilities[best] {
+            class
+        } else {
+            best
+        }
+    })
 }
 
 /// Clipped as scikit-learn clips single precision, so that one certain mistake does not make a mean infinite.

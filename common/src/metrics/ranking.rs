@@ -8,13 +8,17 @@ pub fn auc(scored: &Scored) -> (f64, Vec<f64>) {
     let rows = scored.labels.len();
     let classes = scored.tally.classes();
     let is_ranked = |&class: &usize| (1..rows).contains(&(scored.tally.rows(class) as usize));
-    let ranked: Vec<usize> = (usize::from(classes == 2)..classes).filter(is_ranked).collect();
+    let ranked: Vec<usize> = (usize::from(classes == 2)..classes)
+        .filter(is_ranked)
+        .collect();
     let mut total = 0.0;
     let mut influences = vec![0.0; rows];
     for &class in &ranked {
         // Probabilities are never negative, so their bits sort as they do.
-        let mut order: Vec<u64> =
-            (0..).zip(scored.rows()).map(|(row, (_, all))| u64::from(all[class].abs().to_bits()) << 32 | row).collect();
+        let mut order: Vec<u64> = (0..)
+            .zip(scored.rows())
+            .map(|(row, (_, all))| u64::from(all[class].abs().to_bits()) << 32 | row)
+            .collect();
         order.sort_unstable();
         let is_own = |key: &u64| scored.labels[*key as u32 as usize] as usize == class;
         let own = scored.tally.rows(class);
@@ -27,7 +31,10 @@ pub fn auc(scored: &Scored) -> (f64, Vec<f64>) {
         for tied in order.chunk_by(|a, b| a >> 32 == b >> 32) {
             let own_tied = tied.iter().filter(|key| is_own(key)).count() as f64;
             let others_tied = tied.len() as f64 - own_tied;
-            let placed = [1.0 - (own_below + own_tied / 2.0) / own, (others_below + others_tied / 2.0) / others];
+            let placed = [
+                1.0 - (own_below + own_tied / 2.0) / own,
+                (others_below + others_tied / 2.0) / others,
+            ];
             placements.extend(tied.iter().map(|key| placed[usize::from(is_own(key))]));
             area += own_tied * placed[1] / own;
             (own_below, others_below) = (own_below + own_tied, others_below + others_tied);
@@ -38,5 +45,12 @@ pub fn auc(scored: &Scored) -> (f64, Vec<f64>) {
         }
         total += area;
     }
-    (if ranked.is_empty() { 0.5 } else { total / ranked.len() as f64 }, influences)
+    (
+        if ranked.is_empty() {
+            0.5
+        } else {
+            total / ranked.len() as f64
+        },
+        influences,
+    )
 }

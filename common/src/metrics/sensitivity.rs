@@ -27,7 +27,10 @@ impl Scored<'_> {
     pub fn influences(&self, objective: Objective) -> Vec<f64> {
         let rows = self.labels.len() as f64;
         let mut effects: Vec<f64> = match objective.metric {
-            Metric::LogLoss => self.rows().map(|(label, row)| loss(row[label]) / rows).collect(),
+            Metric::LogLoss => self
+                .rows()
+                .map(|(label, row)| loss(row[label]) / rows)
+                .collect(),
             Metric::RocAuc => ranking::auc(self).1,
             _ => self.slopes(objective),
         };
@@ -43,8 +46,10 @@ impl Scored<'_> {
         const NUDGE: f64 = 1.0 / 1024.0;
         let cells = self.cells.get_or_init(|| {
             let mut filled = IndexSet::default();
-            let of_rows =
-                self.rows().map(|(label, row)| filled.insert_full((label, predicted(row))).0 as u32).collect();
+            let of_rows = self
+                .rows()
+                .map(|(label, row)| filled.insert_full((label, predicted(row))).0 as u32)
+                .collect();
             Cells { filled, of_rows }
         });
         let score = self.score(objective);
@@ -55,29 +60,48 @@ impl Scored<'_> {
             slopes.push((objective.of_tally(&tally) - score) / NUDGE);
             tally.add(label, guess, -NUDGE);
         }
-        cells.of_rows.iter().map(|&cell| slopes[cell as usize]).collect()
+        cells
+            .of_rows
+            .iter()
+            .map(|&cell| slopes[cell as usize])
+            .collect()
     }
 
     /// The most that `score`, which is that of these rows, moves if so many `rows` of one class come out otherwise.
     pub fn reach(&self, objective: Objective, score: f64, rows: f64) -> Reach {
         let tally = &self.tally;
-        let mut present: Vec<usize> = (0..tally.classes()).filter(|&class| tally.rows(class) > 0.0).collect();
+        let mut present: Vec<usize> = (0..tally.classes())
+            .filter(|&class| tally.rows(class) > 0.0)
+            .collect();
         match objective.metric {
             // Rows on which the model would have known nothing, or everything.
             Metric::LogLoss => {
                 let step = rows * (tally.classes() as f64).ln() / self.labels.len() as f64;
-                Reach { down: step, up: step }
+                Reach {
+                    down: step,
+                    up: step,
+                }
             }
             // Rows that would have been ranked last, or first.
             Metric::RocAuc => {
-                let weights =
-                    if present.len() > 2 { present.iter().map(|&class| tally.presence(class)).sum() } else { 1.0 };
+                let weights = if present.len() > 2 {
+                    present.iter().map(|&class| tally.presence(class)).sum()
+                } else {
+                    1.0
+                };
                 let step = |&class: &usize| {
-                    let weight = if present.len() > 2 { tally.presence(class) / weights } else { 1.0 };
+                    let weight = if present.len() > 2 {
+                        tally.presence(class) / weights
+                    } else {
+                        1.0
+                    };
                     weight * (rows / tally.rows(class)).min(1.0)
                 };
                 let step = present.iter().map(step).fold(0.0, f64::max);
-                Reach { down: step * score, up: step * (1.0 - score) }
+                Reach {
+                    down: step * score,
+                    up: step * (1.0 - score),
+                }
             }
             _ => {
                 present.sort_by(|&a, &b| tally.rows(a).total_cmp(&tally.rows(b)));
@@ -100,19 +124,37 @@ impl Scored<'_> {
             let change = objective.of_tally(&tally) - score;
             tally.add(label, to, -rows);
             tally.add(label, from, rows);
-            reach = Reach { down: reach.down.max(-change), up: reach.up.max(change) };
+            reach = Reach {
+                down: reach.down.max(-change),
+                up: reach.up.max(change),
+            };
         };
         let all = 0..self.tally.classes();
         for &label in classes {
             let hits = self.tally.hits(label);
             let misses = self.tally.rows(label) - hits;
             let others = all.clone().filter(|&other| other != label);
-            let usual_mistake =
-                others.max_by(|&a, &b| self.tally.false_alarms(a).total_cmp(&self.tally.false_alarms(b)));
-            for other in [usual_mistake, classes.first().copied(), classes.last().copied()].into_iter().flatten() {
+            let usual_mistake = others.max_by(|&a, &b| {
+                self.tally
+                    .false_alarms(a)
+                    .total_cmp(&self.tally.false_alarms(b))
+            });
+            for other in [
+                usual_mistake,
+                classes.first().copied(),
+                classes.last().copied(),
+            ]
+            .into_iter()
+            .flatten()
+            {
                 if other != label {
                     try_moving(label, label, other, rows.min(hits));
-                    try_moving(label, other, label, rows.min(misses).min(self.tally.false_alarms(other)));
+                    try_moving(
+                        label,
+                        other,
+                        label,
+                        rows.min(misses).min(self.tally.false_alarms(other)),
+                    );
                 }
             }
         }

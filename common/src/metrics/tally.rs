@@ -16,7 +16,12 @@ fn share(part: f64, whole: f64) -> f64 {
 
 impl Tally {
     pub fn new(classes: usize) -> Self {
-        Self { actual: vec![0.0; classes], predicted: vec![0.0; classes], hits: vec![0.0; classes], folds: 1.0 }
+        Self {
+            actual: vec![0.0; classes],
+            predicted: vec![0.0; classes],
+            hits: vec![0.0; classes],
+            folds: 1.0,
+        }
     }
 
     pub fn add(&mut self, label: usize, guess: usize, weight: f64) {
@@ -59,13 +64,18 @@ impl Tally {
     }
 
     pub fn f1(&self, class: usize) -> f64 {
-        share(2.0 * self.hits[class], self.actual[class] + self.predicted[class])
+        share(
+            2.0 * self.hits[class],
+            self.actual[class] + self.predicted[class],
+        )
     }
 
     /// Over the classes among these rows, so that a perfect classifier scores 1 when a rare class is absent.
     pub fn macro_mean(&self, of_class: fn(&Self, usize) -> f64) -> f64 {
         let present = || (0..self.classes()).filter(|&class| self.actual[class] > 0.0);
-        let total = present().map(|class| self.presence(class) * of_class(self, class)).sum();
+        let total = present()
+            .map(|class| self.presence(class) * of_class(self, class))
+            .sum();
         share(total, present().map(|class| self.presence(class)).sum())
     }
 
@@ -75,6 +85,9 @@ impl Tally {
         let rows: f64 = self.actual.iter().sum();
         let spread = |counts: &[f64]| rows * rows - dot(counts, counts);
         let covariance = self.hits.iter().sum::<f64>() * rows - dot(&self.actual, &self.predicted);
-        share(covariance, (spread(&self.actual) * spread(&self.predicted)).sqrt())
+        share(
+            covariance,
+            (spread(&self.actual) * spread(&self.predicted)).sqrt(),
+        )
     }
 }

@@ -23,21 +23,38 @@ pub struct Setting {
 
 static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
     let schema = schema_of::<Spec>();
-    schema["oneOf"].as_array().expect("a tagged enum has a schema for each variant").iter().map(Kind::new).collect()
+    schema["oneOf"]
+        .as_array()
+        .expect("a tagged enum has a schema for each variant")
+        .iter()
+        .map(Kind::new)
+        .collect()
 });
 
 static KIND_SETTING: LazyLock<Setting> = LazyLock::new(|| {
     let names: Vec<&str> = KINDS.iter().map(|kind| kind.name.as_str()).collect();
-    Setting::new("kind", &json!({"description": "The family of the model.", "enum": names}))
+    Setting::new(
+        "kind",
+        &json!({"description": "The family of the model.", "enum": names}),
+    )
 });
 
 impl Kind {
     fn new(schema: &Value) -> Self {
-        let name = schema["properties"]["kind"]["const"].as_str().expect("each variant has its tag").to_owned();
-        let plain: Spec = serde_json::from_value(json!({"kind": name})).expect("every setting has a default");
+        let name = schema["properties"]["kind"]["const"]
+            .as_str()
+            .expect("each variant has its tag")
+            .to_owned();
+        let plain: Spec =
+            serde_json::from_value(json!({"kind": name})).expect("every setting has a default");
         let own = properties(schema).filter(|(key, _)| *key != "kind");
         let settings = own.map(|(key, schema)| Setting::new(key, schema)).collect();
-        Self { name, defaults: plain.to_table(), plain, settings }
+        Self {
+            name,
+            defaults: plain.to_table(),
+            plain,
+            settings,
+        }
     }
 
     pub fn all() -> &'static [Self] {
@@ -55,7 +72,11 @@ impl Kind {
 
 impl Setting {
     fn new(key: &str, schema: &Value) -> Self {
-        Self { key: key.to_owned(), allowed: Allowed::of(schema), schema: schema.clone() }
+        Self {
+            key: key.to_owned(),
+            allowed: Allowed::of(schema),
+            schema: schema.clone(),
+        }
     }
 
     /// `kind`, and then the settings of each kind. One that several kinds have comes once for each.
@@ -69,7 +90,10 @@ impl Setting {
 
     /// The names of the kinds that have it.
     pub fn kinds(&self) -> impl Iterator<Item = &'static str> {
-        KINDS.iter().filter(|kind| kind.setting(&self.key).is_some()).map(|kind| kind.name.as_str())
+        KINDS
+            .iter()
+            .filter(|kind| kind.setting(&self.key).is_some())
+            .map(|kind| kind.name.as_str())
     }
 }
 

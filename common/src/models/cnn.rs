@@ -20,7 +20,10 @@ pub struct Cnn {
 
 impl Default for Cnn {
     fn default() -> Self {
-        Self { filters: 100, network: NetworkSettings::default() }
+        Self {
+            filters: 100,
+            network: NetworkSettings::default(),
+        }
     }
 }
 
@@ -34,7 +37,8 @@ impl Family for Cnn {
     }
 
     fn cost(&self, data: &DataSize) -> f64 {
-        self.network.cost(data, (4 * self.filters * self.network.embedding) as f64)
+        self.network
+            .cost(data, (4 * self.filters * self.network.embedding) as f64)
     }
 
     fn inputs(&self) -> Vec<Hash> {
@@ -55,7 +59,9 @@ impl Family for Cnn {
                 "a cnn takes the maximum of each filter and has no states to pool; use lstm, gru or mlstm for this pooling",
             ),
             "bidirectional" => Some("a cnn reads windows of words, which have no direction"),
-            "layers" if *value != 1 => Some("a cnn has one layer of filters; lstm, gru and mlstm can be stacked"),
+            "layers" if *value != 1 => {
+                Some("a cnn has one layer of filters; lstm, gru and mlstm can be stacked")
+            }
             _ => None,
         }
     }

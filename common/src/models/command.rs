@@ -24,7 +24,8 @@ pub struct Command {
 
 /// Whether `path` stays inside whatever folder it is joined to.
 pub fn is_relative_path(path: &str) -> bool {
-    path.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains(['\\', '\0']))
+    path.split('/')
+        .all(|part| !matches!(part, "" | "." | "..") && !part.contains(['\\', '\0']))
 }
 
 impl Family for Command {

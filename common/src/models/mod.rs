@@ -88,7 +88,10 @@ pub trait Family {
 
     /// How to train on all rows, given the median of the folds' best epochs.
     fn refit(&self, _best_epoch: u32) -> Refit {
-        Refit { changes: Table::new(), has_validation: true }
+        Refit {
+            changes: Table::new(),
+            has_validation: true,
+        }
     }
 }
 

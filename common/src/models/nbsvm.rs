@@ -26,7 +26,12 @@ pub struct Nbsvm {
 
 impl Default for Nbsvm {
     fn default() -> Self {
-        Self { class_weights: ClassWeights::None, c: 1.0, beta: 0.25, scale_prior: 0.0 }
+        Self {
+            class_weights: ClassWeights::None,
+            c: 1.0,
+            beta: 0.25,
+            scale_prior: 0.0,
+        }
     }
 }
 
@@ -52,7 +57,8 @@ impl Family for Nbsvm {
     }
 
     fn conflict(&self, key: &str, _: &Value) -> Option<&'static str> {
-        matches!(key, "pooling" | "bidirectional" | "layers" | "vectors")
-            .then_some("nbsvm counts words and word pairs: it has no vectors, layers, directions or pooling")
+        matches!(key, "pooling" | "bidirectional" | "layers" | "vectors").then_some(
+            "nbsvm counts words and word pairs: it has no vectors, layers, directions or pooling",
+        )
     }
 }

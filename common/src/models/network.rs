@@ -102,7 +102,8 @@ impl Default for NetworkSettings {
 impl NetworkSettings {
     /// Unless set, the largest power of two from 16 to 256 that gives an epoch at least 32 steps.
     pub fn batch_for(&self, training_rows: usize) -> usize {
-        self.batch.unwrap_or_else(|| 1 << (training_rows / 32).clamp(16, 256).ilog2())
+        self.batch
+            .unwrap_or_else(|| 1 << (training_rows / 32).clamp(16, 256).ilog2())
     }
 
     pub(super) fn cost(&self, data: &DataSize, cost_per_token: f64) -> f64 {
@@ -119,12 +120,23 @@ impl NetworkSettings {
 
     /// Without validation rows nothing stops training early, so the cap stays low.
     pub(super) fn recommended(training_rows: usize, has_validation: bool) -> Table {
-        let epochs = if has_validation { ROWS_TO_SEE / training_rows.max(1) } else { 0 };
-        Table::from_iter([("epochs".into(), epochs.clamp(MIN_DEFAULT_EPOCHS, MAX_DEFAULT_EPOCHS).into())])
+        let epochs = if has_validation {
+            ROWS_TO_SEE / training_rows.max(1)
+        } else {
+            0
+        };
+        Table::from_iter([(
+            "epochs".into(),
+            epochs.clamp(MIN_DEFAULT_EPOCHS, MAX_DEFAULT_EPOCHS).into(),
+        )])
     }
 
     pub(super) fn refit(&self, best_epoch: u32) -> Refit {
-        let changes = Table::from_iter([("epochs".into(), best_epoch.clamp(1, self.epochs).into())]);
-        Refit { changes, has_validation: false }
+        let changes =
+            Table::from_iter([("epochs".into(), best_epoch.clamp(1, self.epochs).into())]);
+        Refit {
+            changes,
+            has_validation: false,
+        }
     }
 }

@@ -75,8 +75,10 @@ impl Family for Recurrent {
         const GATES: usize = 4;
         let directions = 1 + usize::from(self.bidirectional);
         // A batch projects each distinct word once, which is about one token in three.
-        let inputs = self.network.embedding / 3 + self.hidden * (1 + (self.layers - 1) * (1 + directions));
-        self.network.cost(data, (directions * GATES * self.hidden * inputs) as f64)
+        let inputs =
+            self.network.embedding / 3 + self.hidden * (1 + (self.layers - 1) * (1 + directions));
+        self.network
+            .cost(data, (directions * GATES * self.hidden * inputs) as f64)
     }
 
     fn inputs(&self) -> Vec<Hash> {

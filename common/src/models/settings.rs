@@ -38,33 +38,47 @@ impl TryFrom<Table> for Settings {
     type Error = SettingsError;
 
     fn try_from(mut table: Table) -> Result<Self, SettingsError> {
-        let kind = table.get("kind").and_then(Value::as_str).and_then(Kind::named);
-        let kind = kind.ok_or_else(|| out_of_range(Setting::named("kind").expect("it is always listed")))?;
+        let kind = table
+            .get("kind")
+            .and_then(Value::as_str)
+            .and_then(Kind::named);
+        let kind =
+            kind.ok_or_else(|| out_of_range(Setting::named("kind").expect("it is always listed")))?;
         table.retain(|_, value| !value.is_null());
         for (key, value) in &table {
             match kind.setting(key) {
-                Some(setting) if setting.allowed.names_files() || setting.allowed.accepts(value) => {}
+                Some(setting)
+                    if setting.allowed.names_files() || setting.allowed.accepts(value) => {}
                 Some(setting) => return Err(out_of_range(setting)),
                 None if Setting::named(key).is_some() => {}
                 None => return Err(SettingsError::UnknownKey(key.clone())),
             }
         }
-        let spec: Spec =
-            serde_json::from_value(table.into()).map_err(|error| SettingsError::WrongType(error.into()))?;
+        let spec: Spec = serde_json::from_value(table.into())
+            .map_err(|error| SettingsError::WrongType(error.into()))?;
         if let Some(fault) = spec.family().fault() {
             return Err(SettingsError::Inconsistent(fault));
         }
         let mut table = spec.to_table();
         table.retain(|key, _| spec.family().unused(key).is_none());
-        let changed: BTreeMap<&String, &Value> =
-            table.iter().filter(|&(key, value)| kind.defaults.get(key) != Some(value)).collect();
+        let changed: BTreeMap<&String, &Value> = table
+            .iter()
+            .filter(|&(key, value)| kind.defaults.get(key) != Some(value))
+            .collect();
         let fingerprint = Hash::of_json(&(&kind.name, changed));
-        Ok(Self(Arc::new(Resolved { spec, table, fingerprint })))
+        Ok(Self(Arc::new(Resolved {
+            spec,
+            table,
+            fingerprint,
+        })))
     }
 }
 
 fn out_of_range(setting: &Setting) -> SettingsError {
-    SettingsError::OutOfRange { key: setting.key.clone(), allowed: setting.allowed.to_string() }
+    SettingsError::OutOfRange {
+        key: setting.key.clone(),
+        allowed: setting.allowed.to_string(),
+    }
 }
 
 impl Settings {

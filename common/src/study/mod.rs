@@ -19,7 +19,9 @@ use crate::models::Kind;
 use crate::task::DeviceKind;
 
 /// A submitted study's number on its coordinator.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct StudyId(pub i64);
 
 /// As users write it: `#3`.
@@ -131,7 +133,13 @@ pub struct Search {
 
 impl Default for Search {
     fn default() -> Self {
-        Self { method: None, trials: None, seconds: None, racing: true, parallel: 16 }
+        Self {
+            method: None,
+            trials: None,
+            seconds: None,
+            racing: true,
+            parallel: 16,
+        }
     }
 }
 
@@ -139,8 +147,12 @@ impl Search {
     const DEFAULT_TRIALS: usize = 50;
 
     pub fn method_for(&self, model: &Model) -> Method {
-        let fits = |size: usize| self.trials.is_none_or(|trials| size <= trials) && self.seconds.is_none();
-        let only_lists = model.sweep.iter().all(|dimension| matches!(dimension.domain, Domain::List(_)));
+        let fits =
+            |size: usize| self.trials.is_none_or(|trials| size <= trials) && self.seconds.is_none();
+        let only_lists = model
+            .sweep
+            .iter()
+            .all(|dimension| matches!(dimension.domain, Domain::List(_)));
         match self.method {
             _ if model.sweep.is_empty() => Method::Grid,
             Some(method) => method,
@@ -152,8 +164,15 @@ impl Search {
     /// The most points that will be proposed.
     pub fn trials_for(&self, model: &Model) -> usize {
         match self.method_for(model) {
-            Method::Grid => model.grid_size().unwrap_or(0).min(self.trials.unwrap_or(usize::MAX)),
-            _ => self.trials.unwrap_or(if self.seconds.is_some() { MAX_TRIALS } else { Self::DEFAULT_TRIALS }),
+            Method::Grid => model
+                .grid_size()
+                .unwrap_or(0)
+                .min(self.trials.unwrap_or(usize::MAX)),
+            _ => self.trials.unwrap_or(if self.seconds.is_some() {
+                MAX_TRIALS
+            } else {
+                Self::DEFAULT_TRIALS
+            }),
         }
     }
 }
@@ -182,14 +201,24 @@ pub struct StudyDataset {
 impl Study {
     /// A study of this release's versions of its models.
     pub fn new(protocol: Protocol, datasets: Vec<StudyDataset>) -> Self {
-        let kinds = datasets.iter().flat_map(|dataset| &dataset.models).flat_map(Model::kinds);
-        let versions = kinds.map(|kind| (kind.name.clone(), kind.plain.family().version())).collect();
-        Self { protocol, datasets, versions }
+        let kinds = datasets
+            .iter()
+            .flat_map(|dataset| &dataset.models)
+            .flat_map(Model::kinds);
+        let versions = kinds
+            .map(|kind| (kind.name.clone(), kind.plain.family().version()))
+            .collect();
+        Self {
+            protocol,
+            datasets,
+            versions,
+        }
     }
 
     /// Whether this release trains the kind to the same numbers as the one that made the study.
     pub fn can_train(&self, kind: &str) -> bool {
-        Kind::named(kind).is_some_and(|known| self.versions.get(kind) == Some(&known.plain.family().version()))
+        Kind::named(kind)
+            .is_some_and(|known| self.versions.get(kind) == Some(&known.plain.family().version()))
     }
 
     /// Every blob that the study names.

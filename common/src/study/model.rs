@@ -34,14 +34,27 @@ pub struct Attachment {
 impl Attachment {
     /// Word vectors also decide the width of the embedding.
     pub fn vectors(path: &str, blob: Hash, width: usize) -> Self {
-        let settings = Table::from_iter([("vectors".into(), json!(blob)), ("embedding".into(), width.into())]);
-        Self { key: "vectors".into(), written: path.into(), settings, blobs: vec![blob] }
+        let settings = Table::from_iter([
+            ("vectors".into(), json!(blob)),
+            ("embedding".into(), width.into()),
+        ]);
+        Self {
+            key: "vectors".into(),
+            written: path.into(),
+            settings,
+            blobs: vec![blob],
+        }
     }
 
     /// A command's files, by the paths at which it finds them.
     pub fn files(written: Value, files: BTreeMap<String, Hash>) -> Self {
         let settings = Table::from_iter([("files".into(), json!(files))]);
-        Self { key: "files".into(), written, settings, blobs: files.into_values().collect() }
+        Self {
+            key: "files".into(),
+            written,
+            settings,
+            blobs: files.into_values().collect(),
+        }
     }
 }
 
@@ -56,7 +69,13 @@ pub struct Dimension {
 #[serde(rename_all = "lowercase")]
 pub enum Domain {
     List(Vec<Value>),
-    Range { min: f64, max: f64, log: bool, whole: bool, steps: Option<usize> },
+    Range {
+        min: f64,
+        max: f64,
+        log: bool,
+        whole: bool,
+        steps: Option<usize>,
+    },
 }
 
 /// One value for each dimension of a sweep.
@@ -65,24 +84,47 @@ pub type Point = Vec<Value>;
 impl Domain {
     /// The ends of a range on its own scale. Each whole number owns the half steps on both its sides.
     fn scaled(min: f64, max: f64, log: bool, whole: bool) -> (f64, f64) {
-        let (low, high) = if whole { (min - 0.5, max + 0.5) } else { (min, max) };
-        if log { (low.ln(), high.ln()) } else { (low, high) }
+        let (low, high) = if whole {
+            (min - 0.5, max + 0.5)
+        } else {
+            (min, max)
+        };
+        if log {
+            (low.ln(), high.ln())
+        } else {
+            (low, high)
+        }
     }
 
     /// The value at `place`, which runs from 0 to 1. Reals keep four digits, so that names stay readable.
     pub fn at(&self, place: f64) -> Value {
         match *self {
-            Self::List(ref values) => values[((place * values.len() as f64) as usize).min(values.len() - 1)].clone(),
-            Self::Range { min, max, log, whole, .. } => {
+            Self::List(ref values) => {
+                values[((place * values.len() as f64) as usize).min(values.len() - 1)].clone()
+            }
+            Self::Range {
+                min,
+                max,
+                log,
+                whole,
+                ..
+            } => {
                 let (low, high) = Self::scaled(min, max, log, whole);
                 let value = low + place * (high - low);
                 let value = if log { value.exp() } else { value };
                 if whole {
                     return (value.round().clamp(min, max) as i64).into();
                 }
-                let digits =
-                    3 + if log { 0 } else { (value.abs() / (max - min)).log10().clamp(0.0, 12.0).ceil() as usize };
-                format!("{value:.digits$e}").parse().unwrap_or(value).clamp(min, max).into()
+                let digits = 3 + if log {
+                    0
+                } else {
+                    (value.abs() / (max - min)).log10().clamp(0.0, 12.0).ceil() as usize
+                };
+                format!("{value:.digits$e}")
+                    .parse()
+                    .unwrap_or(value)
+                    .clamp(min, max)
+                    .into()
             }
         }
     }
@@ -91,9 +133,16 @@ impl Domain {
     pub fn place(&self, value: &Value) -> f64 {
         match *self {
             Self::List(ref values) => {
-                (values.iter().position(|known| known == value).unwrap_or(0) as f64 + 0.5) / values.len() as f64
+                (values.iter().position(|known| known == value).unwrap_or(0) as f64 + 0.5)
+                    / values.len() as f64
             }
-            Self::Range { min, max, log, whole, .. } => {
+            Self::Range {
+                min,
+                max,
+                log,
+                whole,
+                ..
+            } => {
                 let (low, high) = Self::scaled(min, max, log, whole);
                 let value = value.as_f64().unwrap_or(min);
                 (if log { value.ln() } else { value } - low) / (high - low)
@@ -105,17 +154,28 @@ impl Domain {
     pub fn grid_size(&self) -> Option<usize> {
         match *self {
             Self::List(ref values) => Some(values.len()),
-            Self::Range { min, max, whole, steps, .. } => {
-                steps.or(whole.then_some(((max - min) as usize).saturating_add(1)))
-            }
+            Self::Range {
+                min,
+                max,
+                whole,
+                steps,
+                ..
+            } => steps.or(whole.then_some(((max - min) as usize).saturating_add(1))),
         }
     }
 
     fn grid_value(&self, index: usize) -> Value {
         match *self {
             Self::List(ref values) => values[index].clone(),
-            Self::Range { min, steps: None, .. } => (min as i64).saturating_add(index as i64).into(),
-            Self::Range { min, max, steps: Some(steps), .. } => {
+            Self::Range {
+                min, steps: None, ..
+            } => (min as i64).saturating_add(index as i64).into(),
+            Self::Range {
+                min,
+                max,
+                steps: Some(steps),
+                ..
+            } => {
                 let low = self.place(&min.into());
                 let high = self.place(&max.into());
                 self.at(low + (high - low) * index as f64 / (steps - 1) as f64)
@@ -126,7 +186,13 @@ impl Domain {
     pub fn is_valid(&self) -> bool {
         match *self {
             Self::List(ref values) => !values.is_empty(),
-            Self::Range { min, max, log, whole, steps } => {
+            Self::Range {
+                min,
+                max,
+                log,
+                whole,
+                steps,
+            } => {
                 // Ends that are very close can have the same logarithm.
                 let (low, high) = Self::scaled(min, max, log, whole);
                 min < max
@@ -141,7 +207,9 @@ impl Domain {
 
 impl Model {
     pub fn grid_size(&self) -> Option<usize> {
-        self.sweep.iter().try_fold(1_usize, |size, dimension| Some(size.saturating_mul(dimension.domain.grid_size()?)))
+        self.sweep.iter().try_fold(1_usize, |size, dimension| {
+            Some(size.saturating_mul(dimension.domain.grid_size()?))
+        })
     }
 
     /// The last dimension varies fastest.
@@ -162,7 +230,13 @@ impl Model {
         let mut table = self.table.clone();
         for (Dimension { key, .. }, value) in self.sweep.iter().zip(point) {
             let (table, key) = match key.strip_prefix("params.") {
-                Some(key) => (table.entry("params").or_insert(Map::new().into()).as_object_mut(), key),
+                Some(key) => (
+                    table
+                        .entry("params")
+                        .or_insert(Map::new().into())
+                        .as_object_mut(),
+                    key,
+                ),
                 None => (Some(&mut table), key.as_str()),
             };
             if let Some(table) = table {
@@ -174,14 +248,19 @@ impl Model {
 
     pub fn settings(&self, point: &[Value]) -> Result<Settings, SettingsError> {
         let written = self.table_at(point);
-        let attached = self.attachments.iter().filter(|found| written.get(&found.key) == Some(&found.written));
+        let attached = self
+            .attachments
+            .iter()
+            .filter(|found| written.get(&found.key) == Some(&found.written));
         let attached: Table = attached.flat_map(|found| found.settings.clone()).collect();
         let mut table = written;
-        table.retain(|key, value| match Setting::named(key).map(|setting| &setting.allowed) {
-            Some(allowed) if allowed.names_files() => false,
-            Some(Allowed::OrFalse(_)) => *value != false,
-            _ => true,
-        });
+        table.retain(
+            |key, value| match Setting::named(key).map(|setting| &setting.allowed) {
+                Some(allowed) if allowed.names_files() => false,
+                Some(Allowed::OrFalse(_)) => *value != false,
+                _ => true,
+            },
+        );
         table.extend(attached);
         table.try_into()
     }
@@ -194,7 +273,9 @@ impl Model {
         let mut parts = Vec::new();
         for (Dimension { key, .. }, value) in self.sweep.iter().zip(point) {
             if Setting::named(key).is_none() || settings.table().contains_key(key) {
-                let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                let value = value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), str::to_owned);
                 parts.push(format!("{}={value}", key.trim_start_matches("params.")));
             }
         }
@@ -203,12 +284,19 @@ impl Model {
 
     /// The kinds that its variants can have.
     pub fn kinds(&self) -> impl Iterator<Item = &'static Kind> {
-        self.values_of("kind").into_iter().filter_map(|kind| Kind::named(kind.as_str()?))
+        self.values_of("kind")
+            .into_iter()
+            .filter_map(|kind| Kind::named(kind.as_str()?))
     }
 
     /// Every value that `key` takes, where it is not a range.
     pub fn values_of(&self, key: &str) -> Vec<&Value> {
-        match self.sweep.iter().find(|dimension| dimension.key == key).map(|dimension| &dimension.domain) {
+        match self
+            .sweep
+            .iter()
+            .find(|dimension| dimension.key == key)
+            .map(|dimension| &dimension.domain)
+        {
             Some(Domain::List(values)) => values.iter().collect(),
             Some(Domain::Range { .. }) => Vec::new(),
             None => self.table.get(key).into_iter().collect(),
@@ -216,6 +304,8 @@ impl Model {
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = Hash> {
-        self.attachments.iter().flat_map(|attachment| attachment.blobs.iter().copied())
+        self.attachments
+            .iter()
+            .flat_map(|attachment| attachment.blobs.iter().copied())
     }
 }

@@ -27,19 +27,30 @@ pub fn normalise(raw: &str) -> String {
     let mut gap = None;
     let mut rest = &*text;
     while let Some(next) = rest.chars().next() {
-        let plain = rest.bytes().take_while(|&byte| byte.is_ascii_graphic() && byte != b'<').count();
+        let plain = rest
+            .bytes()
+            .take_while(|&byte| byte.is_ascii_graphic() && byte != b'<')
+            .count();
         if plain > 0 {
             clean.extend(gap.take().filter(|_| !clean.is_empty()));
             clean.push_str(&rest[..plain]);
             rest = &rest[plain..];
             continue;
         }
-        let (next, length) = line_break_tag(rest).map_or((next, next.len_utf8()), |length| ('\n', length));
+        let (next, length) =
+            line_break_tag(rest).map_or((next, next.len_utf8()), |length| ('\n', length));
         rest = &rest[length..];
         match next {
             '\n' | '\r' | '\u{2028}' | '\u{2029}' => gap = Some('\n'),
-            '\u{ad}' | '\u{feff}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {}
-            _ if next.is_whitespace() || next.is_control() || next == '\u{200b}' => gap = gap.or(Some(' ')),
+            '\u{ad}'
+            | '\u{feff}'
+            | '\u{200e}'
+            | '\u{200f}'
+            | '\u{202a}'..='\u{202e}'
+            | '\u{2066}'..='\u{2069}' => {}
+            _ if next.is_whitespace() || next.is_control() || next == '\u{200b}' => {
+                gap = gap.or(Some(' '))
+            }
             _ => {
                 clean.extend(gap.take().filter(|_| !clean.is_empty()));
                 clean.push(match next {
@@ -56,8 +67,12 @@ pub fn normalise(raw: &str) -> String {
 /// Printable ASCII with single spaces and no markup, as most texts are. Folding without an early exit vectorises.
 fn is_tidy(text: &str) -> bool {
     let bytes = text.as_bytes();
-    bytes.iter().fold(true, |tidy, &byte| tidy & (b' '..=b'~').contains(&byte) & (byte != b'<') & (byte != b'&'))
-        && bytes.iter().zip(bytes.iter().skip(1)).fold(true, |tidy, (&a, &b)| tidy & ((a != b' ') | (b != b' ')))
+    bytes.iter().fold(true, |tidy, &byte| {
+        tidy & (b' '..=b'~').contains(&byte) & (byte != b'<') & (byte != b'&')
+    }) && bytes
+        .iter()
+        .zip(bytes.iter().skip(1))
+        .fold(true, |tidy, (&a, &b)| tidy & ((a != b' ') | (b != b' ')))
 }
 
 /// The length of the HTML tag that `text` starts with, if that tag breaks a line.
@@ -80,24 +95,41 @@ pub struct Token<'a> {
 
 /// The tokens of a text that [`normalise`] returned.
 pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
-    let mut sentences = Sentences { ended: true, previous: "" };
+    let mut sentences = Sentences {
+        ended: true,
+        previous: "",
+    };
     let mut at = 0;
     std::iter::from_fn(move || {
-        let start = at + text[at..].bytes().position(|byte| !byte.is_ascii_whitespace())?;
+        let start = at
+            + text[at..]
+                .bytes()
+                .position(|byte| !byte.is_ascii_whitespace())?;
         let gap = &text[at..start];
         at = start + token_length(&text[start..]);
         let token = &text[start..at];
-        Some(Token { word: lower_case(token), span: start..at, starts_sentence: sentences.starts(gap, token) })
+        Some(Token {
+            word: lower_case(token),
+            span: start..at,
+            starts_sentence: sentences.starts(gap, token),
+        })
     })
 }
 
 pub fn lower_case(word: &str) -> Cow<'_, str> {
-    if word.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+    if word
+        .bytes()
+        .all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase())
+    {
         return Cow::Borrowed(word);
     }
     // Turkish İ becomes i with a combining dot, which would keep "İyi" apart from "iyi".
     let lower = word.to_lowercase();
-    Cow::Owned(if word.contains('İ') { lower.replace("i\u{307}", "i") } else { lower })
+    Cow::Owned(if word.contains('İ') {
+        lower.replace("i\u{307}", "i")
+    } else {
+        lower
+    })
 }
 
 fn token_length(text: &str) -> usize {
@@ -105,7 +137,11 @@ fn token_length(text: &str) -> usize {
     if length == 0 {
         return grapheme_length(text);
     }
-    while let Some(more) = text[length..].strip_prefix('\'').map(word_length).filter(|&more| more > 0) {
+    while let Some(more) = text[length..]
+        .strip_prefix('\'')
+        .map(word_length)
+        .filter(|&more| more > 0)
+    {
         length += 1 + more;
     }
     length
@@ -145,10 +181,14 @@ struct Sentences<'a> {
 
 impl<'a> Sentences<'a> {
     fn starts(&mut self, gap: &str, token: &'a str) -> bool {
-        let stop = matches!(token, "!" | "?" | "。" | "।" | "؟") || token == "." && !self.after_abbreviation();
-        let closing = stop || matches!(token, ")" | "]" | "」" | "』") || gap.is_empty() && matches!(token, "\"" | "'");
+        let stop = matches!(token, "!" | "?" | "。" | "।" | "؟")
+            || token == "." && !self.after_abbreviation();
+        let closing = stop
+            || matches!(token, ")" | "]" | "」" | "』")
+            || gap.is_empty() && matches!(token, "\"" | "'");
         let spaced = || !gap.is_empty() || token.starts_with(is_unspaced) || self.previous == "。";
-        let starts = self.previous.is_empty() || gap.contains('\n') || self.ended && !closing && spaced();
+        let starts =
+            self.previous.is_empty() || gap.contains('\n') || self.ended && !closing && spaced();
         self.ended = stop || self.ended && closing && !starts;
         self.previous = token;
         starts
@@ -157,7 +197,9 @@ impl<'a> Sentences<'a> {
     fn after_abbreviation(&self) -> bool {
         const SHORT: [&str; 8] = ["mr", "mrs", "ms", "dr", "st", "vs", "jr", "prof"];
         matches!(self.previous.as_bytes(), [initial] if initial.is_ascii_alphabetic())
-            || SHORT.iter().any(|short| self.previous.eq_ignore_ascii_case(short))
+            || SHORT
+                .iter()
+                .any(|short| self.previous.eq_ignore_ascii_case(short))
     }
 }
 
@@ -167,26 +209,40 @@ mod tests {
 
     fn marked(raw: &str) -> String {
         let text = normalise(raw);
-        let words =
-            tokens(&text).map(|token| format!("{}{}", if token.starts_sentence { "^" } else { "" }, token.word));
+        let words = tokens(&text).map(|token| {
+            format!(
+                "{}{}",
+                if token.starts_sentence { "^" } else { "" },
+                token.word
+            )
+        });
         words.collect::<Vec<_>>().join(" ")
     }
 
     #[test]
     fn markup_and_unicode_variants_become_plain_text() {
-        assert_eq!(normalise(" Tom &amp; Jerry<br /><BR>it’s\u{a0}ﬁne\r\n"), "Tom & Jerry\nit's fine");
+        assert_eq!(
+            normalise(" Tom &amp; Jerry<br /><BR>it’s\u{a0}ﬁne\r\n"),
+            "Tom & Jerry\nit's fine"
+        );
         assert_eq!(normalise("cafe\u{301}  ＡＢ a < b"), "café AB a < b");
         assert_eq!(normalise(" \u{200b}\t"), "");
     }
 
     #[test]
     fn words_keep_their_apostrophes_and_signs_stand_alone() {
-        assert_eq!(marked("It isn't 'Café-like', İyi"), "^it isn't ' café - like ' , iyi");
+        assert_eq!(
+            marked("It isn't 'Café-like', İyi"),
+            "^it isn't ' café - like ' , iyi"
+        );
     }
 
     #[test]
     fn emoji_and_unspaced_scripts_split_by_character() {
-        assert_eq!(marked("ok👍🏽👨‍👩‍👧很好吃！送餐快"), "^ok 👍🏽 👨‍👩‍👧 很 好 吃 ! ^送 餐 快");
+        assert_eq!(
+            marked("ok👍🏽👨‍👩‍👧很好吃！送餐快"),
+            "^ok 👍🏽 👨‍👩‍👧 很 好 吃 ! ^送 餐 快"
+        );
         assert_eq!(marked("बहुत अच्छा 정말 좋다"), "^बहुत अच्छा 정말 좋다");
     }
 
@@ -196,6 +252,9 @@ mod tests {
             marked("mr . lee got 3.5 stars . . . why ?! no\nidea"),
             "^mr . lee got 3 . 5 stars . . . ^why ? ! ^no ^idea"
         );
-        assert_eq!(marked("he said \"go.\" she went"), "^he said \" go . \" ^she went");
+        assert_eq!(
+            marked("he said \"go.\" she went"),
+            "^he said \" go . \" ^she went"
+        );
     }
 }

@@ -10,10 +10,16 @@ fn dataset(rows: u32, row: impl Fn(u32) -> (String, u32, Option<u32>)) -> Datase
     let mut labels = Vec::new();
     for record in 0..rows {
         let (text, label, group) = row(record);
-        all.push(Row { record, text, group });
+        all.push(Row {
+            record,
+            text,
+            group,
+        });
         labels.push(label);
     }
-    let names = (0..=*labels.iter().max().unwrap()).map(|class| class.to_string()).collect();
+    let names = (0..=*labels.iter().max().unwrap())
+        .map(|class| class.to_string())
+        .collect();
     Dataset::with_classes(all, names, labels)
 }
 
@@ -22,28 +28,58 @@ fn ten_folds(dataset: &Dataset) -> Vec<Fold> {
 }
 
 fn assert_apart<K: Ord>(dataset: &Dataset, fold: &Fold, key: impl Fn(&Row) -> K) {
-    let [a, b, c] = ROLES
-        .map(|role| fold.split.rows(role).iter().map(|&row| key(&dataset.rows[row as usize])).collect::<BTreeSet<K>>());
-    assert!(!a.is_empty() && !b.is_empty() && a.is_disjoint(&b) && a.is_disjoint(&c) && b.is_disjoint(&c));
+    let [a, b, c] = ROLES.map(|role| {
+        fold.split
+            .rows(role)
+            .iter()
+            .map(|&row| key(&dataset.rows[row as usize]))
+            .collect::<BTreeSet<K>>()
+    });
+    assert!(
+        !a.is_empty()
+            && !b.is_empty()
+            && a.is_disjoint(&b)
+            && a.is_disjoint(&c)
+            && b.is_disjoint(&c)
+    );
 }
 
 fn assert_each_row_is_tested_once(dataset: &Dataset, folds: &[Fold]) {
-    let mut tested: Vec<u32> = folds.iter().flat_map(|fold| fold.split.rows(Role::Test)).collect();
+    let mut tested: Vec<u32> = folds
+        .iter()
+        .flat_map(|fold| fold.split.rows(Role::Test))
+        .collect();
     tested.sort_unstable();
     assert_eq!(tested, (0..dataset.rows.len() as u32).collect::<Vec<_>>());
 }
 
 #[test]
 fn folds_and_validation_rows_are_stratified() {
-    let dataset = dataset(1003, |row| (format!("text {row}"), u32::from(row >= 700) + u32::from(row >= 1000), None));
+    let dataset = dataset(1003, |row| {
+        (
+            format!("text {row}"),
+            u32::from(row >= 700) + u32::from(row >= 1000),
+            None,
+        )
+    });
     let folds = ten_folds(&dataset);
     assert_each_row_is_tested_once(&dataset, &folds);
     for fold in &folds {
         let count = |role, class| {
-            dataset.classes().labels_of(&fold.split.rows(role)).iter().filter(|&&label| label == class).count()
+            dataset
+                .classes()
+                .labels_of(&fold.split.rows(role))
+                .iter()
+                .filter(|&&label| label == class)
+                .count()
         };
         assert_eq!(
-            [count(Role::Test, 0), count(Role::Test, 1), count(Role::Validation, 0), count(Role::Validation, 1)],
+            [
+                count(Role::Test, 0),
+                count(Role::Test, 1),
+                count(Role::Validation, 0),
+                count(Role::Validation, 1)
+            ],
             [70, 30, 63, 27]
         );
         assert!(count(Role::Test, 2) <= 1 && count(Role::Training, 2) >= 2);
@@ -52,13 +88,21 @@ fn folds_and_validation_rows_are_stratified() {
 
 #[test]
 fn the_seed_and_the_repeat_decide_the_folds() {
-    let make = |word: &'static str| dataset(100, move |row| (format!("{word} {row}"), row % 3, None));
+    let make =
+        |word: &'static str| dataset(100, move |row| (format!("{word} {row}"), row % 3, None));
     let splits = |dataset: &Dataset, seed| {
-        folds(dataset, CrossValidation { repeats: Some(2), ..Default::default() }, seed)
-            .unwrap()
-            .into_iter()
-            .map(|fold| fold.split)
-            .collect::<Vec<_>>()
+        folds(
+            dataset,
+            CrossValidation {
+                repeats: Some(2),
+                ..Default::default()
+            },
+            seed,
+        )
+        .unwrap()
+        .into_iter()
+        .map(|fold| fold.split)
+        .collect::<Vec<_>>()
     };
     let first = splits(&make("x"), 0);
     assert_eq!(first, splits(&make("x"), 0));
@@ -69,7 +113,15 @@ fn the_seed_and_the_repeat_decide_the_folds() {
 #[test]
 fn texts_that_differ_only_in_case_and_spacing_stay_on_one_side() {
     let dataset = dataset(300, |row| {
-        (format!("{} {}", ["Great film!", "great  FILM !"][row as usize / 150], row % 150), row % 3, None)
+        (
+            format!(
+                "{} {}",
+                ["Great film!", "great  FILM !"][row as usize / 150],
+                row % 150
+            ),
+            row % 3,
+            None,
+        )
     });
     let folds = ten_folds(&dataset);
     assert_each_row_is_tested_once(&dataset, &folds);
@@ -81,7 +133,15 @@ fn texts_that_differ_only_in_case_and_spacing_stay_on_one_side() {
 #[test]
 fn groups_stay_whole_even_when_a_stock_phrase_links_them_all() {
     let dataset = dataset(600, |row| {
-        (if row < 30 { "love it".into() } else { format!("text {row}") }, row / 7 % 3, Some(row % 30))
+        (
+            if row < 30 {
+                "love it".into()
+            } else {
+                format!("text {row}")
+            },
+            row / 7 % 3,
+            Some(row % 30),
+        )
     });
     let folds = ten_folds(&dataset);
     assert_each_row_is_tested_once(&dataset, &folds);
@@ -94,20 +154,47 @@ fn groups_stay_whole_even_when_a_stock_phrase_links_them_all() {
 
 #[test]
 fn a_fixed_test_set_gets_three_seeds_and_pushes_its_texts_and_groups_out_of_training() {
-    let row =
-        |row| (format!("text {}", if row == 100 { 5 } else { row }), row % 3, Some(if row == 101 { 7 } else { row }));
-    let folds = ten_folds(&Dataset { test_from: Some(100), ..dataset(120, row) });
-    assert_eq!(folds.iter().map(|fold| (fold.repeat, fold.fold)).collect::<Vec<_>>(), [(0, 0), (1, 0), (2, 0)]);
+    let row = |row| {
+        (
+            format!("text {}", if row == 100 { 5 } else { row }),
+            row % 3,
+            Some(if row == 101 { 7 } else { row }),
+        )
+    };
+    let folds = ten_folds(&Dataset {
+        test_from: Some(100),
+        ..dataset(120, row)
+    });
+    assert_eq!(
+        folds
+            .iter()
+            .map(|fold| (fold.repeat, fold.fold))
+            .collect::<Vec<_>>(),
+        [(0, 0), (1, 0), (2, 0)]
+    );
     for fold in folds {
-        assert_eq!((fold.split.rows(Role::Test), fold.split.rows(Role::LeftOut)), ((100..120).collect(), vec![5, 7]));
+        assert_eq!(
+            (fold.split.rows(Role::Test), fold.split.rows(Role::LeftOut)),
+            ((100..120).collect(), vec![5, 7])
+        );
     }
 }
 
 #[test]
 fn fewer_groups_than_folds_is_an_error() {
-    let found =
-        folds(&dataset(100, |row| (format!("text {row}"), row % 3, Some(row % 9))), CrossValidation::default(), 0);
-    assert_eq!(found.unwrap_err(), FoldError::TooFew { found: 9, what: "groups", folds: 10 });
+    let found = folds(
+        &dataset(100, |row| (format!("text {row}"), row % 3, Some(row % 9))),
+        CrossValidation::default(),
+        0,
+    );
+    assert_eq!(
+        found.unwrap_err(),
+        FoldError::TooFew {
+            found: 9,
+            what: "groups",
+            folds: 10
+        }
+    );
 }
 
 fn fold_of_each_text(dataset: &Dataset) -> BTreeMap<String, u32> {
@@ -126,14 +213,21 @@ fn most_rows_keep_their_fold_when_rows_are_added_and_reordered() {
         let make = |numbers: Vec<u32>| {
             let mut dataset = dataset(numbers.len() as u32, |at| {
                 let number = numbers[at as usize];
-                (format!("text {number}"), number / 7 % 3, groups.map(|groups| number % groups))
+                (
+                    format!("text {number}"),
+                    number / 7 % 3,
+                    groups.map(|groups| number % groups),
+                )
             });
             dataset.group_keys = (0..groups.unwrap_or(0)).map(u64::from).collect();
             fold_of_each_text(&dataset)
         };
         let before = make((0..2000).collect());
         let after = make((0..2100).rev().collect());
-        let kept = before.iter().filter(|(text, fold)| after[*text] == **fold).count();
+        let kept = before
+            .iter()
+            .filter(|(text, fold)| after[*text] == **fold)
+            .count();
         assert!(kept >= 1700, "{kept} of 2000 with {groups:?} groups");
     }
 }
@@ -141,18 +235,41 @@ fn most_rows_keep_their_fold_when_rows_are_added_and_reordered() {
 #[test]
 fn the_remainders_of_the_classes_go_to_different_folds() {
     let two_classes = dataset(30, |row| (format!("text {row}"), row % 2, None));
-    assert!(ten_folds(&two_classes).iter().all(|fold| fold.split.count(Role::Test) == 3));
+    assert!(
+        ten_folds(&two_classes)
+            .iter()
+            .all(|fold| fold.split.count(Role::Test) == 3)
+    );
 }
 
 #[test]
 fn a_rare_class_inside_mixed_groups_and_one_huge_group_leave_the_folds_even() {
-    let rare = dataset(3000, |row| (format!("text {row}"), u32::from(row % 31 == 0), Some(row / 10)));
+    let rare = dataset(3000, |row| {
+        (
+            format!("text {row}"),
+            u32::from(row % 31 == 0),
+            Some(row / 10),
+        )
+    });
     for fold in ten_folds(&rare) {
-        let positives =
-            rare.classes().labels_of(&fold.split.rows(Role::Test)).iter().filter(|&&label| label == 1).count();
+        let positives = rare
+            .classes()
+            .labels_of(&fold.split.rows(Role::Test))
+            .iter()
+            .filter(|&&label| label == 1)
+            .count();
         assert!((8..=11).contains(&positives), "{positives} of 97");
     }
-    let huge = dataset(1000, |row| (format!("text {row}"), row % 3, Some(if row < 550 { 0 } else { row / 5 })));
-    let smallest = ten_folds(&huge).iter().map(|fold| fold.split.count(Role::Test)).min();
+    let huge = dataset(1000, |row| {
+        (
+            format!("text {row}"),
+            row % 3,
+            Some(if row < 550 { 0 } else { row / 5 }),
+        )
+    });
+    let smallest = ten_folds(&huge)
+        .iter()
+        .map(|fold| fold.split.count(Role::Test))
+        .min();
     assert!(smallest >= Some(40), "{smallest:?}");
 }

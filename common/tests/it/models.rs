@@ -21,7 +21,11 @@ fn released_defaults_are_frozen_and_are_no_part_of_a_tasks_id() {
     for kind in ["nbsvm", "cnn", "lstm", "gru", "mlstm"] {
         let mut table = released.clone();
         table["kind"] = kind.into();
-        assert_eq!(settings(table).fingerprint(), Hash::of_json(&json!([kind, {}])), "{kind}");
+        assert_eq!(
+            settings(table).fingerprint(),
+            Hash::of_json(&json!([kind, {}])),
+            "{kind}"
+        );
     }
 }
 
@@ -29,6 +33,12 @@ fn released_defaults_are_frozen_and_are_no_part_of_a_tasks_id() {
 #[test]
 fn a_new_setting_changes_only_the_tasks_that_set_it() {
     let before = settings(json!({"kind": "nbsvm", "c": 2}));
-    assert_eq!(before.fingerprint(), Hash::of_json(&json!(["nbsvm", {"c": 2.0}])));
-    assert_ne!(before.fingerprint(), settings(json!({"kind": "nbsvm", "c": 2, "scale_prior": 1})).fingerprint());
+    assert_eq!(
+        before.fingerprint(),
+        Hash::of_json(&json!(["nbsvm", {"c": 2.0}]))
+    );
+    assert_ne!(
+        before.fingerprint(),
+        settings(json!({"kind": "nbsvm", "c": 2, "scale_prior": 1})).fingerprint()
+    );
 }

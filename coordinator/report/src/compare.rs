@@ -34,27 +34,55 @@ struct Pair<'a> {
 }
 
 pub fn compare<'a>(folds: &Folds, models: &'a [ModelReport]) -> Compared<'a> {
-    let entrants: Vec<RankedModel> =
-        models.iter().filter_map(|report| Some(RankedModel { report, score: report.ranked()? })).collect();
+    let entrants: Vec<RankedModel> = models
+        .iter()
+        .filter_map(|report| {
+            Some(RankedModel {
+                report,
+                score: report.ranked()?,
+            })
+        })
+        .collect();
     let mut pairs = Vec::new();
     for (index, a) in entrants.iter().enumerate() {
         for b in &entrants[index + 1..] {
             let is_testable = !a.score.lacks_seeds && !b.score.lacks_seeds;
-            pairs.push(Pair { a: a.report.name(), b: b.report.name(), gap: gap(folds, a.score, b.score), is_testable });
+            pairs.push(Pair {
+                a: a.report.name(),
+                b: b.report.name(),
+                gap: gap(folds, a.score, b.score),
+                is_testable,
+            });
         }
     }
-    let p_values: Vec<f64> = pairs.iter().filter(|pair| pair.is_testable).map(|pair| pair.gap.p()).collect();
+    let p_values: Vec<f64> = pairs
+        .iter()
+        .filter(|pair| pair.is_testable)
+        .map(|pair| pair.gap.p())
+        .collect();
     let mut adjusted = holm(&p_values).into_iter();
     let mut comparisons = Vec::new();
     for pair in &pairs {
-        let p_holm = if pair.is_testable { adjusted.next() } else { None };
+        let p_holm = if pair.is_testable {
+            adjusted.next()
+        } else {
+            None
+        };
         comparisons.push(comparison(folds, pair, p_holm));
     }
     let leaderboard = rank(folds, entrants, &comparisons);
     let leader = leaderboard.first().map(|entrant| entrant.report.name());
-    let with_leader = pairs.iter().filter(|pair| pair.is_testable && [Some(pair.a), Some(pair.b)].contains(&leader));
-    let smallest_gap = with_leader.map(|pair| pair.gap.margin(ALPHA / p_values.len() as f64)).reduce(f64::max);
-    Compared { leaderboard, comparisons, smallest_gap }
+    let with_leader = pairs
+        .iter()
+        .filter(|pair| pair.is_testable && [Some(pair.a), Some(pair.b)].contains(&leader));
+    let smallest_gap = with_leader
+        .map(|pair| pair.gap.margin(ALPHA / p_values.len() as f64))
+        .reduce(f64::max);
+    Compared {
+        leaderboard,
+        comparisons,
+        smallest_gap,
+    }
 }
 
 /// A's score minus B's, on the folds that are honest for both.
@@ -65,7 +93,11 @@ fn gap(folds: &Folds, a: &ModelScore, b: &ModelScore) -> TEstimate {
     };
     let evidence = a.evidence.minus(&b.evidence);
     let gap = if folds.layout.fixed_test {
-        TEstimate::over_rows_and_seeds(mean(&a.scores) - mean(&b.scores), &evidence.influences, &[&a.scores, &b.scores])
+        TEstimate::over_rows_and_seeds(
+            mean(&a.scores) - mean(&b.scores),
+            &evidence.influences,
+            &[&a.scores, &b.scores],
+        )
     } else {
         let differences: Vec<f64> = a.scores.iter().zip(&b.scores).map(|(a, b)| a - b).collect();
         TEstimate::over_folds(&differences, folds.per_repeat())
@@ -98,12 +130,22 @@ fn comparison(folds: &Folds, pair: &Pair, p_holm: Option<f64>) -> Comparison {
 
 /// By their scores. Those can come from different folds, so a model that the paired test shows to be better than the
 /// first takes its place.
-fn rank<'a>(folds: &Folds, mut entrants: Vec<RankedModel<'a>>, comparisons: &[Comparison]) -> Vec<RankedModel<'a>> {
-    let merit = |entrant: &RankedModel| folds.metric.merit(entrant.score.standing.metrics[&folds.metric].mean);
+fn rank<'a>(
+    folds: &Folds,
+    mut entrants: Vec<RankedModel<'a>>,
+    comparisons: &[Comparison],
+) -> Vec<RankedModel<'a>> {
+    let merit = |entrant: &RankedModel| {
+        folds
+            .metric
+            .merit(entrant.score.standing.metrics[&folds.metric].mean)
+    };
     entrants.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
     for index in 1..entrants.len() {
         let name = entrants[index].report.name();
-        let with_first = comparisons.iter().find(|found| found.is_between(name, entrants[0].report.name()));
+        let with_first = comparisons
+            .iter()
+            .find(|found| found.is_between(name, entrants[0].report.name()));
         if with_first.is_some_and(|found| found.relation_of(name) == Relation::Better) {
             entrants[..=index].rotate_right(1);
         }
@@ -115,9 +157,15 @@ pub fn ranks(results: &Results) -> Option<Ranks> {
     let metric = results.metric;
     let datasets = results.datasets.len();
     let merits = |model: &String| -> Option<Vec<f64>> {
-        let standings =
-            results.datasets.iter().map(|dataset| dataset.leaderboard.iter().find(|standing| standing.model == *model));
-        standings.map(|standing| Some(metric.merit(standing?.metrics[&metric].mean))).collect()
+        let standings = results.datasets.iter().map(|dataset| {
+            dataset
+                .leaderboard
+                .iter()
+                .find(|standing| standing.model == *model)
+        });
+        standings
+            .map(|standing| Some(metric.merit(standing?.metrics[&metric].mean)))
+            .collect()
     };
     let models: Vec<_> = results
         .datasets
@@ -130,16 +178,27 @@ pub fn ranks(results: &Results) -> Option<Ranks> {
         return None;
     }
     let found = friedman(
-        &(0..datasets).map(|dataset| models.iter().map(|(_, merits)| merits[dataset]).collect()).collect::<Vec<_>>(),
+        &(0..datasets)
+            .map(|dataset| models.iter().map(|(_, merits)| merits[dataset]).collect())
+            .collect::<Vec<_>>(),
     );
-    let mut mean_ranks: Vec<(String, f64)> =
-        models.iter().map(|(model, _)| (*model).clone()).zip(found.mean_ranks).collect();
+    let mut mean_ranks: Vec<(String, f64)> = models
+        .iter()
+        .map(|(model, _)| (*model).clone())
+        .zip(found.mean_ranks)
+        .collect();
     mean_ranks.sort_by(|a, b| a.1.total_cmp(&b.1));
     let best_rank = mean_ranks[0].1;
-    let first: Vec<&String> =
-        mean_ranks.iter().filter(|(_, rank)| *rank == best_rank).map(|(model, _)| model).collect();
+    let first: Vec<&String> = mean_ranks
+        .iter()
+        .filter(|(_, rank)| *rank == best_rank)
+        .map(|(model, _)| model)
+        .collect();
     let verb = if first.len() == 1 { "has" } else { "tie for" };
-    let best = format!("{} {verb} the best mean rank ({best_rank:.2})", names(first));
+    let best = format!(
+        "{} {verb} the best mean rank ({best_rank:.2})",
+        names(first)
+    );
     let gap = found.critical_difference;
     let p = found.p;
     let note = if datasets < FEW_DATASETS {
@@ -153,5 +212,12 @@ pub fn ranks(results: &Results) -> Option<Ranks> {
     } else {
         format!("{best}, but the ranks do not differ significantly (Friedman, p = {p:.3}).")
     };
-    Some(Ranks { mean_ranks, chi_squared: found.chi_squared, f: found.f, p, critical_difference: gap, note })
+    Some(Ranks {
+        mean_ranks,
+        chi_squared: found.chi_squared,
+        f: found.f,
+        p,
+        critical_difference: gap,
+        note,
+    })
 }

@@ -23,12 +23,21 @@ pub fn effects(models: &[ModelReport], comparisons: &[Comparison]) -> Vec<Effect
     let mut settings = HashMap::default();
     for report in models.iter().filter(|report| !report.is_swept()) {
         if let Some(variant) = report.record.variants.first() {
-            settings.insert(report.name(), flatten(shown_settings(report.model, variant)));
+            settings.insert(
+                report.name(),
+                flatten(shown_settings(report.model, variant)),
+            );
         }
     }
     let effect = |found: &Comparison| {
-        let Difference { setting, of_a, of_b } =
-            only_difference(settings.get(found.a.as_str())?, settings.get(found.b.as_str())?)?;
+        let Difference {
+            setting,
+            of_a,
+            of_b,
+        } = only_difference(
+            settings.get(found.a.as_str())?,
+            settings.get(found.b.as_str())?,
+        )?;
         let mut sides = [(found.a.clone(), of_a), (found.b.clone(), of_b)];
         if BASE_VALUES.contains(&sides[1].1.as_str()) {
             sides.reverse();
@@ -36,7 +45,16 @@ pub fn effects(models: &[ModelReport], comparisons: &[Comparison]) -> Vec<Effect
         let [(base, from), (model, to)] = sides;
         let gain = found.gain_of(&model);
         let verdict = found.relation_of(&model);
-        Some(Effect { dataset: found.dataset.clone(), setting, from, to, base, model, gain, verdict })
+        Some(Effect {
+            dataset: found.dataset.clone(),
+            setting,
+            from,
+            to,
+            base,
+            model,
+            gain,
+            verdict,
+        })
     };
     comparisons.iter().filter_map(effect).collect()
 }
@@ -45,27 +63,49 @@ pub fn effects(models: &[ModelReport], comparisons: &[Comparison]) -> Vec<Effect
 fn flatten(mut settings: Table) -> Table {
     settings.shift_remove("vectors_hash");
     if let Some(Value::Object(params)) = settings.shift_remove("params") {
-        settings.extend(params.into_iter().map(|(key, value)| (format!("{PARAM}{key}"), value)));
+        settings.extend(
+            params
+                .into_iter()
+                .map(|(key, value)| (format!("{PARAM}{key}"), value)),
+        );
     }
     settings
 }
 
 /// The three dropout settings count as one choice.
 fn choice(key: &str) -> &str {
-    if key.ends_with("dropout") && !key.starts_with(PARAM) { "dropout" } else { key }
+    if key.ends_with("dropout") && !key.starts_with(PARAM) {
+        "dropout"
+    } else {
+        key
+    }
 }
 
 /// A setting that one model leaves unset is a difference. One that it does not have at all, as `hops` without
 /// self-attention, comes with another choice and is none.
 fn only_difference(a: &Table, b: &Table) -> Option<Difference> {
     let all_keys: IndexSet<&str> = a.keys().chain(b.keys()).map(String::as_str).collect();
-    let both_have = |key: &str| key.starts_with(PARAM) || a.contains_key(key) && b.contains_key(key);
-    let keys: Vec<&str> = all_keys.iter().copied().filter(|key| both_have(key) && a.get(*key) != b.get(*key)).collect();
+    let both_have =
+        |key: &str| key.starts_with(PARAM) || a.contains_key(key) && b.contains_key(key);
+    let keys: Vec<&str> = all_keys
+        .iter()
+        .copied()
+        .filter(|key| both_have(key) && a.get(*key) != b.get(*key))
+        .collect();
     let first = *keys.first()?;
     let is_one_choice = keys.iter().all(|key| choice(key) == choice(first));
     let is_same_family = first != "kind" || all_keys.iter().all(|key| both_have(key));
-    let show = |settings: &Table| keys.iter().map(|key| show(key, settings.get(*key))).collect::<Vec<_>>().join(", ");
-    (is_one_choice && is_same_family).then(|| Difference { setting: keys.join(", "), of_a: show(a), of_b: show(b) })
+    let show = |settings: &Table| {
+        keys.iter()
+            .map(|key| show(key, settings.get(*key)))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    (is_one_choice && is_same_family).then(|| Difference {
+        setting: keys.join(", "),
+        of_a: show(a),
+        of_b: show(b),
+    })
 }
 
 fn show(key: &str, value: Option<&Value>) -> String {

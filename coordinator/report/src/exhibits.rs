@@ -83,11 +83,17 @@ struct RowErrors {
 }
 
 impl Exhibits {
-    pub fn new(folds: &Folds, models: &[ModelReport], ranked: &[RankedModel]) -> Result<Self, Error> {
+    pub fn new(
+        folds: &Folds,
+        models: &[ModelReport],
+        ranked: &[RankedModel],
+    ) -> Result<Self, Error> {
         let mut exhibits = Self::default();
         let classes = folds.class_names().len();
         let mut doubts = vec![RowErrors::default(); folds.dataset.rows.len()];
-        for (model, best) in ranked.iter().filter_map(|entrant| Some((entrant.report, entrant.report.record.winner()?)))
+        for (model, best) in ranked
+            .iter()
+            .filter_map(|entrant| Some((entrant.report, entrant.report.record.winner()?)))
         {
             let answers = folds.answers(best)?;
             let repeats = answers.len() / folds.per_repeat();
@@ -95,8 +101,11 @@ impl Exhibits {
             let mut mistakes = vec![0; doubts.len()];
             for answer in &answers {
                 let test = &folds.tests[answer.fold];
-                for ((&row, &label), probabilities) in
-                    test.rows.iter().zip(&test.labels).zip(answer.predictions.probabilities.chunks(classes))
+                for ((&row, &label), probabilities) in test
+                    .rows
+                    .iter()
+                    .zip(&test.labels)
+                    .zip(answer.predictions.probabilities.chunks(classes))
                 {
                     let doubt = &mut doubts[row as usize];
                     let guess = predicted(probabilities);
@@ -105,7 +114,11 @@ impl Exhibits {
                     doubt.total += own / repeats as f32;
                     if guess != label as usize {
                         mistakes[row as usize] += 1;
-                        doubt.greatest = if own > doubt.greatest.0 { (own, guess) } else { doubt.greatest };
+                        doubt.greatest = if own > doubt.greatest.0 {
+                            (own, guess)
+                        } else {
+                            doubt.greatest
+                        };
                     }
                 }
             }
@@ -121,25 +134,34 @@ impl Exhibits {
                 });
             }
         }
-        let mut hard: Vec<(usize, RowErrors)> =
-            doubts.into_iter().enumerate().filter(|(_, doubt)| 2 * doubt.wrong > ranked.len()).collect();
+        let mut hard: Vec<(usize, RowErrors)> = doubts
+            .into_iter()
+            .enumerate()
+            .filter(|(_, doubt)| 2 * doubt.wrong > ranked.len())
+            .collect();
         hard.sort_by(|(_, a), (_, b)| b.wrong.cmp(&a.wrong).then(b.total.total_cmp(&a.total)));
-        exhibits.hard_rows.extend(hard.into_iter().take(HARD_ROWS).map(|(index, doubt)| {
-            let row = &folds.dataset.rows[index];
-            let text = row
-                .text
-                .char_indices()
-                .nth(MAX_CHARACTERS)
-                .map_or_else(|| row.text.clone(), |(end, _)| format!("{}…", &row.text[..end]));
-            HardRow {
-                record: row.record,
-                text,
-                label: folds.dataset.classes().labels[index] as usize,
-                predicted: doubt.greatest.1,
-                wrong: doubt.wrong,
-            }
-        }));
-        exhibits.searches.extend(models.iter().filter(|model| model.is_swept()).map(|model| history(folds, model)));
+        exhibits
+            .hard_rows
+            .extend(hard.into_iter().take(HARD_ROWS).map(|(index, doubt)| {
+                let row = &folds.dataset.rows[index];
+                let text = row.text.char_indices().nth(MAX_CHARACTERS).map_or_else(
+                    || row.text.clone(),
+                    |(end, _)| format!("{}…", &row.text[..end]),
+                );
+                HardRow {
+                    record: row.record,
+                    text,
+                    label: folds.dataset.classes().labels[index] as usize,
+                    predicted: doubt.greatest.1,
+                    wrong: doubt.wrong,
+                }
+            }));
+        exhibits.searches.extend(
+            models
+                .iter()
+                .filter(|model| model.is_swept())
+                .map(|model| history(folds, model)),
+        );
         Ok(exhibits)
     }
 }
@@ -151,12 +173,22 @@ fn examples(folds: &Folds, answers: &[Answer]) -> Vec<Example> {
         let classes = folds.class_names().len();
         let row = &folds.dataset.rows[*row as usize];
         let probabilities = &answer.predictions.probabilities[at * classes..][..classes];
-        let peak = attention.words.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+        let peak = attention
+            .words
+            .iter()
+            .copied()
+            .fold(f32::MIN_POSITIVE, f32::max);
         let mut end = 0;
-        let spans = tokens(&row.text)
-            .map(|token| row.text[std::mem::replace(&mut end, token.span.end)..token.span.end].to_owned());
+        let spans = tokens(&row.text).map(|token| {
+            row.text[std::mem::replace(&mut end, token.span.end)..token.span.end].to_owned()
+        });
         let words = spans
-            .zip(attention.words.iter().map(|weight| (weight / peak).clamp(0.0, 1.0)))
+            .zip(
+                attention
+                    .words
+                    .iter()
+                    .map(|weight| (weight / peak).clamp(0.0, 1.0)),
+            )
             .take(MAX_WORDS)
             .collect::<Vec<_>>();
         let is_cut = tokens(&row.text).nth(words.len()).is_some();
@@ -172,21 +204,53 @@ fn examples(folds: &Folds, answers: &[Answer]) -> Vec<Example> {
     };
     let mut all: Vec<Example> = answers
         .iter()
-        .flat_map(|answer| answer.predictions.attention.iter().filter_map(|found| example(answer, found)))
+        .flat_map(|answer| {
+            answer
+                .predictions
+                .attention
+                .iter()
+                .filter_map(|found| example(answer, found))
+        })
         .collect();
     all.sort_by_key(|example| (example.is_cut, example.words.len().abs_diff(20)));
-    let (right, wrong): (Vec<_>, Vec<_>) = all.into_iter().partition(|example| example.label == example.predicted);
-    [right, wrong].into_iter().flat_map(|kind| kind.into_iter().take(EXAMPLES_OF_EACH_KIND)).collect()
+    let (right, wrong): (Vec<_>, Vec<_>) = all
+        .into_iter()
+        .partition(|example| example.label == example.predicted);
+    [right, wrong]
+        .into_iter()
+        .flat_map(|kind| kind.into_iter().take(EXAMPLES_OF_EACH_KIND))
+        .collect()
 }
 
 fn history(folds: &Folds, model: &ModelReport) -> SearchHistory {
     let mut trials = Vec::new();
-    for (variant, score) in model.record.variants.iter().zip(early_scores(folds, &model.variants)) {
+    for (variant, score) in model
+        .record
+        .variants
+        .iter()
+        .zip(early_scores(folds, &model.variants))
+    {
         let Some(score) = score else { continue };
         let values = model.model.sweep.iter().zip(&variant.point);
-        let places = values.map(|(dimension, value)| dimension.domain.place(value)).collect();
-        trials.push(Trial { name: variant.name.clone(), state: variant.state.into(), score, places });
+        let places = values
+            .map(|(dimension, value)| dimension.domain.place(value))
+            .collect();
+        trials.push(Trial {
+            name: variant.name.clone(),
+            state: variant.state.into(),
+            score,
+            places,
+        });
     }
-    let metric = if folds.layout.fixed_test { folds.protocol().metric } else { folds.metric };
-    SearchHistory { model: model.name().to_owned(), metric, dimensions: model.model.sweep.clone(), trials }
+    let metric = if folds.layout.fixed_test {
+        folds.protocol().metric
+    } else {
+        folds.metric
+    };
+    SearchHistory {
+        model: model.name().to_owned(),
+        metric,
+        dimensions: model.model.sweep.clone(),
+        trials,
+    }
 }

@@ -61,14 +61,19 @@ impl<'a> Folds<'a> {
         let entry = &record.study.datasets[index];
         let layout = &record.layouts[index];
         let dataset = Dataset::decode(&source.blob(entry.data)?)?;
-        let own_positive = entry.positive.map(|class| dataset.classes().names[class as usize].as_str());
+        let own_positive = entry
+            .positive
+            .map(|class| dataset.classes().names[class as usize].as_str());
         let positive = dataset.positive(positive.or(own_positive), metric)?;
         let mut tests = Vec::new();
         let mut left_out = 0;
         for fold in &layout.folds {
             let split = Split::decode(&source.blob(fold.split)?)?;
             let rows = split.rows(Role::Test);
-            tests.push(Test { labels: dataset.classes().labels_of(&rows), rows });
+            tests.push(Test {
+                labels: dataset.classes().labels_of(&rows),
+                rows,
+            });
             left_out = left_out.max(split.count(Role::LeftOut));
         }
         Ok(Self {
@@ -100,35 +105,69 @@ impl<'a> Folds<'a> {
 
     /// The metrics that this dataset has.
     pub fn metrics(&self) -> impl Iterator<Item = Metric> {
-        Metric::ALL.into_iter().filter(|metric| self.positive.is_some() || !metric.needs_positive())
+        Metric::ALL
+            .into_iter()
+            .filter(|metric| self.positive.is_some() || !metric.needs_positive())
     }
 
     /// The scores of always naming the largest class. It is one class for all folds: that of each fold's own training
     /// rows would, on even classes, be the one that its test rows have fewer of.
     pub fn majority(&self) -> BTreeMap<Metric, f64> {
-        let shares = self.dataset.targets.baseline(self.dataset.training_rows().len());
-        let repeated = shares.repeat(self.tests.iter().map(|test| test.rows.len()).max().unwrap_or(0));
-        let predictions = self.tests.iter().map(|test| &repeated[..test.rows.len() * shares.len()]);
+        let shares = self
+            .dataset
+            .targets
+            .baseline(self.dataset.training_rows().len());
+        let repeated = shares.repeat(
+            self.tests
+                .iter()
+                .map(|test| test.rows.len())
+                .max()
+                .unwrap_or(0),
+        );
+        let predictions = self
+            .tests
+            .iter()
+            .map(|test| &repeated[..test.rows.len() * shares.len()]);
         let folds = fold_scores(self, &Vec::from_iter(predictions.enumerate()));
         self.metrics()
-            .map(|metric| (metric, mean(&folds.iter().map(|scores| scores[&metric]).collect::<Vec<_>>())))
+            .map(|metric| {
+                (
+                    metric,
+                    mean(
+                        &folds
+                            .iter()
+                            .map(|scores| scores[&metric])
+                            .collect::<Vec<_>>(),
+                    ),
+                )
+            })
             .collect()
     }
 
     /// The results that a variant has.
     pub fn answers(&self, variant: &VariantRecord) -> Result<Vec<Answer>, Error> {
-        (0..variant.cells.len()).filter_map(|fold| self.answer(variant, fold).transpose()).collect()
+        (0..variant.cells.len())
+            .filter_map(|fold| self.answer(variant, fold).transpose())
+            .collect()
     }
 
     pub fn answer(&self, variant: &VariantRecord, fold: usize) -> Result<Option<Answer>, Error> {
         let cell = &variant.cells[fold];
-        let Some(TaskResult::Scored { device, .. }) = cell.result else { return Ok(None) };
+        let Some(TaskResult::Scored { device, .. }) = cell.result else {
+            return Ok(None);
+        };
         let (outcome, predictions) = self.source.result(cell.task, device)?;
-        Ok(Some(Answer { fold, outcome, predictions: Predictions::decode(&predictions)? }))
+        Ok(Some(Answer {
+            fold,
+            outcome,
+            predictions: Predictions::decode(&predictions)?,
+        }))
     }
 
     pub fn scoring(&self, answers: &[Answer]) -> Scoring {
-        let predictions = answers.iter().map(|answer| (answer.fold, answer.predictions.probabilities.as_slice()));
+        let predictions = answers
+            .iter()
+            .map(|answer| (answer.fold, answer.predictions.probabilities.as_slice()));
         Scoring::new(self, &Vec::from_iter(predictions))
     }
 
@@ -141,11 +180,17 @@ impl<'a> Folds<'a> {
             let mut is_tested = vec![false; families.len()];
             for row in tested.clone() {
                 let next = numbers.len() as u32;
-                of_rows[row] = *numbers.entry(self.dataset.rows[row].group.ok_or(families[row])).or_insert(next);
+                of_rows[row] = *numbers
+                    .entry(self.dataset.rows[row].group.ok_or(families[row]))
+                    .or_insert(next);
                 is_tested[families[row] as usize] = true;
             }
             let texts = is_tested.into_iter().filter(|&is_tested| is_tested).count();
-            TestUnits { of_rows, count: numbers.len(), rows_per_text: tested.len() as f64 / texts as f64 }
+            TestUnits {
+                of_rows,
+                count: numbers.len(),
+                rows_per_text: tested.len() as f64 / texts as f64,
+            }
         })
     }
 }

@@ -90,9 +90,18 @@ impl Report {
             ranks: None,
             failures: progress.failures,
         };
-        let mut report = Self { results, exhibits: Vec::new() };
+        let mut report = Self {
+            results,
+            exhibits: Vec::new(),
+        };
         for dataset in 0..record.layouts.len() {
-            let folds = Folds::load(source, record, dataset, report.results.metric, options.positive.as_deref())?;
+            let folds = Folds::load(
+                source,
+                record,
+                dataset,
+                report.results.metric,
+                options.positive.as_deref(),
+            )?;
             report.add_dataset(&folds, sink)?;
         }
         report.results.ranks = compare::ranks(&report.results);
@@ -109,7 +118,9 @@ impl Report {
         }
         let results = &mut self.results;
         let compared = compare::compare(folds, &models);
-        results.effects.extend(effects::effects(&models, &compared.comparisons));
+        results
+            .effects
+            .extend(effects::effects(&models, &compared.comparisons));
         results.comparisons.extend(compared.comparisons);
         let unranked = models.iter().filter(|model| model.ranked().is_none());
         let mut dataset = DatasetResult {
@@ -117,18 +128,25 @@ impl Report {
             hash: folds.record.study.datasets[folds.index].data,
             rows: folds.dataset.rows.len(),
             classes: folds.class_names().to_vec(),
-            positive: folds.positive.map(|class| folds.class_names()[class as usize].clone()),
+            positive: folds
+                .positive
+                .map(|class| folds.class_names()[class as usize].clone()),
             fixed_test: folds.layout.fixed_test,
             left_out: folds.left_out,
             majority: folds.majority(),
-            leaderboard: compared.leaderboard.iter().map(|entrant| entrant.score.standing.clone()).collect(),
+            leaderboard: compared
+                .leaderboard
+                .iter()
+                .map(|entrant| entrant.score.standing.clone())
+                .collect(),
             incomplete: unranked.map(|model| model.name().to_owned()).collect(),
             smallest_gap: compared.smallest_gap,
             conclusion: String::new(),
         };
         dataset.conclusion = conclusion::conclude(results, &dataset, &compared.leaderboard);
         results.datasets.push(dataset);
-        self.exhibits.push(Exhibits::new(folds, &models, &compared.leaderboard)?);
+        self.exhibits
+            .push(Exhibits::new(folds, &models, &compared.leaderboard)?);
         for model in models {
             results.sweeps.extend(model.sweep);
             results.results.extend(model.variants);
@@ -154,8 +172,11 @@ impl Report {
 
     /// It is indented unless it is very long.
     pub fn json(&self) -> String {
-        let write =
-            if self.results.results.len() > 1000 { serde_json::to_string } else { serde_json::to_string_pretty };
+        let write = if self.results.results.len() > 1000 {
+            serde_json::to_string
+        } else {
+            serde_json::to_string_pretty
+        };
         write(&self.results).expect("results are plain values") + "\n"
     }
 }

@@ -43,23 +43,35 @@ pub struct FoldScores {
 impl<'a> ModelReport<'a> {
     pub fn new(folds: &Folds<'a>, record: &'a ModelRecord) -> Result<Self, Error> {
         let model = folds.record.model(record);
-        let mut report = Self { model, record, variants: Vec::new(), score: None, sweep: None };
+        let mut report = Self {
+            model,
+            record,
+            variants: Vec::new(),
+            score: None,
+            sweep: None,
+        };
         let mut winning_answers = Vec::new();
         for (number, variant) in record.variants.iter().enumerate() {
             let answers = folds.answers(variant)?;
-            report.variants.push(variant_result(folds, model, variant, &answers));
+            report
+                .variants
+                .push(variant_result(folds, model, variant, &answers));
             if record.search.winner == Some(number) {
                 winning_answers = answers;
             }
         }
-        let Some(winner) = record.search.winner else { return Ok(report) };
+        let Some(winner) = record.search.winner else {
+            return Ok(report);
+        };
         let result = &mut report.variants[winner];
         result.classes = class_results(folds, &winning_answers);
         for (fold, answer) in result.folds.iter_mut().zip(winning_answers) {
             fold.curve = answer.outcome.curve;
         }
         let score = report.honest_score(folds, winner)?;
-        report.sweep = report.is_swept().then(|| sweep::summarise(folds, &report, winner, &score));
+        report.sweep = report
+            .is_swept()
+            .then(|| sweep::summarise(folds, &report, winner, &score));
         report.score = Some(score);
         Ok(report)
     }
@@ -73,30 +85,56 @@ impl<'a> ModelReport<'a> {
             // As in `Contenders::honest_merit`, anything above the winner's own score is luck.
             let own = self.variants[winner].metrics[metric];
             if metric.merit(estimate.mean) > metric.merit(own.mean) {
-                *estimate =
-                    Estimate { mean: own.mean, low: estimate.low.min(own.low), high: estimate.high.max(own.high) };
+                *estimate = Estimate {
+                    mean: own.mean,
+                    low: estimate.low.min(own.low),
+                    high: estimate.high.max(own.high),
+                };
             }
         }
         let scores = scoring.scores(folds.metric);
-        let searches = folds.record.models_on(folds.index).map(|model| model.search.searched_folds);
+        let searches = folds
+            .record
+            .models_on(folds.index)
+            .map(|model| model.search.searched_folds);
         let mut unsearched = None;
-        if let Some(searched) = searches.max().filter(|&searched| searched > 0 && !folds.layout.fixed_test) {
-            let scoring = folds.scoring(&self.picked_answers(folds, &contenders, searched..folds.per_repeat())?);
-            unsearched = Some(FoldScores { scores: scoring.scores(folds.metric), evidence: scoring.evidence });
+        if let Some(searched) = searches
+            .max()
+            .filter(|&searched| searched > 0 && !folds.layout.fixed_test)
+        {
+            let scoring = folds.scoring(&self.picked_answers(
+                folds,
+                &contenders,
+                searched..folds.per_repeat(),
+            )?);
+            unsearched = Some(FoldScores {
+                scores: scoring.scores(folds.metric),
+                evidence: scoring.evidence,
+            });
         }
         let standing = Standing {
             model: self.name().to_owned(),
             variant: self.variants[winner].variant.clone(),
             metrics: scoring.estimates,
             scores: scores.clone(),
-            train_seconds: mean(&answers.iter().map(|answer| answer.outcome.train_seconds).collect::<Vec<_>>()),
+            train_seconds: mean(
+                &answers
+                    .iter()
+                    .map(|answer| answer.outcome.train_seconds)
+                    .collect::<Vec<_>>(),
+            ),
         };
         Ok(ModelScore {
             standing,
-            own: FoldScores { scores, evidence: scoring.evidence },
+            own: FoldScores {
+                scores,
+                evidence: scoring.evidence,
+            },
             unsearched,
             was_searched: contenders.searched_folds > 0,
-            lacks_seeds: folds.layout.fixed_test && self.record.variants[winner].is_random && answers.len() < 2,
+            lacks_seeds: folds.layout.fixed_test
+                && self.record.variants[winner].is_random
+                && answers.len() < 2,
         })
     }
 
@@ -125,7 +163,9 @@ impl<'a> ModelReport<'a> {
 
     /// Its score, unless its search has yet to finish.
     pub fn ranked(&self) -> Option<&ModelScore> {
-        self.score.as_ref().filter(|_| self.record.search.is_finished)
+        self.score
+            .as_ref()
+            .filter(|_| self.record.search.is_finished)
     }
 }
 
@@ -133,14 +173,23 @@ impl<'a> ModelReport<'a> {
 pub fn shown_settings(model: &Model, variant: &VariantRecord) -> Table {
     let mut settings = variant.settings.clone();
     let written = model.table_at(&variant.point);
-    if let Some((hash, path)) = settings.get_mut("vectors").filter(|hash| !hash.is_null()).zip(written.get("vectors")) {
+    if let Some((hash, path)) = settings
+        .get_mut("vectors")
+        .filter(|hash| !hash.is_null())
+        .zip(written.get("vectors"))
+    {
         let hash = std::mem::replace(hash, path.clone());
         settings.insert("vectors_hash".into(), hash);
     }
     settings
 }
 
-fn variant_result(folds: &Folds, model: &Model, variant: &VariantRecord, answers: &[Answer]) -> VariantResult {
+fn variant_result(
+    folds: &Folds,
+    model: &Model,
+    variant: &VariantRecord,
+    answers: &[Answer],
+) -> VariantResult {
     let scoring = folds.scoring(answers);
     let mut results = Vec::new();
     for (answer, metrics) in answers.iter().zip(scoring.folds) {

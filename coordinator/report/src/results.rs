@@ -43,7 +43,12 @@ pub struct Estimate {
 
 impl Estimate {
     pub fn show(self, metric: Metric) -> String {
-        format!("{} ({} to {})", metric.show(self.mean), metric.show(self.low), metric.show(self.high))
+        format!(
+            "{} ({} to {})",
+            metric.show(self.mean),
+            metric.show(self.low),
+            metric.show(self.high)
+        )
     }
 }
 
@@ -208,11 +213,24 @@ impl Comparison {
 
     /// The difference as `model` minus the other.
     pub fn gain_of(&self, model: &str) -> Estimate {
-        let Self { difference, low, high, .. } = *self;
+        let Self {
+            difference,
+            low,
+            high,
+            ..
+        } = *self;
         if self.a == model {
-            Estimate { mean: difference, low, high }
+            Estimate {
+                mean: difference,
+                low,
+                high,
+            }
         } else {
-            Estimate { mean: -difference, low: -high, high: -low }
+            Estimate {
+                mean: -difference,
+                low: -high,
+                high: -low,
+            }
         }
     }
 
@@ -278,28 +296,45 @@ pub struct Ranks {
 
 impl Results {
     pub fn comparison(&self, dataset: &str, one: &str, other: &str) -> Option<&Comparison> {
-        self.comparisons.iter().find(|found| found.dataset == dataset && found.is_between(one, other))
+        self.comparisons
+            .iter()
+            .find(|found| found.dataset == dataset && found.is_between(one, other))
     }
 
     /// What every output must say before its scores, if the study did not end well.
     pub fn caveat(&self) -> Option<String> {
         let mut sentences = Vec::new();
         if self.state != StudyState::Done {
-            sentences.push(format!("This study is {}. Models that have not finished are not ranked.", self.state));
+            sentences.push(format!(
+                "This study is {}. Models that have not finished are not ranked.",
+                self.state
+            ));
         }
         if self.unfinished_tasks > 0 && self.state != StudyState::Running {
-            sentences.push(format!("{} of its tasks did not finish.", self.unfinished_tasks));
+            sentences.push(format!(
+                "{} of its tasks did not finish.",
+                self.unfinished_tasks
+            ));
         }
         if self.tasks.failed > 0 {
-            sentences.push(format!("{} of this study's tasks failed.", self.tasks.failed));
+            sentences.push(format!(
+                "{} of this study's tasks failed.",
+                self.tasks.failed
+            ));
         }
-        sentences.extend(self.fault.iter().map(|fault| format!("It could not go on: {fault}.")));
+        sentences.extend(
+            self.fault
+                .iter()
+                .map(|fault| format!("It could not go on: {fault}.")),
+        );
         (!sentences.is_empty()).then(|| sentences.join(" "))
     }
 
     /// The metrics that tables show: the one that ranks, accuracy and macro F1.
     pub fn shown_metrics(&self) -> Vec<Metric> {
-        let others = [Metric::Accuracy, Metric::MacroF1].into_iter().filter(|&metric| metric != self.metric);
+        let others = [Metric::Accuracy, Metric::MacroF1]
+            .into_iter()
+            .filter(|&metric| metric != self.metric);
         [self.metric].into_iter().chain(others).collect()
     }
 
@@ -307,31 +342,54 @@ impl Results {
     pub fn table(&self, dataset: &DatasetResult) -> Vec<Vec<String>> {
         let metrics = self.shown_metrics();
         let heading = |metric: &Metric| metric.heading(dataset.positive.as_deref());
-        let row =
-            |name: &str, scores: Vec<String>, rest: [String; 2]| [vec![name.to_owned()], scores, rest.into()].concat();
+        let row = |name: &str, scores: Vec<String>, rest: [String; 2]| {
+            [vec![name.to_owned()], scores, rest.into()].concat()
+        };
         let mut rows = vec![row(
             "model",
             metrics.iter().map(heading).collect(),
             ["against the leader (adjusted p)".into(), "s/fold".into()],
         )];
         for standing in &dataset.leaderboard {
-            let against = self.comparison(&dataset.name, &standing.model, &dataset.leaderboard[0].model).map_or(
-                "leader".into(),
-                |found| {
-                    let p = if found.p_holm < 0.001 { "p < 0.001".into() } else { format!("p = {:.3}", found.p_holm) };
+            let against = self
+                .comparison(
+                    &dataset.name,
+                    &standing.model,
+                    &dataset.leaderboard[0].model,
+                )
+                .map_or("leader".into(), |found| {
+                    let p = if found.p_holm < 0.001 {
+                        "p < 0.001".into()
+                    } else {
+                        format!("p = {:.3}", found.p_holm)
+                    };
                     format!(
                         "{} ({}, {p})",
                         found.relation_of(&standing.model).word(),
                         self.metric.show(found.gain_of(&standing.model).mean)
                     )
-                },
-            );
-            let scores = metrics.iter().map(|metric| standing.metrics[metric].show(*metric)).collect();
-            rows.push(row(&standing.model, scores, [against, format!("{:.1}", standing.train_seconds)]));
+                });
+            let scores = metrics
+                .iter()
+                .map(|metric| standing.metrics[metric].show(*metric))
+                .collect();
+            rows.push(row(
+                &standing.model,
+                scores,
+                [against, format!("{:.1}", standing.train_seconds)],
+            ));
         }
         let blanks = || vec![String::new(); metrics.len()];
-        rows.extend(dataset.incomplete.iter().map(|model| row(model, blanks(), ["incomplete".into(), String::new()])));
-        let majority = metrics.iter().map(|metric| metric.show(dataset.majority[metric])).collect();
+        rows.extend(
+            dataset
+                .incomplete
+                .iter()
+                .map(|model| row(model, blanks(), ["incomplete".into(), String::new()])),
+        );
+        let majority = metrics
+            .iter()
+            .map(|metric| metric.show(dataset.majority[metric]))
+            .collect();
         rows.push(row("(majority class)", majority, Default::default()));
         rows
     }
@@ -340,9 +398,21 @@ impl Results {
 impl Sweep {
     pub fn sentence(&self, metric: Metric, dataset: &DatasetResult) -> String {
         let title = dataset.title(metric);
-        let Self { model, best, variants, dropped, failed, corrected_folds, .. } = self;
+        let Self {
+            model,
+            best,
+            variants,
+            dropped,
+            failed,
+            corrected_folds,
+            ..
+        } = self;
         let so_far = if self.finished { "" } else { " so far" };
-        let failed = if *failed > 0 { format!(", {failed} failed") } else { String::new() };
+        let failed = if *failed > 0 {
+            format!(", {failed} failed")
+        } else {
+            String::new()
+        };
         let basis = if dataset.fixed_test {
             "It was picked by its validation scores".to_owned()
         } else {

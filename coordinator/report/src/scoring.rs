@@ -34,7 +34,10 @@ struct Pool {
 
 impl Pool {
     fn new(folds: &Folds, predictions: &[FoldPredictions]) -> Self {
-        let mut pool = Self { folds: predictions.len(), ..Self::default() };
+        let mut pool = Self {
+            folds: predictions.len(),
+            ..Self::default()
+        };
         for &(fold, probabilities) in predictions {
             pool.rows.extend(&folds.tests[fold].rows);
             pool.labels.extend(&folds.tests[fold].labels);
@@ -50,8 +53,13 @@ impl Pool {
     }
 }
 
-fn by_repeat<'a, 'b>(folds: &Folds, predictions: &'a [FoldPredictions<'b>]) -> Vec<&'a [FoldPredictions<'b>]> {
-    predictions.chunk_by(|a, b| folds.layout.folds[a.0].repeat == folds.layout.folds[b.0].repeat).collect()
+fn by_repeat<'a, 'b>(
+    folds: &Folds,
+    predictions: &'a [FoldPredictions<'b>],
+) -> Vec<&'a [FoldPredictions<'b>]> {
+    predictions
+        .chunk_by(|a, b| folds.layout.folds[a.0].repeat == folds.layout.folds[b.0].repeat)
+        .collect()
 }
 
 /// A fold that lacks the class that a metric is about takes the score of its whole repeat.
@@ -67,10 +75,17 @@ pub fn fold_scores(folds: &Folds, predictions: &[FoldPredictions]) -> Vec<BTreeM
                 if scored.can_score(objective) {
                     scored.score(objective)
                 } else {
-                    *pooled.entry(metric).or_insert_with(|| pool.scored().score(objective))
+                    *pooled
+                        .entry(metric)
+                        .or_insert_with(|| pool.scored().score(objective))
                 }
             };
-            scores.push(folds.metrics().map(|metric| (metric, score(metric))).collect());
+            scores.push(
+                folds
+                    .metrics()
+                    .map(|metric| (metric, score(metric)))
+                    .collect(),
+            );
         }
     }
     scores
@@ -78,9 +93,14 @@ pub fn fold_scores(folds: &Folds, predictions: &[FoldPredictions]) -> Vec<BTreeM
 
 impl Scoring {
     pub fn new(folds: &Folds, predictions: &[FoldPredictions]) -> Self {
-        let mut scoring = Self { folds: fold_scores(folds, predictions), ..Self::default() };
-        let pools: Vec<Pool> =
-            by_repeat(folds, predictions).into_iter().map(|repeat| Pool::new(folds, repeat)).collect();
+        let mut scoring = Self {
+            folds: fold_scores(folds, predictions),
+            ..Self::default()
+        };
+        let pools: Vec<Pool> = by_repeat(folds, predictions)
+            .into_iter()
+            .map(|repeat| Pool::new(folds, repeat))
+            .collect();
         let scored: Vec<Scored> = pools.iter().map(Pool::scored).collect();
         for metric in folds.metrics().filter(|_| !predictions.is_empty()) {
             let scores = scoring.scores(metric);
@@ -91,7 +111,14 @@ impl Scoring {
                 TEstimate::over_folds(&scores, folds.per_repeat())
             };
             let Estimate { mean, low, high } = evidence.widen(uncertain.estimate());
-            scoring.estimates.insert(metric, Estimate { mean, low: metric.clamp(low), high: metric.clamp(high) });
+            scoring.estimates.insert(
+                metric,
+                Estimate {
+                    mean,
+                    low: metric.clamp(low),
+                    high: metric.clamp(high),
+                },
+            );
             if metric == folds.metric {
                 scoring.evidence = evidence;
             }
@@ -105,13 +132,26 @@ impl Scoring {
 }
 
 /// The mean over the repeats, which test the same rows and so add none.
-fn row_evidence(folds: &Folds, pools: &[Pool], scored: &[Scored], metric: Metric, fold_mean: f64) -> RowEvidence {
+fn row_evidence(
+    folds: &Folds,
+    pools: &[Pool],
+    scored: &[Scored],
+    metric: Metric,
+    fold_mean: f64,
+) -> RowEvidence {
     let objective = Objective::new(metric, folds.positive);
     let units = folds.units();
     let share = 1.0 / pools.len() as f64;
-    let mut evidence = RowEvidence { influences: vec![0.0; units.count], ..RowEvidence::default() };
+    let mut evidence = RowEvidence {
+        influences: vec![0.0; units.count],
+        ..RowEvidence::default()
+    };
     for (pool, scored) in pools.iter().zip(scored) {
-        let score = if metric.is_mean_of_rows() { fold_mean } else { scored.score(objective) };
+        let score = if metric.is_mean_of_rows() {
+            fold_mean
+        } else {
+            scored.score(objective)
+        };
         let reach = scored.reach(objective, score, DOUBTFUL_ROWS * units.rows_per_text);
         evidence.score += share * score;
         evidence.reach.down += share * reach.down;

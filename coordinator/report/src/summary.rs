@@ -14,28 +14,66 @@ pub fn csv(results: &Results) -> String {
     for dataset in &results.datasets {
         let positive = csv_cell(dataset.positive.as_deref().unwrap_or_default());
         let line = |words: [&str; 4], rest: String| {
-            format!("{},{rest},{},{},{positive}", words.map(csv_cell).join(","), results.state, results.tasks.failed)
+            format!(
+                "{},{rest},{},{},{positive}",
+                words.map(csv_cell).join(","),
+                results.state,
+                results.tasks.failed
+            )
         };
         for (rank, standing) in (1..).zip(&dataset.leaderboard) {
-            let against = results.comparison(&dataset.name, &standing.model, &dataset.leaderboard[0].model);
+            let against = results.comparison(
+                &dataset.name,
+                &standing.model,
+                &dataset.leaderboard[0].model,
+            );
             let against = against.map_or("leader,".into(), |found| {
-                format!("{},{}", found.relation_of(&standing.model).word(), found.p_holm)
+                format!(
+                    "{},{}",
+                    found.relation_of(&standing.model).word(),
+                    found.p_holm
+                )
             });
             let scores = Metric::ALL.map(|metric| {
-                standing.metrics.get(&metric).map_or(",,".into(), |e| format!("{},{},{}", e.mean, e.low, e.high))
+                standing
+                    .metrics
+                    .get(&metric)
+                    .map_or(",,".into(), |e| format!("{},{},{}", e.mean, e.low, e.high))
             });
-            let rest = format!("{rank},{against},{},{}", standing.train_seconds, scores.join(","));
-            lines.push(line([&dataset.name, &standing.model, &standing.variant, "complete"], rest));
+            let rest = format!(
+                "{rank},{against},{},{}",
+                standing.train_seconds,
+                scores.join(",")
+            );
+            lines.push(line(
+                [
+                    &dataset.name,
+                    &standing.model,
+                    &standing.variant,
+                    "complete",
+                ],
+                rest,
+            ));
         }
         let blanks = || ",".repeat(3 + 3 * Metric::ALL.len());
-        lines.extend(dataset.incomplete.iter().map(|model| line([&dataset.name, model, "", "incomplete"], blanks())));
+        lines.extend(
+            dataset
+                .incomplete
+                .iter()
+                .map(|model| line([&dataset.name, model, "", "incomplete"], blanks())),
+        );
     }
     lines.join("\n") + "\n"
 }
 
 fn sentences<'a>(results: &'a Results, dataset: &'a DatasetResult) -> impl Iterator<Item = String> {
-    let sweeps = results.sweeps.iter().filter(|sweep| sweep.dataset == dataset.name);
-    sweeps.map(|sweep| sweep.sentence(results.metric, dataset)).chain([dataset.conclusion.clone()])
+    let sweeps = results
+        .sweeps
+        .iter()
+        .filter(|sweep| sweep.dataset == dataset.name);
+    sweeps
+        .map(|sweep| sweep.sentence(results.metric, dataset))
+        .chain([dataset.conclusion.clone()])
 }
 
 fn in_markdown(text: &str) -> String {
@@ -51,20 +89,38 @@ fn in_markdown(text: &str) -> String {
 
 pub fn markdown(results: &Results) -> String {
     let mut blocks = vec![format!("# {}", in_markdown(&results.study))];
-    blocks.extend(results.caveat().map(|caveat| format!("**{}**", in_markdown(&caveat))));
+    blocks.extend(
+        results
+            .caveat()
+            .map(|caveat| format!("**{}**", in_markdown(&caveat))),
+    );
     for dataset in &results.datasets {
         let table = results.table(dataset);
         let mut lines: Vec<String> = table
             .iter()
-            .map(|row| format!("| {} |", row.iter().map(|cell| in_markdown(cell)).collect::<Vec<_>>().join(" | ")))
+            .map(|row| {
+                format!(
+                    "| {} |",
+                    row.iter()
+                        .map(|cell| in_markdown(cell))
+                        .collect::<Vec<_>>()
+                        .join(" | ")
+                )
+            })
             .collect();
         lines.insert(1, format!("|{}", "---|".repeat(table[0].len())));
-        blocks.extend([format!("## {}", in_markdown(&dataset.name)), lines.join("\n")]);
+        blocks.extend([
+            format!("## {}", in_markdown(&dataset.name)),
+            lines.join("\n"),
+        ]);
         blocks.extend(sentences(results, dataset).map(|sentence| in_markdown(&sentence)));
     }
-    blocks.extend(
-        results.ranks.iter().map(|ranks| format!("## Across datasets\n\nOverall, {}", in_markdown(&ranks.note))),
-    );
+    blocks.extend(results.ranks.iter().map(|ranks| {
+        format!(
+            "## Across datasets\n\nOverall, {}",
+            in_markdown(&ranks.note)
+        )
+    }));
     blocks.join("\n\n") + "\n"
 }
 
@@ -80,7 +136,9 @@ fn in_latex(text: &str) -> String {
         '&' | '%' | '$' | '#' | '_' | '{' | '}' => format!(r"\{sign}"),
         // After a line break these would be read as its options.
         '[' | ']' | '*' => format!("{{{sign}}}"),
-        _ if sign.is_ascii() || ('À'..='ÿ').contains(&sign) && !"ÐðÞþ".contains(sign) => sign.to_string(),
+        _ if sign.is_ascii() || ('À'..='ÿ').contains(&sign) && !"ÐðÞþ".contains(sign) => {
+            sign.to_string()
+        }
         _ => format!("(U+{:04X})", u32::from(sign)),
     };
     printable(text).chars().map(escape).collect()
@@ -92,8 +150,18 @@ pub fn latex(results: &Results) -> String {
     let mut out = String::from(
         "\\documentclass{article}\n\\usepackage[margin=2cm]{geometry}\n\\usepackage{booktabs}\n\\begin{document}\n",
     );
-    out.extend(results.caveat().map(|caveat| format!("\n\\textbf{{{}}}\n", in_latex(&caveat))));
-    let line = |row: &Vec<String>| row.iter().map(|cell| in_latex(cell)).collect::<Vec<_>>().join(" & ") + " \\\\\n";
+    out.extend(
+        results
+            .caveat()
+            .map(|caveat| format!("\n\\textbf{{{}}}\n", in_latex(&caveat))),
+    );
+    let line = |row: &Vec<String>| {
+        row.iter()
+            .map(|cell| in_latex(cell))
+            .collect::<Vec<_>>()
+            .join(" & ")
+            + " \\\\\n"
+    };
     for dataset in &results.datasets {
         let table = results.table(dataset);
         out += &format!("\n\\section*{{{}}}\n", in_latex(&dataset.name));
@@ -106,10 +174,15 @@ pub fn latex(results: &Results) -> String {
             );
             out += "\\bottomrule\n\\end{tabular}\n\\end{center}\n";
         }
-        out.extend(sentences(results, dataset).map(|sentence| format!("\n{}\n", in_latex(&sentence))));
+        out.extend(
+            sentences(results, dataset).map(|sentence| format!("\n{}\n", in_latex(&sentence))),
+        );
     }
-    out.extend(
-        results.ranks.iter().map(|ranks| format!("\n\\section*{{Across datasets}}\n{}\n", in_latex(&ranks.note))),
-    );
+    out.extend(results.ranks.iter().map(|ranks| {
+        format!(
+            "\n\\section*{{Across datasets}}\n{}\n",
+            in_latex(&ranks.note)
+        )
+    }));
     out + "\\end{document}\n"
 }

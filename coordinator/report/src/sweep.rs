@@ -17,7 +17,12 @@ const BINS: f64 = 4.0;
 
 pub fn summarise(folds: &Folds, report: &ModelReport, winner: usize, score: &ModelScore) -> Sweep {
     let variants = &report.record.variants;
-    let count = |state: VariantState| variants.iter().filter(|variant| variant.state == state).count();
+    let count = |state: VariantState| {
+        variants
+            .iter()
+            .filter(|variant| variant.state == state)
+            .count()
+    };
     Sweep {
         dataset: folds.name.to_owned(),
         model: report.name().to_owned(),
@@ -37,12 +42,19 @@ pub fn summarise(folds: &Folds, report: &ModelReport, winner: usize, score: &Mod
 /// Each variant's mean score on the first folds, which all have that were not cut short by a failure. On a fixed test
 /// set these are validation scores.
 pub fn early_scores(folds: &Folds, variants: &[VariantResult]) -> Vec<Option<f64>> {
-    let sound = variants.iter().filter(|variant| variant.state != ReportedState::Incomplete);
+    let sound = variants
+        .iter()
+        .filter(|variant| variant.state != ReportedState::Incomplete);
     let shared = sound.map(|variant| variant.folds.len()).min().unwrap_or(1);
     let score = |variant: &VariantResult| {
         let early = variant.folds.get(..shared)?.iter();
-        let scores =
-            early.map(|fold| if folds.layout.fixed_test { fold.validation } else { Some(fold.metrics[&folds.metric]) });
+        let scores = early.map(|fold| {
+            if folds.layout.fixed_test {
+                fold.validation
+            } else {
+                Some(fold.metrics[&folds.metric])
+            }
+        });
         Some(mean(&scores.collect::<Option<Vec<f64>>>()?))
     };
     variants.iter().map(score).collect()
@@ -53,12 +65,19 @@ fn importance(folds: &Folds, report: &ModelReport) -> Vec<(String, f64)> {
     let early = early_scores(folds, &report.variants);
     let mut shares = Vec::new();
     for (axis, dimension) in report.model.sweep.iter().enumerate() {
-        let count = if let Domain::List(values) = &dimension.domain { values.len() as f64 } else { BINS };
+        let count = if let Domain::List(values) = &dimension.domain {
+            values.len() as f64
+        } else {
+            BINS
+        };
         let mut bins = Vec::new();
         let mut scores = Vec::new();
         for (variant, score) in report.record.variants.iter().zip(&early) {
             if let Some(score) = score {
-                bins.push((dimension.domain.place(&variant.point[axis]) * count).min(count - 1.0) as usize);
+                bins.push(
+                    (dimension.domain.place(&variant.point[axis]) * count).min(count - 1.0)
+                        as usize,
+                );
                 scores.push(*score);
             }
         }
@@ -76,7 +95,9 @@ fn as_toml(model: &Model, variant: &VariantRecord) -> String {
         let value = match Setting::named(key).map(|setting| &setting.allowed) {
             _ if value.is_null() => Value::Bool(false),
             Some(Allowed::Paths) => written.get(key).cloned().unwrap_or(json!([])),
-            Some(allowed) if allowed.names_files() => written.get(key).cloned().unwrap_or(Value::Bool(false)),
+            Some(allowed) if allowed.names_files() => {
+                written.get(key).cloned().unwrap_or(Value::Bool(false))
+            }
             _ => value.clone(),
         };
         table.insert(key.clone(), value);

@@ -10,23 +10,48 @@ use crate::store::Db;
 
 impl Core {
     /// The study comes to refer to the tasks and to keep their checkpoints. `export` must be new.
-    pub fn start_export(&mut self, db: &Db, export: ExportId, study: StudyId, orders: Vec<Order>) -> Result<(), Error> {
+    pub fn start_export(
+        &mut self,
+        db: &Db,
+        export: ExportId,
+        study: StudyId,
+        orders: Vec<Order>,
+    ) -> Result<(), Error> {
         let name = db.progress(study, 0)?.ok_or(Error::Deleted(study))?.name;
         for order in orders {
             db.keep_checkpoint(study, order.id)?;
             db.add_blob(study, order.task.split)?;
-            self.scheduler.want(RunId::Export(export), Order { wants_checkpoint: true, ..order }, History::default());
+            self.scheduler.want(
+                RunId::Export(export),
+                Order {
+                    wants_checkpoint: true,
+                    ..order
+                },
+                History::default(),
+            );
         }
-        self.exports.insert(export, Progress { id: study, name, ..Progress::default() });
+        self.exports.insert(
+            export,
+            Progress {
+                id: study,
+                name,
+                ..Progress::default()
+            },
+        );
         Ok(())
     }
 
     /// `None` once the export has been lost or ended.
     pub fn export_progress(&self, export: ExportId, now: Time) -> Option<Progress> {
         let mut progress = self.exports.get(&export)?.clone();
-        self.scheduler.describe(RunId::Export(export), &mut progress, now);
+        self.scheduler
+            .describe(RunId::Export(export), &mut progress, now);
         if self.scheduler.open_tasks(RunId::Export(export)) == 0 {
-            progress.state = if progress.tasks.failed > 0 { StudyState::Incomplete } else { StudyState::Done };
+            progress.state = if progress.tasks.failed > 0 {
+                StudyState::Incomplete
+            } else {
+                StudyState::Done
+            };
         }
         Some(progress)
     }
@@ -37,7 +62,10 @@ impl Core {
     }
 
     pub(super) fn end_exports_of(&mut self, study: StudyId) {
-        for (export, _) in self.exports.extract_if(.., |_, progress| progress.id == study) {
+        for (export, _) in self
+            .exports
+            .extract_if(.., |_, progress| progress.id == study)
+        {
             self.scheduler.drop_run(RunId::Export(export));
         }
     }

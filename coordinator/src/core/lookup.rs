@@ -17,8 +17,13 @@ pub fn all_of_one_file(db: &Db, reference: &StudyRef) -> Result<Vec<StudyId>, Er
         return Err(Error::NoStudyNamed);
     }
     let found = find(db, reference)?;
-    if matches!(reference, StudyRef::Name(_)) && found.iter().any(|other| other.origin != found[0].origin) {
-        return Err(Error::SeveralFiles { name: reference.to_string(), submissions: describe(&found) });
+    if matches!(reference, StudyRef::Name(_))
+        && found.iter().any(|other| other.origin != found[0].origin)
+    {
+        return Err(Error::SeveralFiles {
+            name: reference.to_string(),
+            submissions: describe(&found),
+        });
     }
     Ok(found.iter().map(|submission| submission.id).collect())
 }
@@ -27,29 +32,48 @@ pub fn all_of_one_file(db: &Db, reference: &StudyRef) -> Result<Vec<StudyId>, Er
 fn find(db: &Db, reference: &StudyRef) -> Result<Vec<Submission>, Error> {
     let mut found = db.find_studies(reference)?;
     if found.is_empty() {
-        let names: IndexSet<String> = db.find_studies(&StudyRef::Latest)?.into_iter().map(|other| other.name).collect();
+        let names: IndexSet<String> = db
+            .find_studies(&StudyRef::Latest)?
+            .into_iter()
+            .map(|other| other.name)
+            .collect();
         return Err(Error::Unknown {
             what: "study",
             wanted: reference.to_string(),
             known: names.into_iter().collect(),
         });
     }
-    let StudyRef::File { name, origins } = reference else { return Ok(found) };
-    let is_own = |submission: &Submission| submission.origin.as_ref().is_some_and(|origin| origins.contains(origin));
+    let StudyRef::File { name, origins } = reference else {
+        return Ok(found);
+    };
+    let is_own = |submission: &Submission| {
+        submission
+            .origin
+            .as_ref()
+            .is_some_and(|origin| origins.contains(origin))
+    };
     if found.iter().any(is_own) {
         found.retain(is_own);
     } else if found.iter().any(|submission| submission.origin.is_none()) {
         // Nothing tells which file these came from, so the name must do.
         found.retain(|submission| submission.origin.is_none());
     } else {
-        return Err(Error::NotSubmitted { name: name.clone(), others: describe(&found) });
+        return Err(Error::NotSubmitted {
+            name: name.clone(),
+            others: describe(&found),
+        });
     }
     Ok(found)
 }
 
 fn describe(submissions: &[Submission]) -> Vec<String> {
     let describe = |Submission { id, origin, .. }: &Submission| {
-        format!("{} ({id})", origin.as_ref().map_or("an unknown file", |origin| &origin.0))
+        format!(
+            "{} ({id})",
+            origin
+                .as_ref()
+                .map_or("an unknown file", |origin| &origin.0)
+        )
     };
     submissions.iter().map(describe).collect()
 }

@@ -71,9 +71,11 @@ impl Core {
     ) -> Result<(), Error> {
         self.scheduler.heartbeat(session, &[], now);
         match message {
-            FromWorker::Hello { offer, attempts, cached } => {
-                self.scheduler.hello(session, offer, &attempts, cached, now)
-            }
+            FromWorker::Hello {
+                offer,
+                attempts,
+                cached,
+            } => self.scheduler.hello(session, offer, &attempts, cached, now),
             FromWorker::Heartbeat(pulses) => self.scheduler.heartbeat(session, &pulses, now),
             FromWorker::Released(attempt) => self.scheduler.released(session, attempt),
             FromWorker::Leaving => self.scheduler.lost(session, "the worker was stopped", now),
@@ -86,9 +88,13 @@ impl Core {
             }
             FromWorker::Finished(attempt, delivery) => {
                 self.finished(db, session, attempt, &delivery, probabilities, now)?;
-                self.outgoing.messages.push((session, Some(ToWorker::Ack(attempt))));
+                self.outgoing
+                    .messages
+                    .push((session, Some(ToWorker::Ack(attempt))));
             }
-            FromWorker::Failed(attempt, failure) => self.scheduler.failed(session, attempt, &failure, now),
+            FromWorker::Failed(attempt, failure) => {
+                self.scheduler.failed(session, attempt, &failure, now)
+            }
         }
         self.apply_effects(db)
     }
@@ -108,9 +114,14 @@ impl Core {
             self.outgoing.has_garbage |= delivery.checkpoint.is_some();
             return Ok(());
         };
-        let is_valid =
-            probabilities == Some(order.probabilities) && outcome.test.is_some() == (order.probabilities > 0);
-        let served = if is_valid { self.scheduler.finished(session, attempt, outcome.device, now) } else { Vec::new() };
+        let is_valid = probabilities == Some(order.probabilities)
+            && outcome.test.is_some() == (order.probabilities > 0);
+        let served = if is_valid {
+            self.scheduler
+                .finished(session, attempt, outcome.device, now)
+        } else {
+            Vec::new()
+        };
         if served.is_empty() {
             self.scheduler.failed(
                 session,
@@ -121,8 +132,13 @@ impl Core {
             return Ok(());
         }
         db.add_result(task, delivery)?;
-        let [test, validation] = [outcome.test, outcome.validation].map(|scores| scores.map(|scores| scores.score));
-        let result = TaskResult::Scored { device: outcome.device, test, validation };
+        let [test, validation] =
+            [outcome.test, outcome.validation].map(|scores| scores.map(|scores| scores.score));
+        let result = TaskResult::Scored {
+            device: outcome.device,
+            test,
+            validation,
+        };
         for run in served {
             if let RunId::Study(study) = run {
                 db.set_task_result(study, task, result)?;
@@ -156,21 +172,32 @@ impl Core {
     fn apply_effects(&mut self, db: &Db) -> Result<(), Error> {
         for effect in self.scheduler.take_effects() {
             match effect {
-                Effect::Send(session, message) => self.outgoing.messages.push((session, Some(message))),
+                Effect::Send(session, message) => {
+                    self.outgoing.messages.push((session, Some(message)))
+                }
                 Effect::Close(session) => self.outgoing.messages.push((session, None)),
-                Effect::Failed { run, task, attempt, spent } => {
+                Effect::Failed {
+                    run,
+                    task,
+                    attempt,
+                    spent,
+                } => {
                     tracing::warn!("{}", printable(&attempt.to_string()));
                     if attempt.last {
                         self.tell(
                             db,
                             run,
                             task,
-                            TaskResult::Failed { diverged: attempt.kind == FailureKind::Diverged },
+                            TaskResult::Failed {
+                                diverged: attempt.kind == FailureKind::Diverged,
+                            },
                         )?;
                     }
                     match run {
                         RunId::Study(study) => db.add_failure(study, task, &attempt, spent)?,
-                        RunId::Export(export) => self.exports.entry(export).or_default().failures = vec![attempt],
+                        RunId::Export(export) => {
+                            self.exports.entry(export).or_default().failures = vec![attempt]
+                        }
                     }
                 }
             }
@@ -182,7 +209,11 @@ impl Core {
     pub fn tick(&mut self, db: &Db, now: Time) -> Result<(), Error> {
         self.scheduler.tick(now);
         for study in self.studies.values_mut() {
-            if study.deadline.take_if(|deadline| *deadline <= now).is_some() {
+            if study
+                .deadline
+                .take_if(|deadline| *deadline <= now)
+                .is_some()
+            {
                 study.plan.stop_proposing();
             }
         }
@@ -191,7 +222,10 @@ impl Core {
 
     /// Plans from the batch's results, ends the studies that want nothing more, and fills the free slots.
     pub fn settle(&mut self, db: &Db, now: Time) -> Result<Outgoing, Error> {
-        let behind = self.studies.iter().filter(|(_, study)| !study.plan.is_current());
+        let behind = self
+            .studies
+            .iter()
+            .filter(|(_, study)| !study.plan.is_current());
         for id in behind.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.isolated(db, id, |core| core.advance(db, id, TASKS_PLANNED_AT_ONCE))?;
         }

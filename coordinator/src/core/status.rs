@@ -26,13 +26,18 @@ impl Core {
         let searchers = || study.plan.models.iter().map(|model| &model.searcher);
         progress.tasks = study.counts;
         progress.unfinished = 0;
-        progress.expected =
-            if study.deadline.is_some() { 0 } else { searchers().map(|searcher| searcher.likely_to_come()).sum() };
-        self.scheduler.describe(RunId::Study(id), &mut progress, now);
+        progress.expected = if study.deadline.is_some() {
+            0
+        } else {
+            searchers().map(|searcher| searcher.likely_to_come()).sum()
+        };
+        self.scheduler
+            .describe(RunId::Study(id), &mut progress, now);
         let unproposed = searchers().any(|searcher| searcher.unproposed() > 0);
         if let Some(deadline) = study.deadline.filter(|_| unproposed) {
-            progress.seconds_left =
-                Some(deadline.saturating_sub(now).as_secs_f64() + progress.seconds_left.unwrap_or(0.0));
+            progress.seconds_left = Some(
+                deadline.saturating_sub(now).as_secs_f64() + progress.seconds_left.unwrap_or(0.0),
+            );
         }
         let idle = self.scheduler.idle_slots();
         if unproposed && idle > 0 && progress.queued == 0 {
@@ -45,7 +50,9 @@ impl Core {
     }
 
     pub fn at_most_more(&self, id: StudyId) -> usize {
-        self.studies.get(&id).map_or(0, |study| study.plan.most_to_come())
+        self.studies
+            .get(&id)
+            .map_or(0, |study| study.plan.most_to_come())
     }
 
     pub fn status(&self, db: &Db, now: Time) -> Result<Status, Error> {
@@ -55,7 +62,9 @@ impl Core {
             .map(|submission| submission.id)
             .enumerate()
             .filter(|(at, id)| *at < SHOWN_STUDIES || self.studies.contains_key(id));
-        let studies = shown.map(|(_, id)| self.progress(db, id, now)).collect::<Result<_, _>>()?;
+        let studies = shown
+            .map(|(_, id)| self.progress(db, id, now))
+            .collect::<Result<_, _>>()?;
         Ok(Status {
             studies,
             workers: self.scheduler.workers(now),

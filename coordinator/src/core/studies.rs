@@ -33,7 +33,10 @@ pub struct Forecast {
 }
 
 pub fn forecast(db: &Db, mut plan: Plan, origin: Option<&Origin>) -> Result<Forecast, Error> {
-    if let Some(earlier) = db.same_submission(&plan.study, origin)?.filter(|earlier| carries_on(&plan, earlier)) {
+    if let Some(earlier) = db
+        .same_submission(&plan.study, origin)?
+        .filter(|earlier| carries_on(&plan, earlier))
+    {
         plan.restore(&record(db, earlier.id)?.models)?;
     }
     let mut forecast = Forecast::default();
@@ -45,14 +48,17 @@ pub fn forecast(db: &Db, mut plan: Plan, origin: Option<&Origin>) -> Result<Fore
         }
         Ok::<_, Error>(result)
     })?;
-    Ok(Forecast { at_most_more: plan.most_to_come(), ..forecast })
+    Ok(Forecast {
+        at_most_more: plan.most_to_come(),
+        ..forecast
+    })
 }
 
 /// Whether the same study, submitted again, carries the earlier submission on. A timed search that has ended gets new
 /// time and finds other variants, so it becomes a new study, and the earlier one keeps its report.
 fn carries_on(plan: &Plan, earlier: &Submission) -> bool {
-    let is_timed =
-        plan.study.protocol.search.seconds.is_some() && plan.models.iter().any(|model| model.searcher.is_swept());
+    let is_timed = plan.study.protocol.search.seconds.is_some()
+        && plan.models.iter().any(|model| model.searcher.is_swept());
     !(is_timed && earlier.state == StudyState::Done)
 }
 
@@ -82,7 +88,13 @@ impl Core {
     }
 
     /// `plan` must be new. Submitting a study that is running joins it.
-    pub fn submit(&mut self, db: &Db, mut plan: Plan, origin: Option<&Origin>, now: Time) -> Result<StudyId, Error> {
+    pub fn submit(
+        &mut self,
+        db: &Db,
+        mut plan: Plan,
+        origin: Option<&Origin>,
+        now: Time,
+    ) -> Result<StudyId, Error> {
         let id = match db.same_submission(&plan.study, origin)? {
             Some(earlier) if self.studies.contains_key(&earlier.id) => return Ok(earlier.id),
             Some(earlier) if carries_on(&plan, &earlier) => {
@@ -96,17 +108,33 @@ impl Core {
             None => db.add_study(&plan.study, origin, &plan.layouts)?,
         };
         db.start_study(id, self.attached, now)?;
-        tracing::info!("study {id} ({}) was submitted", printable(&plan.study.protocol.name));
+        tracing::info!(
+            "study {id} ({}) was submitted",
+            printable(&plan.study.protocol.name)
+        );
         self.start(db, id, plan, now)?;
         self.isolated(db, id, |core| core.advance(db, id, TASKS_PLANNED_AT_ONCE))?;
         Ok(id)
     }
 
     fn start(&mut self, db: &Db, id: StudyId, plan: Plan, submitted: Time) -> Result<(), Error> {
-        let budget = plan.study.protocol.search.seconds.and_then(|seconds| Time::try_from_secs_f64(seconds).ok());
+        let budget = plan
+            .study
+            .protocol
+            .search
+            .seconds
+            .and_then(|seconds| Time::try_from_secs_f64(seconds).ok());
         let deadline = budget.and_then(|budget| submitted.checked_add(budget));
         let histories = db.histories(id)?;
-        self.studies.insert(id, RunningStudy { plan, counts: TaskCounts::default(), deadline, histories });
+        self.studies.insert(
+            id,
+            RunningStudy {
+                plan,
+                counts: TaskCounts::default(),
+                deadline,
+                histories,
+            },
+        );
         Ok(())
     }
 
@@ -129,12 +157,22 @@ impl Core {
 
     /// Whether all that the study first asked for has become tasks.
     pub fn is_planned(&self, id: StudyId) -> bool {
-        self.studies.get(&id).is_none_or(|study| study.plan.is_current() || study.plan.has_started())
+        self.studies
+            .get(&id)
+            .is_none_or(|study| study.plan.is_current() || study.plan.has_started())
     }
 
     /// Plans up to `limit` more tasks, records what was decided, and ends the study if it wants nothing more.
     pub(super) fn advance(&mut self, db: &Db, id: StudyId, limit: usize) -> Result<(), Error> {
-        let Some(RunningStudy { plan, counts, histories, .. }) = self.studies.get_mut(&id) else { return Ok(()) };
+        let Some(RunningStudy {
+            plan,
+            counts,
+            histories,
+            ..
+        }) = self.studies.get_mut(&id)
+        else {
+            return Ok(());
+        };
         let scheduler = &mut self.scheduler;
         let snapshots = db.snapshots()?;
         plan.advance(limit, |order| {
@@ -153,7 +191,11 @@ impl Core {
                     if let Some(&blob) = snapshots.get(&order.id) {
                         scheduler.set_snapshot(order.id, blob);
                     }
-                    scheduler.want(RunId::Study(id), order, failed.map(|failed| failed.history).unwrap_or_default());
+                    scheduler.want(
+                        RunId::Study(id),
+                        order,
+                        failed.map(|failed| failed.history).unwrap_or_default(),
+                    );
                 }
             }
             Ok::<_, Error>(result)
@@ -170,13 +212,20 @@ impl Core {
             return Ok(());
         }
         drop_unwanted_checkpoints(db, id, plan)?;
-        let state = if plan.is_complete() { StudyState::Done } else { StudyState::Incomplete };
+        let state = if plan.is_complete() {
+            StudyState::Done
+        } else {
+            StudyState::Incomplete
+        };
         self.end(db, id, state)
     }
 
     fn end(&mut self, db: &Db, id: StudyId, state: StudyState) -> Result<(), Error> {
         if let Some(study) = self.studies.remove(&id) {
-            tracing::info!("study {id} ({}) is {state}", printable(&study.plan.study.protocol.name));
+            tracing::info!(
+                "study {id} ({}) is {state}",
+                printable(&study.plan.study.protocol.name)
+            );
         }
         self.scheduler.drop_run(RunId::Study(id));
         self.outgoing.run_ended = true;
@@ -188,8 +237,14 @@ impl Core {
     /// Records the results that this batch has brought, and ends the study unless they have.
     fn stop(&mut self, db: &Db, id: StudyId, state: StudyState) -> Result<(), Error> {
         self.isolated(db, id, |core| core.advance(db, id, TASKS_PLANNED_AT_ONCE))?;
-        let is_running = db.progress(id, 0)?.is_some_and(|progress| progress.state == StudyState::Running);
-        if is_running { self.end(db, id, state) } else { Ok(()) }
+        let is_running = db
+            .progress(id, 0)?
+            .is_some_and(|progress| progress.state == StudyState::Running);
+        if is_running {
+            self.end(db, id, state)
+        } else {
+            Ok(())
+        }
     }
 
     /// Its results stay, and so do the tasks that another study wants.
@@ -217,8 +272,12 @@ fn drop_unwanted_checkpoints(db: &Db, id: StudyId, plan: &Plan) -> Result<(), Er
         Some(Retention::None) => Vec::new(),
         Some(Retention::Best) => {
             let record = record(db, id)?;
-            let winners = (0..record.layouts.len()).filter_map(|dataset| record.leader_on(dataset)?.winner());
-            winners.flat_map(|variant| &variant.cells).map(|cell| cell.task).collect()
+            let winners =
+                (0..record.layouts.len()).filter_map(|dataset| record.leader_on(dataset)?.winner());
+            winners
+                .flat_map(|variant| &variant.cells)
+                .map(|cell| cell.task)
+                .collect()
         }
         None => plan.tasks_of_winners(),
     };

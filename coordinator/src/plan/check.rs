@@ -12,15 +12,25 @@ pub enum PlanError {
         "\"{0}\" is swept on a fixed test set, where only validation rows may pick the winner; set cv.validation above 0"
     )]
     NoValidation(String),
-    #[error("the study is malformed: the sweep, search, rope or positive class of \"{0}\" is out of range")]
+    #[error(
+        "the study is malformed: the sweep, search, rope or positive class of \"{0}\" is out of range"
+    )]
     OutOfRange(String),
     #[error("the study is malformed: {0}")]
     Settings(#[from] SettingsError),
 }
 
-pub fn check(model: &Model, study: &Study, layout: &Layout, positive: Option<u32>) -> Result<(), PlanError> {
+pub fn check(
+    model: &Model,
+    study: &Study,
+    layout: &Layout,
+    positive: Option<u32>,
+) -> Result<(), PlanError> {
     let search = &study.protocol.search;
-    let is_in_range = model.sweep.iter().all(|dimension| dimension.domain.is_valid())
+    let is_in_range = model
+        .sweep
+        .iter()
+        .all(|dimension| dimension.domain.is_valid())
         && (search.method_for(model) != Method::Grid || model.grid_size().is_some())
         && search.parallel > 0
         && (1..=MAX_TRIALS).contains(&search.trials_for(model))
@@ -31,7 +41,11 @@ pub fn check(model: &Model, study: &Study, layout: &Layout, positive: Option<u32
     } else if layout.fixed_test && !model.sweep.is_empty() && study.protocol.cv.validation == 0.0 {
         return Err(PlanError::NoValidation(model.name.clone()));
     }
-    let first_point: Point = model.sweep.iter().map(|dimension| dimension.domain.at(0.0)).collect();
+    let first_point: Point = model
+        .sweep
+        .iter()
+        .map(|dimension| dimension.domain.at(0.0))
+        .collect();
     model.settings(&first_point)?;
     Ok(())
 }

@@ -103,9 +103,13 @@ impl Plan {
                     per_repeat: (!layout.fixed_test).then(|| layout.folds_per_repeat()),
                 };
                 let seed = derive(protocol.seed, "search", &[]);
-                let mut searcher = Searcher::new(model.clone(), &protocol.search, folds, seed, tuning);
+                let mut searcher =
+                    Searcher::new(model.clone(), &protocol.search, folds, seed, tuning);
                 if protocol.search.seconds.is_some() && protocol.search.trials.is_none() {
-                    searcher.cap((MAX_TASKS / folds.count / study.datasets.len() / dataset.models.len()).max(1));
+                    searcher.cap(
+                        (MAX_TASKS / folds.count / study.datasets.len() / dataset.models.len())
+                            .max(1),
+                    );
                 }
                 models.push(ModelPlan {
                     dataset: index,
@@ -126,19 +130,29 @@ impl Plan {
             changes: Vec::new(),
             released: Vec::new(),
         };
-        if plan.most_to_come() > MAX_TASKS { Err(PlanError::TooManyTasks) } else { Ok(plan) }
+        if plan.most_to_come() > MAX_TASKS {
+            Err(PlanError::TooManyTasks)
+        } else {
+            Ok(plan)
+        }
     }
 
     /// Makes a new plan carry on from a record. Its results then come through [`Self::advance`], like any others.
     pub fn restore(&mut self, records: &[ModelRecord]) -> Result<(), PlanError> {
-        for (index, record) in records.iter().enumerate().filter(|(_, record)| record.search.trials > 0) {
+        for (index, record) in records
+            .iter()
+            .enumerate()
+            .filter(|(_, record)| record.search.trials > 0)
+        {
             let model = &mut self.models[index];
             let decisions = model.searcher.restore(record)?;
-            model.variants.extend(record.variants.iter().map(|variant| VariantPlan {
-                name: variant.name.clone(),
-                recorded_state: variant.state,
-                tasks: Vec::new(),
-            }));
+            model
+                .variants
+                .extend(record.variants.iter().map(|variant| VariantPlan {
+                    name: variant.name.clone(),
+                    recorded_state: variant.state,
+                    tasks: Vec::new(),
+                }));
             self.follow(index, decisions);
             // Until its results have come in again, the record must not name a winner or a complete variant.
             for variant in 0..record.variants.len() {
@@ -158,10 +172,14 @@ impl Plan {
         mut find: impl FnMut(Order) -> Result<Option<TaskResult>, E>,
     ) -> Result<(), E> {
         for _ in 0..limit {
-            let Some(place) = self.next_place() else { break };
+            let Some(place) = self.next_place() else {
+                break;
+            };
             let order = self.order_at(place);
             let task = order.id;
-            self.models[place.model].variants[place.variant].tasks.push(task);
+            self.models[place.model].variants[place.variant]
+                .tasks
+                .push(task);
             self.changes.push(Change::Cell { place, task });
             let planned = self.tasks.entry(task).or_default();
             planned.places.push(place);
@@ -189,10 +207,19 @@ impl Plan {
 
     fn follow(&mut self, index: usize, decisions: Decisions) {
         let model = &mut self.models[index];
-        for (number, variant) in model.searcher.variants.iter().enumerate().skip(model.variants.len()) {
+        for (number, variant) in model
+            .searcher
+            .variants
+            .iter()
+            .enumerate()
+            .skip(model.variants.len())
+        {
             let record = VariantRecord {
                 trial: variant.trial,
-                name: model.searcher.model.variant_name(&variant.point, &variant.settings),
+                name: model
+                    .searcher
+                    .model
+                    .variant_name(&variant.point, &variant.settings),
                 point: variant.point.clone(),
                 settings: variant.settings.table().clone(),
                 is_random: variant.settings.family().is_random(),
@@ -204,12 +231,21 @@ impl Plan {
                 recorded_state: record.state,
                 tasks: Vec::new(),
             });
-            self.changes.push(Change::NewVariant { model: index, variant: number, record });
+            self.changes.push(Change::NewVariant {
+                model: index,
+                variant: number,
+                record,
+            });
         }
         for variant in decisions.dropped {
             self.record_state(index, variant);
         }
-        self.asked.extend(decisions.asked.into_iter().map(|(variant, fold)| Place { model: index, variant, fold }));
+        self.asked
+            .extend(decisions.asked.into_iter().map(|(variant, fold)| Place {
+                model: index,
+                variant,
+                fold,
+            }));
     }
 
     fn record_search(&mut self, model: usize) {
@@ -221,8 +257,16 @@ impl Plan {
 
     fn record_state(&mut self, model: usize, variant: usize) {
         let state = self.models[model].searcher.variants[variant].state();
-        if std::mem::replace(&mut self.models[model].variants[variant].recorded_state, state) != state {
-            self.changes.push(Change::VariantState { model, variant, state });
+        if std::mem::replace(
+            &mut self.models[model].variants[variant].recorded_state,
+            state,
+        ) != state
+        {
+            self.changes.push(Change::VariantState {
+                model,
+                variant,
+                state,
+            });
         }
     }
 
@@ -230,14 +274,24 @@ impl Plan {
         let model = &self.models[place.model];
         let layout = &self.layouts[model.dataset];
         let fold = &layout.folds[place.fold];
-        let label = format!("{} {}", model.variants[place.variant].name, fold_label(layout, fold));
+        let label = format!(
+            "{} {}",
+            model.variants[place.variant].name,
+            fold_label(layout, fold)
+        );
         let settings = model.searcher.variants[place.variant].settings.clone();
         order(&self.study, model.dataset, layout, fold, settings, &label)
     }
 
     /// Only the first result of a task counts.
     pub fn tell(&mut self, task: TaskId, result: TaskResult) {
-        let Some(planned) = self.tasks.get_mut(&task).filter(|planned| planned.result.is_none()) else { return };
+        let Some(planned) = self
+            .tasks
+            .get_mut(&task)
+            .filter(|planned| planned.result.is_none())
+        else {
+            return;
+        };
         planned.result = Some(result);
         for place in planned.places.clone() {
             self.tell_searcher(place, result);
@@ -249,8 +303,14 @@ impl Plan {
         let cell = match result {
             TaskResult::Failed { diverged } => Cell::Failed { diverged },
             // With a fixed test set, a search sees validation scores only.
-            TaskResult::Scored { test, validation, .. } => {
-                match if self.layouts[model.dataset].fixed_test { validation } else { test } {
+            TaskResult::Scored {
+                test, validation, ..
+            } => {
+                match if self.layouts[model.dataset].fixed_test {
+                    validation
+                } else {
+                    test
+                } {
                     Some(score) => Cell::Merit(self.study.protocol.metric.merit(score)),
                     None if model.searcher.is_swept() => Cell::Failed { diverged: false },
                     // A model that is not swept needs no score to be picked by.
@@ -278,7 +338,11 @@ impl Plan {
 
     /// Whether every model's first cells have become tasks.
     pub fn has_started(&self) -> bool {
-        self.asked.is_empty() && self.models.iter().all(|model| model.searcher.state().trials > 0)
+        self.asked.is_empty()
+            && self
+                .models
+                .iter()
+                .all(|model| model.searcher.state().trials > 0)
     }
 
     /// Whether advancing would do nothing.
@@ -293,7 +357,9 @@ impl Plan {
 
     /// The most tasks that its searches may yet ask for.
     pub fn most_to_come(&self) -> usize {
-        self.models.iter().fold(0, |sum, model| sum.saturating_add(model.searcher.most_to_come()))
+        self.models.iter().fold(0, |sum, model| {
+            sum.saturating_add(model.searcher.most_to_come())
+        })
     }
 
     /// Whether every model has a winner, and no variant lacks only some of its folds. A point of a sweep that cannot be
@@ -301,7 +367,10 @@ impl Plan {
     pub fn is_complete(&self) -> bool {
         self.models.iter().all(|model| {
             model.searcher.state().winner.is_some()
-                && model.variants.iter().all(|variant| variant.recorded_state != VariantState::Open)
+                && model
+                    .variants
+                    .iter()
+                    .all(|variant| variant.recorded_state != VariantState::Open)
         })
     }
 }

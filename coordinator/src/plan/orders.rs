@@ -30,12 +30,20 @@ pub fn order(
     let protocol = &study.protocol;
     let dataset = &study.datasets[dataset];
     let task = Task {
-        version: study.versions.get(settings.kind()).copied().unwrap_or(settings.family().version()),
+        version: study
+            .versions
+            .get(settings.kind())
+            .copied()
+            .unwrap_or(settings.family().version()),
         dataset: dataset.data,
         split: fold.split,
         settings,
         objective: Objective::new(protocol.metric, dataset.positive),
-        seed: derive(protocol.seed, "task", &[fold.repeat.into(), fold.fold.into()]),
+        seed: derive(
+            protocol.seed,
+            "task",
+            &[fold.repeat.into(), fold.fold.into()],
+        ),
     };
     Order {
         id: task.id(),

@@ -21,7 +21,9 @@ impl Plan {
         if model.contenders.len() <= CONTENDERS {
             return;
         }
-        let loser = model.contenders.swap_remove(model.searcher.weakest_of(&model.contenders));
+        let loser = model
+            .contenders
+            .swap_remove(model.searcher.weakest_of(&model.contenders));
         let is_held = |place: &Place| {
             let model = &self.models[place.model];
             !model.searcher.is_swept() || model.contenders.contains(&place.variant)
@@ -42,9 +44,15 @@ impl Plan {
     pub fn tasks_of_winners(&self) -> Vec<TaskId> {
         let mut tasks = Vec::new();
         for model in &self.models {
-            let kept = if model.searcher.is_swept() { model.searcher.state().winner } else { Some(0) };
+            let kept = if model.searcher.is_swept() {
+                model.searcher.state().winner
+            } else {
+                Some(0)
+            };
             tasks.extend(
-                kept.and_then(|variant| model.variants.get(variant)).into_iter().flat_map(|variant| &variant.tasks),
+                kept.and_then(|variant| model.variants.get(variant))
+                    .into_iter()
+                    .flat_map(|variant| &variant.tasks),
             );
         }
         tasks

@@ -15,15 +15,27 @@ impl Scheduler {
     pub fn dispatch(&mut self, now: Time) {
         let mut takers: Vec<SessionId> = Vec::new();
         if now >= self.paused_until && self.has_queue() {
-            takers.extend(self.idle.iter().filter(|session| self.workers[session].resting_until <= now));
+            takers.extend(
+                self.idle
+                    .iter()
+                    .filter(|session| self.workers[session].resting_until <= now),
+            );
         }
         while !takers.is_empty() {
             let mut served = Vec::new();
             let mut others = Vec::new();
             for session in takers {
-                if self.serve(session, true, now) { served.push(session) } else { others.push(session) }
+                if self.serve(session, true, now) {
+                    served.push(session)
+                } else {
+                    others.push(session)
+                }
             }
-            served.extend(others.into_iter().filter(|&session| self.serve(session, false, now)));
+            served.extend(
+                others
+                    .into_iter()
+                    .filter(|&session| self.serve(session, false, now)),
+            );
             served.retain(|session| self.idle.contains(session));
             takers = served;
         }
@@ -35,13 +47,20 @@ impl Scheduler {
 
     fn serve(&mut self, session: SessionId, only_cached: bool, now: Time) -> bool {
         let worker = &self.workers[&session];
-        let choices = self.runs.iter().filter_map(|(&id, run)| Some((id, run, self.choose(run, worker, now)?)));
-        let Some((run, _, open)) = choices.min_by_key(|(_, run, _)| (run.running(), run.last_served)) else {
+        let choices = self
+            .runs
+            .iter()
+            .filter_map(|(&id, run)| Some((id, run, self.choose(run, worker, now)?)));
+        let Some((run, _, open)) =
+            choices.min_by_key(|(_, run, _)| (run.running(), run.last_served))
+        else {
             return false;
         };
         let weight = open.weight.min(worker.offer.slots);
         // A task that needs more slots than are free makes the worker wait until they are.
-        if weight > worker.free() || only_cached && !worker.cached.contains(&open.order.task.dataset) {
+        if weight > worker.free()
+            || only_cached && !worker.cached.contains(&open.order.task.dataset)
+        {
             return false;
         }
         self.assign(session, run, open.order.id, weight, now);
@@ -58,19 +77,36 @@ impl Scheduler {
                 .peekable();
             let first = *nearby.peek()?;
             let alike = nearby.take_while(|open| open.order.cost >= first.order.cost / 2);
-            Some(alike.into_iter().find(|open| worker.cached.contains(&open.order.task.dataset)).unwrap_or(first))
+            Some(
+                alike
+                    .into_iter()
+                    .find(|open| worker.cached.contains(&open.order.task.dataset))
+                    .unwrap_or(first),
+            )
         };
-        let lanes = run.queues.iter().filter(|(lane, _)| lane.fits(&worker.offer));
-        lanes.filter_map(|(_, queue)| first_of(queue)).min_by_key(|open| open.place)
+        let lanes = run
+            .queues
+            .iter()
+            .filter(|(lane, _)| lane.fits(&worker.offer));
+        lanes
+            .filter_map(|(_, queue)| first_of(queue))
+            .min_by_key(|open| open.place)
     }
 
     /// A retry goes elsewhere while there is a working worker that the task has failed on less often.
     fn may_take(&self, worker: &Worker, open: &Open, now: Time) -> bool {
-        let failures =
-            |worker: &Worker| open.avoid.iter().filter(|instance| **instance == worker.offer.instance).count();
+        let failures = |worker: &Worker| {
+            open.avoid
+                .iter()
+                .filter(|instance| **instance == worker.offer.instance)
+                .count()
+        };
         let is_better = |other: &Worker| {
             let spent_less = failures(other) < failures(worker) && other.streak <= worker.streak;
-            other.connected && other.resting_until <= now && open.order.lane.fits(&other.offer) && spent_less
+            other.connected
+                && other.resting_until <= now
+                && open.order.lane.fits(&other.offer)
+                && spent_less
         };
         !worker.attempts.contains_key(&open.order.id)
             && (failures(worker) == 0 || !self.workers.values().any(is_better))
@@ -79,7 +115,11 @@ impl Scheduler {
     fn assign(&mut self, session: SessionId, run: RunId, task: TaskId, weight: u32, now: Time) {
         let wanting = || self.runs.values().filter_map(|run| run.open.get(&task));
         let order = &self.runs[&run].open[&task].order;
-        let number = wanting().map(|open| open.history.attempts).max().unwrap_or(0).saturating_add(1);
+        let number = wanting()
+            .map(|open| open.history.attempts)
+            .max()
+            .unwrap_or(0)
+            .saturating_add(1);
         let assignment = Assignment {
             attempt: AttemptId { task, number },
             task: order.task.clone(),
@@ -89,10 +129,15 @@ impl Scheduler {
         };
         self.sequence += 1;
         self.runs.entry(run).or_default().last_served = self.sequence;
-        if let Some(worker) = self.workers.get_mut(&session).filter(|worker| worker.cached.len() < MAX_CACHED) {
+        if let Some(worker) = self
+            .workers
+            .get_mut(&session)
+            .filter(|worker| worker.cached.len() < MAX_CACHED)
+        {
             worker.cached.insert(assignment.task.dataset);
         }
-        self.effects.push(Effect::Send(session, ToWorker::Assign(assignment)));
+        self.effects
+            .push(Effect::Send(session, ToWorker::Assign(assignment)));
         self.add_attempt(session, task, Attempt::new(number, weight, now));
     }
 }

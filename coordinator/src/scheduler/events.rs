@@ -17,9 +17,18 @@ const LONGEST_REST: Duration = Duration::from_secs(300);
 
 impl Scheduler {
     /// The worker's list of attempts replaces the scheduler's, because messages may have been lost with its last stream.
-    pub fn hello(&mut self, session: SessionId, offer: Offer, attempts: &[AttemptId], cached: Vec<Hash>, now: Time) {
-        let earlier =
-            self.workers.iter().find(|(id, worker)| **id == session || worker.offer.instance == offer.instance);
+    pub fn hello(
+        &mut self,
+        session: SessionId,
+        offer: Offer,
+        attempts: &[AttemptId],
+        cached: Vec<Hash>,
+        now: Time,
+    ) {
+        let earlier = self
+            .workers
+            .iter()
+            .find(|(id, worker)| **id == session || worker.offer.instance == offer.instance);
         let mut streak = 0;
         let mut resting_until = Time::ZERO;
         let mut known = Vec::new();
@@ -29,23 +38,43 @@ impl Scheduler {
             }
             (streak, resting_until) = (worker.streak, worker.resting_until);
             let tasks: Vec<TaskId> = worker.attempts.keys().copied().collect();
-            known.extend(tasks.into_iter().filter_map(|task| Some((task, self.remove_attempt(earlier, task)?))));
+            known.extend(
+                tasks
+                    .into_iter()
+                    .filter_map(|task| Some((task, self.remove_attempt(earlier, task)?))),
+            );
             self.forget(earlier);
         }
         let deadline = now + self.policy.lease;
         let cached = cached.into_iter().collect();
         self.workers.insert(
             session,
-            Worker { offer, connected: true, deadline, attempts: Default::default(), cached, streak, resting_until },
+            Worker {
+                offer,
+                connected: true,
+                deadline,
+                attempts: Default::default(),
+                cached,
+                streak,
+                resting_until,
+            },
         );
         self.update_idle(session);
         self.effects.push(Effect::Send(
             session,
-            ToWorker::Welcome { heartbeat: (self.policy.lease.min(self.policy.stall) / 6).min(Duration::from_secs(5)) },
+            ToWorker::Welcome {
+                heartbeat: (self.policy.lease.min(self.policy.stall) / 6)
+                    .min(Duration::from_secs(5)),
+            },
         ));
         for &AttemptId { task, number } in attempts {
-            let same = known.iter().position(|(other, attempt)| (*other, attempt.number) == (task, number));
-            let attempt = same.map_or_else(|| Attempt::new(number, 1, now), |at| known.swap_remove(at).1);
+            let same = known
+                .iter()
+                .position(|(other, attempt)| (*other, attempt.number) == (task, number));
+            let attempt = same.map_or_else(
+                || Attempt::new(number, 1, now),
+                |at| known.swap_remove(at).1,
+            );
             self.add_attempt(session, task, attempt);
         }
         for (task, _) in known {
@@ -54,19 +83,31 @@ impl Scheduler {
     }
 
     pub fn heartbeat(&mut self, session: SessionId, pulses: &[Pulse], now: Time) {
-        let Some(worker) = self.workers.get_mut(&session).filter(|worker| worker.connected) else { return };
+        let Some(worker) = self
+            .workers
+            .get_mut(&session)
+            .filter(|worker| worker.connected)
+        else {
+            return;
+        };
         worker.deadline = now + self.policy.lease;
         for pulse in pulses {
-            if let Some(attempt) =
-                self.attempt_mut(session, pulse.attempt).filter(|attempt| attempt.steps != pulse.steps)
+            if let Some(attempt) = self
+                .attempt_mut(session, pulse.attempt)
+                .filter(|attempt| attempt.steps != pulse.steps)
             {
-                (attempt.steps, attempt.epoch, attempt.progressed) = (pulse.steps, pulse.epoch, now);
+                (attempt.steps, attempt.epoch, attempt.progressed) =
+                    (pulse.steps, pulse.epoch, now);
             }
         }
     }
 
     fn attempt_mut(&mut self, session: SessionId, id: AttemptId) -> Option<&mut Attempt> {
-        self.workers.get_mut(&session)?.attempts.get_mut(&id.task).filter(|attempt| attempt.number == id.number)
+        self.workers
+            .get_mut(&session)?
+            .attempts
+            .get_mut(&id.task)
+            .filter(|attempt| attempt.number == id.number)
     }
 
     pub fn is_current(&mut self, session: SessionId, id: AttemptId) -> bool {
@@ -88,14 +129,22 @@ impl Scheduler {
         device: tenfold_common::task::DeviceKind,
         now: Time,
     ) -> Vec<RunId> {
-        let attempt = self.is_current(session, id).then(|| self.remove_attempt(session, id.task)).flatten();
+        let attempt = self
+            .is_current(session, id)
+            .then(|| self.remove_attempt(session, id.task))
+            .flatten();
         if let Some(worker) = self.workers.get_mut(&session) {
             (worker.streak, worker.resting_until) = (0, Time::ZERO);
         }
         let mut served = Vec::new();
         for (&run_id, run) in &mut self.runs {
-            let suits = run.open.get(&id.task).is_some_and(|open| open.order.lane.takes_result_of(device));
-            let Some(open) = suits.then(|| run.close(id.task)).flatten() else { continue };
+            let suits = run
+                .open
+                .get(&id.task)
+                .is_some_and(|open| open.order.lane.takes_result_of(device));
+            let Some(open) = suits.then(|| run.close(id.task)).flatten() else {
+                continue;
+            };
             if let Some(attempt) = &attempt {
                 run.done_cost += open.order.cost as f64;
                 run.done_seconds += now.saturating_sub(attempt.started).as_secs_f64();
@@ -108,19 +157,26 @@ impl Scheduler {
 
     /// Only the failure of a current attempt counts, and so none counts twice.
     pub fn failed(&mut self, session: SessionId, id: AttemptId, failure: &Failure, now: Time) {
-        let Some(attempt) = self.is_current(session, id).then(|| self.remove_attempt(session, id.task)).flatten()
+        let Some(attempt) = self
+            .is_current(session, id)
+            .then(|| self.remove_attempt(session, id.task))
+            .flatten()
         else {
             return;
         };
         let offer = self.workers[&session].offer.clone();
         let crowded = attempt.had_neighbours
-            && (failure.kind == FailureKind::OutOfMemory || failure.shared && failure.kind == FailureKind::Crashed);
+            && (failure.kind == FailureKind::OutOfMemory
+                || failure.shared && failure.kind == FailureKind::Crashed);
         let spent = failure.kind != FailureKind::Preempted && !crowded;
         if failure.kind != FailureKind::Diverged && !crowded {
             self.suspect(session, id.task, failure.kind, now);
         }
         for (&run_id, run) in &mut self.runs {
-            let Some(open) = run.open.get_mut(&id.task).filter(|open| open.order.lane.takes_result_of(offer.device))
+            let Some(open) = run
+                .open
+                .get_mut(&id.task)
+                .filter(|open| open.order.lane.takes_result_of(offer.device))
             else {
                 continue;
             };
@@ -130,12 +186,25 @@ impl Scheduler {
                 open.history.spent += 1;
                 open.avoid.push(offer.instance.clone());
             }
-            let last = failure.kind == FailureKind::Diverged || open.history.spent > self.policy.retries;
+            let last =
+                failure.kind == FailureKind::Diverged || open.history.spent > self.policy.retries;
             let task = open.order.label.clone();
             let worker = offer.name.clone();
             let Failure { kind, message, .. } = failure.clone();
-            let attempt = FailedAttempt { task, attempt: id.number, worker, kind, message, last };
-            self.effects.push(Effect::Failed { run: run_id, task: id.task, attempt, spent });
+            let attempt = FailedAttempt {
+                task,
+                attempt: id.number,
+                worker,
+                kind,
+                message,
+                last,
+            };
+            self.effects.push(Effect::Failed {
+                run: run_id,
+                task: id.task,
+                attempt,
+                spent,
+            });
             if last {
                 run.close(id.task);
             }
@@ -151,10 +220,20 @@ impl Scheduler {
             *id != session && other.connected && other.streak == 0 && lane.fits(&other.offer)
         };
         let may_rest = kind == FailureKind::Preempted || self.workers.iter().any(stands_in);
-        let Some(worker) = self.workers.get_mut(&session) else { return };
+        let Some(worker) = self.workers.get_mut(&session) else {
+            return;
+        };
         worker.streak = worker.streak.saturating_add(1);
-        if let Some(excess) = worker.streak.checked_sub(SUSPICIOUS_STREAK).filter(|_| may_rest) {
-            let longest = if kind == FailureKind::Preempted { self.policy.lease } else { LONGEST_REST };
+        if let Some(excess) = worker
+            .streak
+            .checked_sub(SUSPICIOUS_STREAK)
+            .filter(|_| may_rest)
+        {
+            let longest = if kind == FailureKind::Preempted {
+                self.policy.lease
+            } else {
+                LONGEST_REST
+            };
             worker.resting_until = now + Duration::from_secs(1 << excess.min(16)).min(longest);
         }
     }
@@ -162,14 +241,25 @@ impl Scheduler {
     /// The worker keeps training while it dials again, so its attempts stand for a short while.
     pub fn disconnected(&mut self, session: SessionId, now: Time) {
         if let Some(worker) = self.workers.get_mut(&session) {
-            (worker.connected, worker.deadline) = (false, worker.deadline.min(now + self.policy.grace()));
+            (worker.connected, worker.deadline) =
+                (false, worker.deadline.min(now + self.policy.grace()));
             self.update_idle(session);
         }
     }
 
     pub fn lost(&mut self, session: SessionId, why: &str, now: Time) {
-        let attempts = self.workers.get(&session).into_iter().flat_map(|worker| &worker.attempts);
-        for id in attempts.map(|(&task, attempt)| AttemptId { task, number: attempt.number }).collect::<Vec<_>>() {
+        let attempts = self
+            .workers
+            .get(&session)
+            .into_iter()
+            .flat_map(|worker| &worker.attempts);
+        for id in attempts
+            .map(|(&task, attempt)| AttemptId {
+                task,
+                number: attempt.number,
+            })
+            .collect::<Vec<_>>()
+        {
             self.failed(session, id, &Failure::new(FailureKind::Preempted, why), now);
         }
         self.forget(session);
@@ -178,16 +268,37 @@ impl Scheduler {
     /// A task that runs out of memory can take its whole worker along, which looks like pre-emption. So a task that
     /// keeps losing workers without getting as far as a snapshot is given fewer neighbours, and in the end given up.
     fn vanished(&mut self, session: SessionId, why: &str, now: Time) {
-        let attempts = self.workers.get(&session).into_iter().flat_map(|worker| &worker.attempts);
-        for id in attempts.map(|(&task, attempt)| AttemptId { task, number: attempt.number }).collect::<Vec<_>>() {
+        let attempts = self
+            .workers
+            .get(&session)
+            .into_iter()
+            .flat_map(|worker| &worker.attempts);
+        for id in attempts
+            .map(|(&task, attempt)| AttemptId {
+                task,
+                number: attempt.number,
+            })
+            .collect::<Vec<_>>()
+        {
             let mut losses = 0;
-            for open in self.runs.values_mut().filter_map(|run| run.open.get_mut(&id.task)) {
+            for open in self
+                .runs
+                .values_mut()
+                .filter_map(|run| run.open.get_mut(&id.task))
+            {
                 open.losses += 1;
                 losses = losses.max(open.losses);
             }
             if losses > SUSPICIOUS_LOSSES {
-                let message = format!("{losses} workers have died while they ran it, perhaps for want of memory");
-                self.failed(session, id, &Failure::new(FailureKind::OutOfMemory, message), now);
+                let message = format!(
+                    "{losses} workers have died while they ran it, perhaps for want of memory"
+                );
+                self.failed(
+                    session,
+                    id,
+                    &Failure::new(FailureKind::OutOfMemory, message),
+                    now,
+                );
             }
         }
         self.lost(session, why, now);
@@ -201,24 +312,43 @@ impl Scheduler {
 
     /// Ends the leases and the attempts that have run out.
     pub fn tick(&mut self, now: Time) {
-        let expired = self.workers.iter().filter(|(_, worker)| worker.deadline <= now);
-        for (session, connected) in expired.map(|(&session, worker)| (session, worker.connected)).collect::<Vec<_>>() {
+        let expired = self
+            .workers
+            .iter()
+            .filter(|(_, worker)| worker.deadline <= now);
+        for (session, connected) in expired
+            .map(|(&session, worker)| (session, worker.connected))
+            .collect::<Vec<_>>()
+        {
             self.vanished(
                 session,
-                if connected { "the worker fell silent" } else { "the worker's connection ended" },
+                if connected {
+                    "the worker fell silent"
+                } else {
+                    "the worker's connection ended"
+                },
                 now,
             );
         }
-        let attempts = self
-            .workers
-            .iter()
-            .flat_map(|(&session, worker)| worker.attempts.iter().map(move |found| (session, found)));
-        let stalled = attempts.filter(|(_, (_, attempt))| attempt.progressed + self.policy.stall <= now);
+        let attempts = self.workers.iter().flat_map(|(&session, worker)| {
+            worker.attempts.iter().map(move |found| (session, found))
+        });
+        let stalled =
+            attempts.filter(|(_, (_, attempt))| attempt.progressed + self.policy.stall <= now);
         for (session, id) in stalled
-            .map(|(session, (&task, attempt))| (session, AttemptId { task, number: attempt.number }))
+            .map(|(session, (&task, attempt))| {
+                (
+                    session,
+                    AttemptId {
+                        task,
+                        number: attempt.number,
+                    },
+                )
+            })
             .collect::<Vec<_>>()
         {
-            self.effects.push(Effect::Send(session, ToWorker::Abort(id)));
+            self.effects
+                .push(Effect::Send(session, ToWorker::Abort(id)));
             let message = format!("it made no progress for {} s", self.policy.stall.as_secs());
             self.failed(session, id, &Failure::new(FailureKind::Hung, message), now);
         }

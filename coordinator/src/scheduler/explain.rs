@@ -8,25 +8,34 @@ use super::{Attempt, Lane, Run, RunId, Scheduler, Time, Worker};
 impl Scheduler {
     /// Fills in what the scheduler knows of a run. `progress.expected` must be set.
     pub fn describe(&self, run: RunId, progress: &mut Progress, now: Time) {
-        let Some(run) = self.runs.get(&run) else { return };
+        let Some(run) = self.runs.get(&run) else {
+            return;
+        };
         (progress.running, progress.queued) = (run.running(), run.queued());
         progress.seconds_left = self.seconds_left(run, progress.expected, now);
         let waiting = run.queues.iter().filter(|(_, queue)| !queue.is_empty());
-        progress
-            .waiting
-            .extend(waiting.map(|(&lane, queue)| format!("{} queued: {}", queue.len(), self.why_waiting(lane, now))));
+        progress.waiting.extend(waiting.map(|(&lane, queue)| {
+            format!("{} queued: {}", queue.len(), self.why_waiting(lane, now))
+        }));
     }
 
     fn why_waiting(&self, lane: Lane, now: Time) -> String {
-        let able: Vec<&Worker> =
-            self.workers.values().filter(|worker| worker.connected && lane.fits(&worker.offer)).collect();
-        let slots = |count: fn(&Worker) -> u32| able.iter().map(|worker| count(worker)).sum::<u32>();
+        let able: Vec<&Worker> = self
+            .workers
+            .values()
+            .filter(|worker| worker.connected && lane.fits(&worker.offer))
+            .collect();
+        let slots =
+            |count: fn(&Worker) -> u32| able.iter().map(|worker| count(worker)).sum::<u32>();
         if now < self.paused_until {
             "the coordinator has just restarted, and waits for its workers to report".into()
         } else if able.is_empty() {
             format!("they need {lane}, and none is connected")
         } else if slots(Worker::free) == 0 {
-            format!("all {} slots that could take them are busy", slots(|worker| worker.offer.slots))
+            format!(
+                "all {} slots that could take them are busy",
+                slots(|worker| worker.offer.slots)
+            )
         } else {
             "the workers with free slots have just failed, or are making room for a task that ran out of memory".into()
         }
@@ -35,18 +44,28 @@ impl Scheduler {
     /// By the speed of this run's finished attempts, on as many slots as it has now.
     fn seconds_left(&self, run: &Run, expected: usize, now: Time) -> Option<f64> {
         let attempts = self.workers.values().flat_map(|worker| &worker.attempts);
-        let seconds_per_cost =
-            Some(run.done_seconds / run.done_cost).filter(|rate| rate.is_finite() && run.running() > 0)?;
+        let seconds_per_cost = Some(run.done_seconds / run.done_cost)
+            .filter(|rate| rate.is_finite() && run.running() > 0)?;
         let done = |(task, attempt): (&TaskId, &Attempt)| {
             let whole = run.open.get(task)?.order.cost as f64 * seconds_per_cost;
-            Some(now.saturating_sub(attempt.started).as_secs_f64().min(0.9 * whole))
+            Some(
+                now.saturating_sub(attempt.started)
+                    .as_secs_f64()
+                    .min(0.9 * whole),
+            )
         };
         let cost = run.open_cost * (1.0 + expected as f64 / run.open.len() as f64);
-        Some((cost * seconds_per_cost - attempts.filter_map(done).sum::<f64>()).max(0.0) / run.running() as f64)
+        Some(
+            (cost * seconds_per_cost - attempts.filter_map(done).sum::<f64>()).max(0.0)
+                / run.running() as f64,
+        )
     }
 
     pub fn idle_slots(&self) -> u32 {
-        self.idle.iter().map(|session| self.workers[session].free()).sum()
+        self.idle
+            .iter()
+            .map(|session| self.workers[session].free())
+            .sum()
     }
 
     pub fn running_tasks(&self) -> foldhash::HashSet<TaskId> {
@@ -55,7 +74,10 @@ impl Scheduler {
 
     pub fn workers(&self, now: Time) -> Vec<WorkerStatus> {
         let attempt = |(&task, attempt): (&TaskId, &Attempt)| RunningAttempt {
-            task: self.order(task).map(|order| order.label.clone()).unwrap_or_default(),
+            task: self
+                .order(task)
+                .map(|order| order.label.clone())
+                .unwrap_or_default(),
             attempt: attempt.number,
             epoch: attempt.epoch,
             seconds: now.saturating_sub(attempt.started).as_secs_f64(),

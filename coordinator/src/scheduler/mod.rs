@@ -48,7 +48,11 @@ pub struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { lease: Duration::from_secs(30), stall: Duration::from_secs(600), retries: 3 }
+        Self {
+            lease: Duration::from_secs(30),
+            stall: Duration::from_secs(600),
+            retries: 3,
+        }
     }
 }
 
@@ -112,7 +116,10 @@ impl Run {
 
     fn close(&mut self, task: TaskId) -> Option<Open> {
         let open = self.open.remove(&task)?;
-        self.queues.entry(open.order.lane).or_default().remove(&open.place);
+        self.queues
+            .entry(open.order.lane)
+            .or_default()
+            .remove(&open.place);
         self.open_cost -= open.order.cost as f64;
         Some(open)
     }
@@ -151,7 +158,9 @@ struct Worker {
 
 impl Worker {
     fn free(&self) -> u32 {
-        self.offer.slots.saturating_sub(self.attempts.values().map(|attempt| attempt.weight).sum())
+        self.offer
+            .slots
+            .saturating_sub(self.attempts.values().map(|attempt| attempt.weight).sum())
     }
 }
 
@@ -168,7 +177,15 @@ struct Attempt {
 
 impl Attempt {
     fn new(number: u32, weight: u32, now: Time) -> Self {
-        Self { number, weight, had_neighbours: false, started: now, steps: 0, epoch: 0, progressed: now }
+        Self {
+            number,
+            weight,
+            had_neighbours: false,
+            started: now,
+            steps: 0,
+            epoch: 0,
+            progressed: now,
+        }
     }
 }
 
@@ -203,12 +220,27 @@ impl Scheduler {
         let run = self.runs.entry(run).or_default();
         run.close(task);
         run.open_cost += order.cost as f64;
-        run.open.insert(task, Open { order, place, history, weight: 1, avoid: Vec::new(), losses: 0 });
+        run.open.insert(
+            task,
+            Open {
+                order,
+                place,
+                history,
+                weight: 1,
+                avoid: Vec::new(),
+                losses: 0,
+            },
+        );
         self.reconcile(task);
     }
 
     pub fn drop_run(&mut self, run: RunId) {
-        let mut tasks: Vec<TaskId> = self.runs.remove(&run).into_iter().flat_map(|run| run.open.into_keys()).collect();
+        let mut tasks: Vec<TaskId> = self
+            .runs
+            .remove(&run)
+            .into_iter()
+            .flat_map(|run| run.open.into_keys())
+            .collect();
         tasks.retain(|task| self.runners.contains_key(task) || self.snapshots.contains_key(task));
         tasks.sort();
         for task in tasks {
@@ -219,13 +251,20 @@ impl Scheduler {
     /// Later attempts at the task start from this blob.
     pub fn set_snapshot(&mut self, task: TaskId, blob: Hash) {
         self.snapshots.insert(task, blob);
-        for open in self.runs.values_mut().filter_map(|run| run.open.get_mut(&task)) {
+        for open in self
+            .runs
+            .values_mut()
+            .filter_map(|run| run.open.get_mut(&task))
+        {
             open.losses = 0;
         }
     }
 
     pub fn order(&self, task: TaskId) -> Option<&Order> {
-        self.runs.values().find_map(|run| run.open.get(&task)).map(|open| &open.order)
+        self.runs
+            .values()
+            .find_map(|run| run.open.get(&task))
+            .map(|open| &open.order)
     }
 
     pub fn open_tasks(&self, run: RunId) -> usize {
@@ -246,15 +285,23 @@ impl Scheduler {
             {
                 devices.push(device);
             } else if let Some(Attempt { number, .. }) = self.remove_attempt(session, task) {
-                self.effects.push(Effect::Send(session, ToWorker::Abort(AttemptId { task, number })));
+                self.effects.push(Effect::Send(
+                    session,
+                    ToWorker::Abort(AttemptId { task, number }),
+                ));
             }
         }
         let mut wanted = false;
         for run in self.runs.values_mut() {
-            let Some(Open { order, place, .. }) = run.open.get(&task) else { continue };
+            let Some(Open { order, place, .. }) = run.open.get(&task) else {
+                continue;
+            };
             let queue = run.queues.entry(order.lane).or_default();
             wanted = true;
-            if devices.iter().any(|&device| order.lane.takes_result_of(device)) {
+            if devices
+                .iter()
+                .any(|&device| order.lane.takes_result_of(device))
+            {
                 queue.remove(place);
             } else {
                 queue.insert(*place, task);
@@ -266,13 +313,25 @@ impl Scheduler {
     }
 
     fn add_attempt(&mut self, session: SessionId, task: TaskId, mut attempt: Attempt) {
-        let Some(worker) = self.workers.get_mut(&session).filter(|worker| !worker.attempts.contains_key(&task)) else {
+        let Some(worker) = self
+            .workers
+            .get_mut(&session)
+            .filter(|worker| !worker.attempts.contains_key(&task))
+        else {
             return;
         };
-        for neighbour in worker.attempts.values_mut().filter(|neighbour| neighbour.weight > 0) {
+        for neighbour in worker
+            .attempts
+            .values_mut()
+            .filter(|neighbour| neighbour.weight > 0)
+        {
             (neighbour.had_neighbours, attempt.had_neighbours) = (true, true);
         }
-        for open in self.runs.values_mut().filter_map(|run| run.open.get_mut(&task)) {
+        for open in self
+            .runs
+            .values_mut()
+            .filter_map(|run| run.open.get_mut(&task))
+        {
             open.history.attempts = open.history.attempts.max(attempt.number);
         }
         worker.attempts.insert(task, attempt);
@@ -294,7 +353,11 @@ impl Scheduler {
     }
 
     fn update_idle(&mut self, session: SessionId) {
-        if self.workers.get(&session).is_some_and(|worker| worker.connected && worker.free() > 0) {
+        if self
+            .workers
+            .get(&session)
+            .is_some_and(|worker| worker.connected && worker.free() > 0)
+        {
             self.idle.insert(session);
         } else {
             self.idle.remove(&session);
@@ -304,7 +367,10 @@ impl Scheduler {
     /// Panics unless all the indexes agree. For tests.
     pub fn check(&self) {
         for (session, worker) in &self.workers {
-            assert_eq!(self.idle.contains(session), worker.connected && worker.free() > 0);
+            assert_eq!(
+                self.idle.contains(session),
+                worker.connected && worker.free() > 0
+            );
             assert!(
                 worker.attempts.keys().all(|task| self.runners[task].contains(session) && self.order(*task).is_some())
             );
@@ -312,15 +378,33 @@ impl Scheduler {
         for (task, sessions) in &self.runners {
             assert!(
                 !sessions.is_empty()
-                    && sessions.iter().all(|session| self.workers[session].attempts.contains_key(task))
+                    && sessions
+                        .iter()
+                        .all(|session| self.workers[session].attempts.contains_key(task))
             );
         }
         for run in self.runs.values() {
-            assert!(run.queues.values().flat_map(BTreeMap::values).all(|task| run.open.contains_key(task)));
+            assert!(
+                run.queues
+                    .values()
+                    .flat_map(BTreeMap::values)
+                    .all(|task| run.open.contains_key(task))
+            );
             for (task, Open { order, place, .. }) in &run.open {
-                let serves = |session: &SessionId| order.lane.takes_result_of(self.workers[session].offer.device);
-                let served = self.runners.get(task).is_some_and(|sessions| sessions.iter().any(serves));
-                assert_ne!(served, run.queues[&order.lane].contains_key(place), "an open task is queued or running");
+                let serves = |session: &SessionId| {
+                    order
+                        .lane
+                        .takes_result_of(self.workers[session].offer.device)
+                };
+                let served = self
+                    .runners
+                    .get(task)
+                    .is_some_and(|sessions| sessions.iter().any(serves));
+                assert_ne!(
+                    served,
+                    run.queues[&order.lane].contains_key(place),
+                    "an open task is queued or running"
+                );
             }
         }
     }

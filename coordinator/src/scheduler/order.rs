@@ -41,7 +41,11 @@ impl Lane {
     }
 
     pub fn device(self) -> Option<DeviceKind> {
-        if let Self::Device(required) = self { required } else { Some(DeviceKind::Cpu) }
+        if let Self::Device(required) = self {
+            required
+        } else {
+            Some(DeviceKind::Cpu)
+        }
     }
 
     pub fn takes_result_of(self, device: DeviceKind) -> bool {

@@ -34,7 +34,11 @@ pub enum Cell {
 
 impl Cell {
     pub fn merit(self) -> Option<f64> {
-        if let Self::Merit(merit) = self { Some(merit) } else { None }
+        if let Self::Merit(merit) = self {
+            Some(merit)
+        } else {
+            None
+        }
     }
 }
 
@@ -111,13 +115,28 @@ pub struct Searcher {
 }
 
 impl Searcher {
-    pub fn new(model: Model, search: &Search, folds: SearchFolds, seed: u64, tuning: Tuning) -> Self {
+    pub fn new(
+        model: Model,
+        search: &Search,
+        folds: SearchFolds,
+        seed: u64,
+        tuning: Tuning,
+    ) -> Self {
         let method = search.method_for(&model);
-        let half = folds.per_repeat.map(|folds| folds / 2).filter(|_| !model.sweep.is_empty());
-        let rungs = half.filter(|_| search.racing).map_or_else(Vec::new, racing::rungs);
+        let half = folds
+            .per_repeat
+            .map(|folds| folds / 2)
+            .filter(|_| !model.sweep.is_empty());
+        let rungs = half
+            .filter(|_| search.racing)
+            .map_or_else(Vec::new, racing::rungs);
         Self {
             variants: Vec::new(),
-            searched_folds: if method == Method::Tpe || !rungs.is_empty() { half.unwrap_or(folds.count) } else { 0 },
+            searched_folds: if method == Method::Tpe || !rungs.is_empty() {
+                half.unwrap_or(folds.count)
+            } else {
+                0
+            },
             folds: folds.count,
             tuning,
             sampler: Sampler::new(method, seed, tuning),
@@ -125,7 +144,11 @@ impl Searcher {
             trials: 0,
             fingerprints: HashSet::default(),
             budget: search.trials_for(&model),
-            window: if method == Method::Tpe || search.seconds.is_some() { search.parallel } else { usize::MAX },
+            window: if method == Method::Tpe || search.seconds.is_some() {
+                search.parallel
+            } else {
+                usize::MAX
+            },
             settled: 0,
             waiting: 0,
             winner: None,
@@ -137,9 +160,17 @@ impl Searcher {
     pub fn restore(&mut self, record: &ModelRecord) -> Result<Decisions, SettingsError> {
         let mut decisions = Decisions::default();
         for stored in &record.variants {
-            let variant = self.add_variant(stored.trial, stored.point.clone(), stored.settings.clone().try_into()?);
+            let variant = self.add_variant(
+                stored.trial,
+                stored.point.clone(),
+                stored.settings.clone().try_into()?,
+            );
             self.variants[variant].dropped = stored.state == VariantState::Dropped;
-            self.ask(variant, stored.cells.len().clamp(self.first_folds(), self.folds), &mut decisions);
+            self.ask(
+                variant,
+                stored.cells.len().clamp(self.first_folds(), self.folds),
+                &mut decisions,
+            );
         }
         self.trials = record.search.trials;
         self.budget = record.search.budget;
@@ -174,7 +205,8 @@ impl Searcher {
         self.waiting -= 1;
         if self.variants[variant].state() == VariantState::Complete {
             let merit = self.variants[variant].merits().sum::<f64>() / self.folds as f64;
-            let mut candidates: Vec<(usize, f64)> = self.winner.into_iter().chain([(variant, merit)]).collect();
+            let mut candidates: Vec<(usize, f64)> =
+                self.winner.into_iter().chain([(variant, merit)]).collect();
             candidates.sort_by_key(|&(variant, _)| variant);
             self.winner = selection::best(candidates);
         }
@@ -184,9 +216,16 @@ impl Searcher {
     pub fn advance(&mut self) -> Decisions {
         let mut decisions = Decisions::default();
         for rung in 0..self.rungs.len() {
-            let arrived = rung.checked_sub(1).map_or(self.variants.len(), |before| self.rungs[before].decided);
-            let next_folds = self.rungs.get(rung + 1).map_or(self.folds, |next| next.folds);
-            for variant in self.rungs[rung].decide(&mut self.variants[..arrived], self.tuning.significance) {
+            let arrived = rung
+                .checked_sub(1)
+                .map_or(self.variants.len(), |before| self.rungs[before].decided);
+            let next_folds = self
+                .rungs
+                .get(rung + 1)
+                .map_or(self.folds, |next| next.folds);
+            for variant in
+                self.rungs[rung].decide(&mut self.variants[..arrived], self.tuning.significance)
+            {
                 if self.variants[variant].dropped {
                     decisions.dropped.push(variant);
                 } else {
@@ -198,7 +237,10 @@ impl Searcher {
             while self.settled < self.variants.len() && self.is_settled(self.settled) {
                 self.settled += 1;
             }
-            let settled_trials = self.variants.get(self.settled).map_or(self.trials, |variant| variant.trial);
+            let settled_trials = self
+                .variants
+                .get(self.settled)
+                .map_or(self.trials, |variant| variant.trial);
             if self.trials >= self.budget || self.trials - settled_trials >= self.window {
                 return decisions;
             }
@@ -208,10 +250,16 @@ impl Searcher {
 
     /// Whether the search has learned all that it will from a variant.
     fn is_settled(&self, variant: usize) -> bool {
-        let folds = if self.searched_folds > 0 { self.searched_folds } else { self.folds };
+        let folds = if self.searched_folds > 0 {
+            self.searched_folds
+        } else {
+            self.folds
+        };
         match self.rungs.last() {
             Some(last) => variant < last.decided,
-            None => self.variants[variant].cells[..folds].iter().all(|cell| *cell != Cell::Asked),
+            None => self.variants[variant].cells[..folds]
+                .iter()
+                .all(|cell| *cell != Cell::Asked),
         }
     }
 
@@ -220,12 +268,25 @@ impl Searcher {
         self.trials += 1;
         // What a trial may know is fixed by its number, not by what happens to have finished.
         let visible = self.trials.saturating_sub(self.window);
-        let known = self.variants.partition_point(|variant| variant.trial < visible);
+        let known = self
+            .variants
+            .partition_point(|variant| variant.trial < visible);
         let new_settings = |point: &Point| {
-            self.model.settings(point).ok().filter(|settings| !self.fingerprints.contains(&settings.fingerprint()))
+            self.model
+                .settings(point)
+                .ok()
+                .filter(|settings| !self.fingerprints.contains(&settings.fingerprint()))
         };
-        let evidence = sampler::Evidence { variants: &self.variants, known, folds: self.searched_folds };
-        let point = self.sampler.propose(&self.model, trial, &evidence, |point| new_settings(point).is_some());
+        let evidence = sampler::Evidence {
+            variants: &self.variants,
+            known,
+            folds: self.searched_folds,
+        };
+        let point = self
+            .sampler
+            .propose(&self.model, trial, &evidence, |point| {
+                new_settings(point).is_some()
+            });
         if let Some(settings) = new_settings(&point) {
             let variant = self.add_variant(trial, point, settings);
             self.ask(variant, self.first_folds(), decisions);
@@ -239,7 +300,13 @@ impl Searcher {
 
     fn add_variant(&mut self, trial: usize, point: Point, settings: Settings) -> usize {
         self.fingerprints.insert(settings.fingerprint());
-        self.variants.push(Variant { trial, point, settings, cells: vec![Cell::Unasked; self.folds], dropped: false });
+        self.variants.push(Variant {
+            trial,
+            point,
+            settings,
+            cells: vec![Cell::Unasked; self.folds],
+            dropped: false,
+        });
         self.variants.len() - 1
     }
 
@@ -264,7 +331,11 @@ impl Searcher {
 
     /// The most tasks that it may yet ask for.
     pub fn most_to_come(&self) -> usize {
-        let racing = self.variants[self.rungs.last().map_or(self.variants.len(), |last| last.decided)..].iter();
+        let racing = self.variants[self
+            .rungs
+            .last()
+            .map_or(self.variants.len(), |last| last.decided)..]
+            .iter();
         let unasked = racing
             .filter(|variant| !variant.dropped)
             .flat_map(|variant| &variant.cells)
@@ -274,19 +345,34 @@ impl Searcher {
 
     /// A guess at the tasks that it will yet ask for: racing spares about half.
     pub fn likely_to_come(&self) -> usize {
-        if self.rungs.is_empty() { self.most_to_come() } else { self.most_to_come() / 2 }
+        if self.rungs.is_empty() {
+            self.most_to_come()
+        } else {
+            self.most_to_come() / 2
+        }
     }
 
     /// The place in `variants` of the least promising one: a dropped one, or else the one furthest below the others on
     /// the folds that it has.
     pub fn weakest_of(&self, variants: &[usize]) -> usize {
-        let merits =
-            |fold: usize| variants.iter().filter_map(move |&variant| self.variants[variant].cells[fold].merit());
-        let usual: Vec<f64> = (0..self.folds).map(|fold| mean(&merits(fold).collect::<Vec<_>>())).collect();
+        let merits = |fold: usize| {
+            variants
+                .iter()
+                .filter_map(move |&variant| self.variants[variant].cells[fold].merit())
+        };
+        let usual: Vec<f64> = (0..self.folds)
+            .map(|fold| mean(&merits(fold).collect::<Vec<_>>()))
+            .collect();
         let promise = |&variant: &usize| {
-            let gaps =
-                self.variants[variant].cells.iter().zip(&usual).filter_map(|(cell, usual)| Some(cell.merit()? - usual));
-            (!self.variants[variant].dropped, mean(&gaps.collect::<Vec<_>>()))
+            let gaps = self.variants[variant]
+                .cells
+                .iter()
+                .zip(&usual)
+                .filter_map(|(cell, usual)| Some(cell.merit()? - usual));
+            (
+                !self.variants[variant].dropped,
+                mean(&gaps.collect::<Vec<_>>()),
+            )
         };
         variants
             .iter()

@@ -20,21 +20,33 @@ pub fn rungs(searched_folds: usize) -> Vec<Rung> {
     folds.retain(|folds| (2..=searched_folds).contains(folds));
     folds.sort_unstable();
     folds.dedup();
-    folds.into_iter().map(|folds| Rung { folds, decided: 0, rival: None, pooled: (0.0, 0.0) }).collect()
+    folds
+        .into_iter()
+        .map(|folds| Rung {
+            folds,
+            decided: 0,
+            rival: None,
+            pooled: (0.0, 0.0),
+        })
+        .collect()
 }
 
 impl Rung {
     /// Takes the variants in order, as far as their results are in, and returns those that it has either dropped or let through.
     pub fn decide(&mut self, variants: &mut [Variant], significance: f64) -> Vec<usize> {
         let mut decisions = Vec::new();
-        while let Some(variant) =
-            variants.get_mut(self.decided).filter(|variant| !variant.cells[..self.folds].contains(&Cell::Asked))
+        while let Some(variant) = variants
+            .get_mut(self.decided)
+            .filter(|variant| !variant.cells[..self.folds].contains(&Cell::Asked))
         {
             let merits: Vec<f64> = variant.merits().take(self.folds).collect();
             if merits.len() == self.folds {
                 let is_behind = self.is_behind(merits, significance);
                 // A variant of a resumed study may have been dropped here, or sent on, before the restart. That stands.
-                let went_on = variant.cells.get(self.folds).is_some_and(|cell| *cell != Cell::Unasked);
+                let went_on = variant
+                    .cells
+                    .get(self.folds)
+                    .is_some_and(|cell| *cell != Cell::Unasked);
                 variant.dropped |= is_behind && !went_on;
                 decisions.push(self.decided);
             }
@@ -45,8 +57,11 @@ impl Rung {
 
     /// The variant's own variance counts where it is the larger, so one bad fold never drops it.
     fn is_behind(&mut self, merits: Vec<f64>, significance: f64) -> bool {
-        let gaps: Vec<f64> =
-            merits.iter().zip(self.rival.as_ref().unwrap_or(&merits)).map(|(own, rival)| own - rival).collect();
+        let gaps: Vec<f64> = merits
+            .iter()
+            .zip(self.rival.as_ref().unwrap_or(&merits))
+            .map(|(own, rival)| own - rival)
+            .collect();
         let gap = mean(&gaps);
         let own = variance(&gaps);
         if self.rival.is_some() {
@@ -57,6 +72,7 @@ impl Rung {
             return false;
         }
         let error = (own.max(self.pooled.0 / self.pooled.1) / self.folds as f64).sqrt();
-        error > 0.0 && student::tail(-gap / error, self.pooled.1 * (self.folds - 1) as f64) < significance
+        error > 0.0
+            && student::tail(-gap / error, self.pooled.1 * (self.folds - 1) as f64) < significance
     }
 }

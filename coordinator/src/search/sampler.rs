@@ -28,14 +28,27 @@ impl Evidence<'_> {
     /// The value of each known variant. Dropped variants have fewer folds, and folds differ in difficulty, so each merit is taken against the mean of
     /// its fold among the variants that have them all.
     fn values(&self) -> Vec<Option<f64>> {
-        let merits: Vec<Vec<f64>> =
-            self.variants[..self.known].iter().map(|variant| variant.merits().take(self.folds).collect()).collect();
-        let whole: Vec<&Vec<f64>> = merits.iter().filter(|merits| merits.len() == self.folds).collect();
-        let usual: Vec<f64> =
-            (0..self.folds).map(|fold| mean(&whole.iter().map(|merits| merits[fold]).collect::<Vec<_>>())).collect();
+        let merits: Vec<Vec<f64>> = self.variants[..self.known]
+            .iter()
+            .map(|variant| variant.merits().take(self.folds).collect())
+            .collect();
+        let whole: Vec<&Vec<f64>> = merits
+            .iter()
+            .filter(|merits| merits.len() == self.folds)
+            .collect();
+        let usual: Vec<f64> = (0..self.folds)
+            .map(|fold| mean(&whole.iter().map(|merits| merits[fold]).collect::<Vec<_>>()))
+            .collect();
         let value = |merits: &Vec<f64>| {
-            (!merits.is_empty())
-                .then(|| mean(&merits.iter().zip(&usual).map(|(own, usual)| own - usual).collect::<Vec<_>>()))
+            (!merits.is_empty()).then(|| {
+                mean(
+                    &merits
+                        .iter()
+                        .zip(&usual)
+                        .map(|(own, usual)| own - usual)
+                        .collect::<Vec<_>>(),
+                )
+            })
         };
         merits.iter().map(value).collect()
     }
@@ -43,7 +56,12 @@ impl Evidence<'_> {
 
 impl Sampler {
     pub fn new(method: Method, seed: u64, tuning: Tuning) -> Self {
-        Self { method, seed, tuning, taken: HashSet::default() }
+        Self {
+            method,
+            seed,
+            tuning,
+            taken: HashSet::default(),
+        }
     }
 
     /// Passes over the trials that a stored search has had already.
@@ -77,7 +95,12 @@ impl Sampler {
     ) -> Point {
         let mut generator = generator(self.seed, "search", &[trial as u64]);
         let at = |places: Vec<f64>| -> Point {
-            model.sweep.iter().zip(places).map(|(dimension, place)| dimension.domain.at(place)).collect()
+            model
+                .sweep
+                .iter()
+                .zip(places)
+                .map(|(dimension, place)| dimension.domain.at(place))
+                .collect()
         };
         if self.method == Method::Grid {
             return model.grid_point(self.next_in_grid(model, trial));
@@ -88,7 +111,12 @@ impl Sampler {
             && evidence.known >= self.tuning.startup_results
         {
             let places = |variant: &Variant| {
-                model.sweep.iter().zip(&variant.point).map(|(dimension, value)| dimension.domain.place(value)).collect()
+                model
+                    .sweep
+                    .iter()
+                    .zip(&variant.point)
+                    .map(|(dimension, value)| dimension.domain.place(value))
+                    .collect()
             };
             let values = evidence.values().into_iter().chain(std::iter::repeat(None));
             candidates = tpe::candidates(

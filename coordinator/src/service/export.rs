@@ -31,28 +31,50 @@ struct Choice {
 }
 
 async fn send(events: &Events, event: Event) -> Result<(), Error> {
-    events.send(Ok(ExportEvent { event: Some(event) })).await.map_err(|_| Error::Interrupted)
+    events
+        .send(Ok(ExportEvent { event: Some(event) }))
+        .await
+        .map_err(|_| Error::Interrupted)
 }
 
 impl Shared {
-    pub(super) async fn export(&self, request: ExportRequest, events: &Events) -> Result<(), Error> {
-        let study = self.latest(request.study.clone().unwrap_or_default()).await?;
-        let Choice { mut exported, orders, split } =
-            self.read(move |snapshot| choose(snapshot, study, &request)).await?;
+    pub(super) async fn export(
+        &self,
+        request: ExportRequest,
+        events: &Events,
+    ) -> Result<(), Error> {
+        let study = self
+            .latest(request.study.clone().unwrap_or_default())
+            .await?;
+        let Choice {
+            mut exported,
+            orders,
+            split,
+        } = self
+            .read(move |snapshot| choose(snapshot, study, &request))
+            .await?;
         let mut missing = Vec::new();
         for order in &orders {
             if self.checkpoint(order).await?.is_none() {
                 missing.push(order.clone());
             }
         }
-        if missing.iter().any(|order| order.task.version != order.task.settings.family().version()) {
+        if missing
+            .iter()
+            .any(|order| order.task.version != order.task.settings.family().version())
+        {
             return Err(Error::OtherVersion(study));
         } else if !missing.is_empty() {
             self.train(study, missing, split, events).await?;
         }
         for order in &orders {
             // An attempt that was under way for another study may have kept none. Asking again trains it.
-            exported.checkpoints.push(self.checkpoint(order).await?.ok_or(Error::Interrupted)?.into());
+            exported.checkpoints.push(
+                self.checkpoint(order)
+                    .await?
+                    .ok_or(Error::Interrupted)?
+                    .into(),
+            );
         }
         send(events, Event::Exported(exported)).await
     }
@@ -87,7 +109,11 @@ impl Shared {
     async fn checkpoint(&self, order: &Order) -> Result<Option<Hash>, Error> {
         let task = order.id;
         let device = order.lane.device();
-        let Some(hash) = self.driver.call(move |_, db, _| Ok(db.checkpoint(task, device)?)).await? else {
+        let Some(hash) = self
+            .driver
+            .call(move |_, db, _| Ok(db.checkpoint(task, device)?))
+            .await?
+        else {
             return Ok(None);
         };
         Ok(self.blobs.has(hash).await?.then_some(hash))
@@ -98,7 +124,9 @@ impl Shared {
         loop {
             let progress = self
                 .driver
-                .call(move |core, _, now| core.export_progress(export, now).ok_or(Error::Interrupted))
+                .call(move |core, _, now| {
+                    core.export_progress(export, now).ok_or(Error::Interrupted)
+                })
                 .await?;
             send(events, Event::Progress(progress.clone().into())).await?;
             match progress.state {
@@ -111,11 +139,19 @@ impl Shared {
 }
 
 /// The index of `wanted` among `names`, or of the only one if none is wanted.
-fn pick<'a>(what: &'static str, wanted: &str, names: impl Iterator<Item = &'a String>) -> Result<usize, Error> {
+fn pick<'a>(
+    what: &'static str,
+    wanted: &str,
+    names: impl Iterator<Item = &'a String>,
+) -> Result<usize, Error> {
     let known: Vec<String> = names.cloned().collect();
     match known.iter().position(|name| name == wanted) {
         Some(index) => Ok(index),
-        None if !wanted.is_empty() => Err(Error::Unknown { what, wanted: wanted.into(), known }),
+        None if !wanted.is_empty() => Err(Error::Unknown {
+            what,
+            wanted: wanted.into(),
+            known,
+        }),
         None if known.len() == 1 => Ok(0),
         None => Err(Error::NoChoice { what, known }),
     }
@@ -123,23 +159,51 @@ fn pick<'a>(what: &'static str, wanted: &str, names: impl Iterator<Item = &'a St
 
 fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<Choice, Error> {
     let record = record(&snapshot.db, id)?;
-    let index = pick("dataset", &request.dataset, record.study.datasets.iter().map(|dataset| &dataset.name))?;
+    let index = pick(
+        "dataset",
+        &request.dataset,
+        record.study.datasets.iter().map(|dataset| &dataset.name),
+    )?;
     let dataset = &record.study.datasets[index];
     let layout = &record.layouts[index];
-    let model = pick("model", &request.model, dataset.models.iter().map(|model| &model.name))?;
-    let unfinished = || Error::Unfinished { model: dataset.models[model].name.clone(), dataset: dataset.name.clone() };
-    let winner = record.models_on(index).nth(model).and_then(|model| model.winner()).ok_or_else(unfinished)?;
+    let model = pick(
+        "model",
+        &request.model,
+        dataset.models.iter().map(|model| &model.name),
+    )?;
+    let unfinished = || Error::Unfinished {
+        model: dataset.models[model].name.clone(),
+        dataset: dataset.name.clone(),
+    };
+    let winner = record
+        .models_on(index)
+        .nth(model)
+        .and_then(|model| model.winner())
+        .ok_or_else(unfinished)?;
     let settings = Settings::try_from(winner.settings.clone())?;
     let mut orders = Vec::new();
     let mut split = None;
     if request.refit {
         let data: Dataset = snapshot.open(dataset.data)?;
-        if request.dataset_hashes.get(&dataset.name).is_some_and(|now| *now != data.content_hash().to_string()) {
-            return Err(Error::DataChanged { dataset: dataset.name.clone(), study: id });
+        if request
+            .dataset_hashes
+            .get(&dataset.name)
+            .is_some_and(|now| *now != data.content_hash().to_string())
+        {
+            return Err(Error::DataChanged {
+                dataset: dataset.name.clone(),
+                study: id,
+            });
         }
-        let refit = settings.family().refit(median_best_epoch(snapshot, winner)?);
+        let refit = settings
+            .family()
+            .refit(median_best_epoch(snapshot, winner)?);
         let protocol = &record.study.protocol;
-        let validation = if refit.has_validation { protocol.cv.validation } else { 0.0 };
+        let validation = if refit.has_validation {
+            protocol.cv.validation
+        } else {
+            0.0
+        };
         let (fold, blob) = FoldLayout::new(0, 0, &whole(data, validation, protocol.seed));
         let label = format!("{} refit", winner.name);
         orders.push(order(
@@ -154,7 +218,14 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
     } else {
         for fold in layout.folds.iter().take(winner.cells.len()) {
             let label = format!("{} {}", winner.name, fold_label(layout, fold));
-            orders.push(order(&record.study, index, layout, fold, settings.clone(), &label));
+            orders.push(order(
+                &record.study,
+                index,
+                layout,
+                fold,
+                settings.clone(),
+                &label,
+            ));
         }
     }
     let exported = Exported {
@@ -166,7 +237,11 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
         text_columns_json: to_json(&dataset.text_columns),
         rows: layout.rows as u64,
     };
-    Ok(Choice { exported, orders, split })
+    Ok(Choice {
+        exported,
+        orders,
+        split,
+    })
 }
 
 /// A refit is a new model, so this release trains it even if another ran the study.
@@ -178,7 +253,14 @@ fn median_best_epoch(snapshot: &Snapshot, variant: &VariantRecord) -> Result<u32
     let mut epochs = Vec::new();
     for cell in &variant.cells {
         if let Some(TaskResult::Scored { device, .. }) = cell.result {
-            epochs.push(snapshot.db.result(cell.task, device)?.ok_or(Error::MissingResult)?.outcome.best_epoch);
+            epochs.push(
+                snapshot
+                    .db
+                    .result(cell.task, device)?
+                    .ok_or(Error::MissingResult)?
+                    .outcome
+                    .best_epoch,
+            );
         }
     }
     epochs.sort_unstable();

@@ -80,7 +80,8 @@ impl Shared {
     }
 
     fn next_number(&self) -> u64 {
-        self.counter.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+        self.counter
+            .fetch_add(1, std::sync::atomic::Ordering::Relaxed)
     }
 
     /// Runs slow reading on a thread of its own, on a snapshot of the database, so that the driver goes on meanwhile.
@@ -94,9 +95,15 @@ impl Shared {
         let runtime = tokio::runtime::Handle::current();
         let read = move || {
             let _turn = turn;
-            job(&Snapshot { db: Db::snapshot(&database)?, blobs, runtime })
+            job(&Snapshot {
+                db: Db::snapshot(&database)?,
+                blobs,
+                runtime,
+            })
         };
-        tokio::task::spawn_blocking(read).await.unwrap_or(Err(Error::Panicked))
+        tokio::task::spawn_blocking(read)
+            .await
+            .unwrap_or(Err(Error::Panicked))
     }
 }
 
@@ -112,8 +119,10 @@ fn guard(
     let shared = shared.clone();
     let own = version();
     move |request| {
-        let token =
-            request.metadata().get("authorization").and_then(|header| header.as_bytes().strip_prefix(b"Bearer "));
+        let token = request
+            .metadata()
+            .get("authorization")
+            .and_then(|header| header.as_bytes().strip_prefix(b"Bearer "));
         match token.and_then(|token| shared.credentials.role_of(token)) {
             None => {
                 return Err(Status::unauthenticated(
@@ -122,13 +131,21 @@ fn guard(
             }
             Some(role) if roles.contains(&role) => {}
             Some(_) if roles.contains(&Role::User) => {
-                return Err(Status::permission_denied("this needs user.access, and the token is another role's"));
+                return Err(Status::permission_denied(
+                    "this needs user.access, and the token is another role's",
+                ));
             }
             Some(_) => {
-                return Err(Status::permission_denied("a worker needs worker.access, and the token is another role's"));
+                return Err(Status::permission_denied(
+                    "a worker needs worker.access, and the token is another role's",
+                ));
             }
         }
-        match request.metadata().get(VERSION_HEADER).map(|theirs| theirs.to_str().unwrap_or("unknown")) {
+        match request
+            .metadata()
+            .get(VERSION_HEADER)
+            .map(|theirs| theirs.to_str().unwrap_or("unknown"))
+        {
             Some(theirs) if theirs != own => Err(Status::unimplemented(format!(
                 "this is Tenfold {theirs:.200} but the coordinator is {own}; use the same release on both"
             ))),
@@ -137,7 +154,10 @@ fn guard(
     }
 }
 
-pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> Result<impl Future<Output = ()>, StartError> {
+pub async fn serve(
+    shared: Arc<Shared>,
+    listener: TcpListener,
+) -> Result<impl Future<Output = ()>, StartError> {
     const BOTH: &[Role] = &[Role::User, Role::Worker];
     let service = Service(shared.clone());
     let patience = Duration::from_secs(20);
@@ -146,7 +166,8 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> Result<impl Fu
     reporter.set_serving::<BlobsServer<Service>>().await;
     reporter.set_serving::<WorkServer<Service>>().await;
     let reflection = || {
-        let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
+        let builder = tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let compiled_in = "the descriptors are compiled in";
@@ -160,19 +181,31 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> Result<impl Fu
         .http2_keepalive_interval(Some(patience))
         .http2_keepalive_timeout(Some(patience))
         .add_service(health.max_decoding_message_size(1024))
-        .add_service(InterceptedService::new(reflection().build_v1().expect(compiled_in), guard(&shared, BOTH)))
-        .add_service(InterceptedService::new(reflection().build_v1alpha().expect(compiled_in), guard(&shared, BOTH)))
+        .add_service(InterceptedService::new(
+            reflection().build_v1().expect(compiled_in),
+            guard(&shared, BOTH),
+        ))
+        .add_service(InterceptedService::new(
+            reflection().build_v1alpha().expect(compiled_in),
+            guard(&shared, BOTH),
+        ))
         .add_service(InterceptedService::new(
             StudiesServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
             guard(&shared, &[Role::User]),
         ))
-        .add_service(InterceptedService::new(BlobsServer::new(service.clone()), guard(&shared, BOTH)))
+        .add_service(InterceptedService::new(
+            BlobsServer::new(service.clone()),
+            guard(&shared, BOTH),
+        ))
         .add_service(InterceptedService::new(
             WorkServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES),
             guard(&shared, &[Role::Worker]),
         ));
     Ok(async move {
-        if let Err(error) = router.serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true))).await {
+        if let Err(error) = router
+            .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
+            .await
+        {
             tracing::error!("the gRPC server has stopped: {error}");
         }
     })

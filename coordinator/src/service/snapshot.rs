@@ -30,7 +30,12 @@ impl Snapshot {
         Ok(T::decode(&self.read(hash)?)?)
     }
 
-    pub fn report(&self, id: StudyId, options: &Options, sink: Option<PredictionsSink>) -> Result<Report, Error> {
+    pub fn report(
+        &self,
+        id: StudyId,
+        options: &Options,
+        sink: Option<PredictionsSink>,
+    ) -> Result<Report, Error> {
         Ok(Report::build(&record(&self.db, id)?, self, options, sink)?)
     }
 }
@@ -41,7 +46,11 @@ impl Source for Snapshot {
     }
 
     fn result(&self, task: TaskId, device: DeviceKind) -> Result<(Outcome, Vec<u8>), SourceError> {
-        let result = self.db.result(task, device).map_err(Error::from)?.ok_or(Error::MissingResult)?;
+        let result = self
+            .db
+            .result(task, device)
+            .map_err(Error::from)?
+            .ok_or(Error::MissingResult)?;
         let predictions = match result.predictions {
             Payload::Inline(bytes) => bytes,
             Payload::Blob(hash) => self.read(hash)?,

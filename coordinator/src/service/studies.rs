@@ -12,7 +12,8 @@ use tenfold_proto::convert::{from_json, parse};
 use tenfold_proto::v1::report_chunk::File;
 use tenfold_proto::v1::studies_server::Studies;
 use tenfold_proto::v1::{
-    self, DeleteResponse, Empty, ReportChunk, ReportRequest, StudyRef, SubmitRequest, SubmitResponse,
+    self, DeleteResponse, Empty, ReportChunk, ReportRequest, StudyRef, SubmitRequest,
+    SubmitResponse,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -29,7 +30,9 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Shared {
     pub(super) async fn latest(&self, reference: StudyRef) -> Result<StudyId, Error> {
-        self.driver.call(move |_, db, _| lookup::latest(db, &reference.into())).await
+        self.driver
+            .call(move |_, db, _| lookup::latest(db, &reference.into()))
+            .await
     }
 
     /// Returns when it is time to look at a run's progress again.
@@ -39,12 +42,16 @@ impl Shared {
 
     /// A study that is submitted again trains the tasks whose predictions have been lost.
     async fn forget_lost_results(&self, study: Study, origin: Option<Origin>) -> Result<(), Error> {
-        let blobs = self.driver.call(move |_, db, _| match db.same_submission(&study, origin.as_ref())? {
-            Some(earlier) => Ok(db.prediction_blobs(earlier.id)?),
-            None => Ok(Vec::new()),
+        let blobs = self.driver.call(move |_, db, _| {
+            match db.same_submission(&study, origin.as_ref())? {
+                Some(earlier) => Ok(db.prediction_blobs(earlier.id)?),
+                None => Ok(Vec::new()),
+            }
         });
         for blob in self.missing_blobs(blobs.await?).await? {
-            self.driver.call(move |_, db, _| Ok(db.forget_results_with(blob)?)).await?;
+            self.driver
+                .call(move |_, db, _| Ok(db.forget_results_with(blob)?))
+                .await?;
         }
         Ok(())
     }
@@ -55,7 +62,8 @@ impl Shared {
             let mut layouts = Vec::new();
             let mut splits = Vec::new();
             for dataset in &study.datasets {
-                let (layout, blobs) = Layout::new(&snapshot.open::<Dataset>(dataset.data)?, &study.protocol)?;
+                let (layout, blobs) =
+                    Layout::new(&snapshot.open::<Dataset>(dataset.data)?, &study.protocol)?;
                 layouts.push(layout);
                 splits.extend(blobs);
             }
@@ -71,18 +79,30 @@ impl Studies for Service {
     type ReportStream = Replies<ReportChunk>;
     type ExportStream = Replies<v1::ExportEvent>;
 
-    async fn submit(&self, request: Request<SubmitRequest>) -> Result<Response<SubmitResponse>, Status> {
+    async fn submit(
+        &self,
+        request: Request<SubmitRequest>,
+    ) -> Result<Response<SubmitResponse>, Status> {
         let shared = &self.0;
         let request = request.into_inner();
         let origin = request.origin.map(Origin);
         let (plan, splits) = shared.plan(from_json(&request.study_json)?).await?;
         if request.dry_run {
-            let found = shared.read(move |snapshot| forecast(&snapshot.db, plan, origin.as_ref())).await?;
+            let found = shared
+                .read(move |snapshot| forecast(&snapshot.db, plan, origin.as_ref()))
+                .await?;
             let [reused, to_train, at_most_more] =
                 [found.reused, found.to_train, found.at_most_more].map(|count| count as u64);
-            return Ok(Response::new(SubmitResponse { id: 0, reused, to_train, at_most_more }));
+            return Ok(Response::new(SubmitResponse {
+                id: 0,
+                reused,
+                to_train,
+                at_most_more,
+            }));
         }
-        shared.forget_lost_results(plan.study.clone(), origin.clone()).await?;
+        shared
+            .forget_lost_results(plan.study.clone(), origin.clone())
+            .await?;
         let mut blobs: Vec<_> = futures::stream::iter(splits)
             .map(|split| shared.blobs.add(split))
             .buffer_unordered(16)
@@ -90,11 +110,15 @@ impl Studies for Service {
             .await?;
         blobs.extend(plan.study.inputs());
         let hold = shared.blobs.hold(blobs).await?;
-        let (id, hold) =
-            shared.driver.call(move |core, db, now| Ok((core.submit(db, plan, origin.as_ref(), now)?, hold))).await?;
+        let (id, hold) = shared
+            .driver
+            .call(move |core, db, now| Ok((core.submit(db, plan, origin.as_ref(), now)?, hold)))
+            .await?;
         hold.settle();
         let planned = move |core: &mut Core, db: &Db, now| {
-            core.is_planned(id).then(|| Ok((core.progress(db, id, now)?, core.at_most_more(id) as u64))).transpose()
+            core.is_planned(id)
+                .then(|| Ok((core.progress(db, id, now)?, core.at_most_more(id) as u64)))
+                .transpose()
         };
         let (progress, at_most_more) = loop {
             if let Some(planned) = shared.driver.call(planned).await? {
@@ -105,14 +129,23 @@ impl Studies for Service {
         let open = progress.queued + progress.running;
         let reused = tasks.reused as u64;
         let to_train = (tasks.trained + tasks.failed + open) as u64;
-        Ok(Response::new(SubmitResponse { id: progress.id.0, reused, to_train, at_most_more }))
+        Ok(Response::new(SubmitResponse {
+            id: progress.id.0,
+            reused,
+            to_train,
+            at_most_more,
+        }))
     }
 
-    async fn watch(&self, request: Request<StudyRef>) -> Result<Response<Self::WatchStream>, Status> {
+    async fn watch(
+        &self,
+        request: Request<StudyRef>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
         let id = self.0.latest(request.into_inner()).await?;
         let driver = self.0.driver.clone();
-        let updates =
-            futures::stream::try_unfold((driver.signals.endings.subscribe(), None), move |(mut endings, last)| {
+        let updates = futures::stream::try_unfold(
+            (driver.signals.endings.subscribe(), None),
+            move |(mut endings, last)| {
                 let driver = driver.clone();
                 async move {
                     match last {
@@ -120,12 +153,20 @@ impl Studies for Service {
                         Some(StudyState::Running) => Shared::pause(&mut endings).await,
                         Some(_) => return Ok(None),
                     }
-                    let mut progress = driver.call(move |core, db, now| core.progress(db, id, now)).await?;
-                    progress.waiting.extend(driver.signals.storage_error().map(|error| error.to_string()));
+                    let mut progress = driver
+                        .call(move |core, db, now| core.progress(db, id, now))
+                        .await?;
+                    progress.waiting.extend(
+                        driver
+                            .signals
+                            .storage_error()
+                            .map(|error| error.to_string()),
+                    );
                     let state = progress.state;
                     Ok(Some((progress.into(), (endings, Some(state)))))
                 }
-            });
+            },
+        );
         Ok(Response::new(updates.boxed()))
     }
 
@@ -148,19 +189,40 @@ impl Studies for Service {
         let _alone = self.0.collecting.lock().await;
         let deleted = self.0.driver.call(move |core, db, _| {
             let ids = lookup::all_of_one_file(db, &request.into_inner().into())?;
-            ids.iter().try_for_each(|&id| core.delete(db, id)).map(|()| ids.len() as u64)
+            ids.iter()
+                .try_for_each(|&id| core.delete(db, id))
+                .map(|()| ids.len() as u64)
         });
         let studies = deleted.await?;
         let (blobs, bytes) = self.0.sweep().await?;
-        Ok(Response::new(DeleteResponse { studies, blobs, bytes }))
+        Ok(Response::new(DeleteResponse {
+            studies,
+            blobs,
+            bytes,
+        }))
     }
 
-    async fn report(&self, request: Request<ReportRequest>) -> Result<Response<Self::ReportStream>, Status> {
+    async fn report(
+        &self,
+        request: Request<ReportRequest>,
+    ) -> Result<Response<Self::ReportStream>, Status> {
         let shared = self.0.clone();
-        let ReportRequest { study, metric, positive } = request.into_inner();
+        let ReportRequest {
+            study,
+            metric,
+            positive,
+        } = request.into_inner();
         let metric = (!metric.is_empty()).then(|| parse(&metric)).transpose()?;
-        let options = tenfold_report::Options { metric, positive: Some(positive).filter(|name| !name.is_empty()) };
-        let id = shared.latest(StudyRef { study, origins: Vec::new() }).await?;
+        let options = tenfold_report::Options {
+            metric,
+            positive: Some(positive).filter(|name| !name.is_empty()),
+        };
+        let id = shared
+            .latest(StudyRef {
+                study,
+                origins: Vec::new(),
+            })
+            .await?;
         let (sender, chunks) = mpsc::channel(8);
         tokio::spawn(async move {
             let files = sender.clone();
@@ -170,8 +232,11 @@ impl Studies for Service {
                     dataset: dataset.into(),
                     data: data.to_vec().into(),
                 };
-                data.chunks(CHUNK_BYTES)
-                    .try_for_each(|data| files.blocking_send(Ok(chunk(data))).map_err(|_| Error::Interrupted))
+                data.chunks(CHUNK_BYTES).try_for_each(|data| {
+                    files
+                        .blocking_send(Ok(chunk(data)))
+                        .map_err(|_| Error::Interrupted)
+                })
             };
             let written = shared.read(move |snapshot| {
                 let report = snapshot.report(
@@ -193,7 +258,10 @@ impl Studies for Service {
         Ok(Response::new(ReceiverStream::new(chunks).boxed()))
     }
 
-    async fn export(&self, request: Request<v1::ExportRequest>) -> Result<Response<Self::ExportStream>, Status> {
+    async fn export(
+        &self,
+        request: Request<v1::ExportRequest>,
+    ) -> Result<Response<Self::ExportStream>, Status> {
         let shared = self.0.clone();
         let (events, stream) = mpsc::channel(1);
         tokio::spawn(async move {

@@ -31,19 +31,27 @@ impl Work for Service {
     ) -> Result<Response<Self::SessionStream>, Status> {
         let shared = self.0.clone();
         let mut inbound = request.into_inner();
-        let place = shared
-            .sessions
-            .clone()
-            .try_acquire_owned()
-            .map_err(|_| Status::resource_exhausted("the coordinator has its limit of workers"))?;
-        let first = tokio::time::timeout(HELLO_PATIENCE, inbound.message()).await.map_err(|_| Error::Interrupted)??;
+        let place =
+            shared.sessions.clone().try_acquire_owned().map_err(|_| {
+                Status::resource_exhausted("the coordinator has its limit of workers")
+            })?;
+        let first = tokio::time::timeout(HELLO_PATIENCE, inbound.message())
+            .await
+            .map_err(|_| Error::Interrupted)??;
         let hello = FromWorker::try_from(first.unwrap_or_default())?;
-        let FromWorker::Hello { offer, attempts, .. } = &hello else {
+        let FromWorker::Hello {
+            offer, attempts, ..
+        } = &hello
+        else {
             return Err(Status::invalid_argument("a session opens with a hello"));
         };
         let session = SessionId(shared.next_number());
         let name = offer.name.clone();
-        tracing::debug!("{name} has joined with {} {} slots", offer.slots, offer.device);
+        tracing::debug!(
+            "{name} has joined with {} {} slots",
+            offer.slots,
+            offer.device
+        );
         let (outbox, outbound) = mpsc::channel(64 + 8 * offer.slots as usize + 2 * attempts.len());
         shared.driver.connect(session, hello, outbox).await?;
         tokio::spawn(async move {
@@ -57,7 +65,11 @@ impl Work for Service {
             let _ = shared.driver.disconnect(session).await;
             drop(place);
         });
-        Ok(Response::new(ReceiverStream::new(outbound).map(|message| Ok(message.into())).boxed()))
+        Ok(Response::new(
+            ReceiverStream::new(outbound)
+                .map(|message| Ok(message.into()))
+                .boxed(),
+        ))
     }
 }
 
@@ -70,16 +82,30 @@ async fn listen(
     while let Some(message) = inbound.message().await? {
         let message = FromWorker::try_from(message)?;
         let (blobs, predictions) = match &message {
-            FromWorker::Hello { .. } => return Err(Status::invalid_argument("a session has one hello")),
+            FromWorker::Hello { .. } => {
+                return Err(Status::invalid_argument("a session has one hello"));
+            }
             FromWorker::Snapshot(_, blob) => (vec![*blob], None),
             FromWorker::Finished(_, delivery) => (
-                delivery.checkpoint.into_iter().chain(delivery.predictions.blob()).collect(),
+                delivery
+                    .checkpoint
+                    .into_iter()
+                    .chain(delivery.predictions.blob())
+                    .collect(),
                 Some(&delivery.predictions),
             ),
             _ => (Vec::new(), None),
         };
-        let hold = if blobs.is_empty() { None } else { Some(shared.blobs.hold(blobs).await?) };
-        let count = |bytes: &[u8]| Predictions::decode(bytes).ok().map(|predictions| predictions.probabilities.len());
+        let hold = if blobs.is_empty() {
+            None
+        } else {
+            Some(shared.blobs.hold(blobs).await?)
+        };
+        let count = |bytes: &[u8]| {
+            Predictions::decode(bytes)
+                .ok()
+                .map(|predictions| predictions.probabilities.len())
+        };
         let probabilities = match predictions {
             Some(Payload::Inline(bytes)) => count(bytes),
             Some(Payload::Blob(hash)) => {
@@ -93,7 +119,10 @@ async fn listen(
             }
             None => None,
         };
-        shared.driver.hear(session, message, probabilities, hold).await?;
+        shared
+            .driver
+            .hear(session, message, probabilities, hold)
+            .await?;
     }
     Ok(())
 }

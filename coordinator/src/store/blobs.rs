@@ -65,20 +65,35 @@ impl Blobs {
     pub fn local(folder: &Path) -> Result<Self, Error> {
         std::fs::create_dir_all(folder)?;
         // What a crash left of uploads is named HASH#N, and no listing shows it.
-        for entry in folder.read_dir()?.flatten().filter(|entry| entry.file_name().as_encoded_bytes().contains(&b'#')) {
+        for entry in folder
+            .read_dir()?
+            .flatten()
+            .filter(|entry| entry.file_name().as_encoded_bytes().contains(&b'#'))
+        {
             std::fs::remove_file(entry.path())?;
         }
-        Ok(Self::new(object_store::local::LocalFileSystem::new_with_prefix(folder)?.with_fsync(true)))
+        Ok(Self::new(
+            object_store::local::LocalFileSystem::new_with_prefix(folder)?.with_fsync(true),
+        ))
     }
 
     /// `s3://bucket/prefix`, with the endpoint and the credentials in the usual `AWS_*` variables.
     pub fn s3(url: &str) -> Result<Self, Error> {
-        let place = url.strip_prefix("s3://").ok_or_else(|| Error::BadBlobUrl(url.into()))?;
+        let place = url
+            .strip_prefix("s3://")
+            .ok_or_else(|| Error::BadBlobUrl(url.into()))?;
         let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
-        let retry = object_store::RetryConfig { max_retries: 3, ..Default::default() };
+        let retry = object_store::RetryConfig {
+            max_retries: 3,
+            ..Default::default()
+        };
         // The default limit is on a whole request, and would cut off a large download.
-        let builder = object_store::aws::AmazonS3Builder::from_env().with_config("timeout".parse()?, "1h");
-        Ok(Self::new(PrefixStore::new(builder.with_bucket_name(bucket).with_retry(retry).build()?, prefix)))
+        let builder =
+            object_store::aws::AmazonS3Builder::from_env().with_config("timeout".parse()?, "1h");
+        Ok(Self::new(PrefixStore::new(
+            builder.with_bucket_name(bucket).with_retry(retry).build()?,
+            prefix,
+        )))
     }
 
     pub fn new(store: impl ObjectStore) -> Self {
@@ -109,15 +124,34 @@ impl Blobs {
     /// Fails unless all of them exist.
     pub async fn hold(self: &Arc<Self>, hashes: Vec<Hash>) -> Result<Hold, Error> {
         let gate = self.gate.clone().read_owned().await;
-        let check = |hash: Hash| async move { self.store.head(&key(hash)).await.map(drop).map_err(failed(hash)) };
-        futures::stream::iter(hashes.clone()).map(check).buffer_unordered(16).try_collect::<()>().await?;
-        Ok(Hold { blobs: self.clone(), hashes, _gate: gate })
+        let check = |hash: Hash| async move {
+            self.store
+                .head(&key(hash))
+                .await
+                .map(drop)
+                .map_err(failed(hash))
+        };
+        futures::stream::iter(hashes.clone())
+            .map(check)
+            .buffer_unordered(16)
+            .try_collect::<()>()
+            .await?;
+        Ok(Hold {
+            blobs: self.clone(),
+            hashes,
+            _gate: gate,
+        })
     }
 
     /// The blob appears, whole and durable, only if the chunks have this hash.
-    pub async fn put(&self, hash: Hash, chunks: impl Stream<Item = Result<Bytes, Error>>) -> Result<(), Error> {
+    pub async fn put(
+        &self,
+        hash: Hash,
+        chunks: impl Stream<Item = Result<Bytes, Error>>,
+    ) -> Result<(), Error> {
         let _turn = self.uploads.acquire().await;
-        let mut writer = BufWriter::with_capacity(self.store.clone(), key(hash), PART_BYTES).with_max_concurrency(1);
+        let mut writer = BufWriter::with_capacity(self.store.clone(), key(hash), PART_BYTES)
+            .with_max_concurrency(1);
         if let Err(error) = copy(hash, chunks, &mut writer).await {
             // A failure to clean up must not hide the first error.
             let _ = writer.abort().await;
@@ -130,14 +164,23 @@ impl Blobs {
     pub async fn add(&self, bytes: Vec<u8>) -> Result<Hash, Error> {
         let hash = Hash::of(&bytes);
         if !self.has(hash).await? {
-            self.put(hash, futures::stream::iter([Ok(bytes.into())])).await?;
+            self.put(hash, futures::stream::iter([Ok(bytes.into())]))
+                .await?;
         }
         Ok(hash)
     }
 
     /// A blob that turns out to be damaged is removed, so that it is uploaded or trained again.
-    pub async fn get(&self, hash: Hash) -> Result<impl Stream<Item = Result<Bytes, Error>> + use<>, Error> {
-        let chunks = self.store.get(&key(hash)).await.map_err(failed(hash))?.into_stream();
+    pub async fn get(
+        &self,
+        hash: Hash,
+    ) -> Result<impl Stream<Item = Result<Bytes, Error>> + use<>, Error> {
+        let chunks = self
+            .store
+            .get(&key(hash))
+            .await
+            .map_err(failed(hash))?
+            .into_stream();
         Ok(futures::stream::try_unfold(
             (chunks, Hasher::default(), self.store.clone()),
             move |(mut chunks, mut hasher, store)| async move {
@@ -147,9 +190,10 @@ impl Blobs {
                         Ok(Some((chunk, (chunks, hasher, store))))
                     }
                     None if hasher.finish() == hash => Ok(None),
-                    None => {
-                        Err(store.delete(&key(hash)).await.map_or_else(failed(hash), |()| Error::DamagedBlob(hash)))
-                    }
+                    None => Err(store
+                        .delete(&key(hash))
+                        .await
+                        .map_or_else(failed(hash), |()| Error::DamagedBlob(hash))),
                 }
             },
         ))
@@ -173,9 +217,19 @@ impl Blobs {
     pub async fn list(&self) -> Result<Vec<(Hash, u64)>, Error> {
         self.recent().retain(|_, offered| offered.elapsed() < GRACE);
         let named = |found: object_store::ObjectMeta| async move {
-            Ok(found.location.as_ref().parse().ok().map(|hash| (hash, found.size)))
+            Ok(found
+                .location
+                .as_ref()
+                .parse()
+                .ok()
+                .map(|hash| (hash, found.size)))
         };
-        Ok(self.store.list(None).try_filter_map(named).try_collect().await?)
+        Ok(self
+            .store
+            .list(None)
+            .try_filter_map(named)
+            .try_collect()
+            .await?)
     }
 
     /// Waits for all holds to end, and admits none until it is dropped.
@@ -203,8 +257,9 @@ async fn copy(
     let mut chunks = std::pin::pin!(chunks);
     let mut hasher = Hasher::default();
     let mut size = 0;
-    while let Some(chunk) =
-        tokio::time::timeout(UPLOAD_PATIENCE, chunks.try_next()).await.map_err(|_| Error::Interrupted)??
+    while let Some(chunk) = tokio::time::timeout(UPLOAD_PATIENCE, chunks.try_next())
+        .await
+        .map_err(|_| Error::Interrupted)??
     {
         size += chunk.len() as u64;
         if size > MAX_BLOB_BYTES {
@@ -213,5 +268,9 @@ async fn copy(
         hasher.update(&chunk);
         writer.put(chunk).await?;
     }
-    if hasher.finish() == hash { Ok(()) } else { Err(Error::DamagedBlob(hash)) }
+    if hasher.finish() == hash {
+        Ok(())
+    } else {
+        Err(Error::DamagedBlob(hash))
+    }
 }

@@ -50,7 +50,9 @@ pub fn from_schema_2(db: &Db) -> Result<()> {
         let recorded = catch_unwind(AssertUnwindSafe(|| record_study(db, id, &mut new_ids)));
         match recorded.unwrap_or(Err(Error::Panicked)) {
             Ok(()) => {}
-            Err(Error::Storage(cause)) => return Err(rusqlite::Error::ToSqlConversionFailure(cause.into())),
+            Err(Error::Storage(cause)) => {
+                return Err(rusqlite::Error::ToSqlConversionFailure(cause.into()));
+            }
             Err(fault) => {
                 db.set_state(id, StudyState::Incomplete)?;
                 db.set_fault(id, &fault.to_string())?;
@@ -58,7 +60,9 @@ pub fn from_schema_2(db: &Db) -> Result<()> {
         }
     }
     rename_tasks(db, &new_ids)?;
-    db.0.execute_batch("ALTER TABLE studies DROP COLUMN caps; ALTER TABLE studies DROP COLUMN trainer")
+    db.0.execute_batch(
+        "ALTER TABLE studies DROP COLUMN caps; ALTER TABLE studies DROP COLUMN trainer",
+    )
 }
 
 struct OldStudy {
@@ -71,7 +75,11 @@ struct OldStudy {
     counts: TaskCounts,
 }
 
-fn record_study(db: &Db, id: StudyId, new_ids: &mut HashMap<TaskId, TaskId>) -> std::result::Result<(), Error> {
+fn record_study(
+    db: &Db,
+    id: StudyId,
+    new_ids: &mut HashMap<TaskId, TaskId>,
+) -> std::result::Result<(), Error> {
     let sql = "SELECT study, layouts, caps, trainer, state, task_counts FROM studies WHERE id = ?";
     let old = db.0.query_row(sql, [id.0], |row| {
         Ok(OldStudy {
@@ -84,9 +92,13 @@ fn record_study(db: &Db, id: StudyId, new_ids: &mut HashMap<TaskId, TaskId>) -> 
         })
     })?;
     let own_results = own_results(db, id, &old)?;
-    let study = convert_study(old.study, old.trainer).map_err(|error| Error::Corrupt(std::sync::Arc::new(error)))?;
+    let study = convert_study(old.study, old.trainer)
+        .map_err(|error| Error::Corrupt(std::sync::Arc::new(error)))?;
     let release = format!("0.1.0 (trainer {})", old.trainer);
-    db.execute("UPDATE studies SET study = ?, release = ? WHERE id = ?", (Text(&study), release, id.0))?;
+    db.execute(
+        "UPDATE studies SET study = ?, release = ? WHERE id = ?",
+        (Text(&study), release, id.0),
+    )?;
 
     let mut plan = Plan::new(study, old.layouts, OLD_TUNING)?;
     for (model, cap) in plan.models.iter_mut().zip(old.caps.unwrap_or_default()) {
@@ -122,7 +134,11 @@ fn record_study(db: &Db, id: StudyId, new_ids: &mut HashMap<TaskId, TaskId>) -> 
 /// that it did not reuse, only the earliest are its own.
 fn own_results(db: &Db, id: StudyId, old: &OldStudy) -> Result<HashSet<TaskId>> {
     let was_stopped = matches!(old.state, StudyState::Cancelled | StudyState::Interrupted);
-    let limit = if was_stopped { old.counts.trained as i64 } else { -1 };
+    let limit = if was_stopped {
+        old.counts.trained as i64
+    } else {
+        -1
+    };
     let sql = "SELECT task FROM study_tasks WHERE study = ?1 AND reused
                UNION ALL SELECT * FROM (
                    SELECT task FROM study_tasks JOIN results USING (task) WHERE study = ?1 AND NOT reused
@@ -132,7 +148,12 @@ fn own_results(db: &Db, id: StudyId, old: &OldStudy) -> Result<HashSet<TaskId>> 
 
 fn old_id(task: &Task) -> TaskId {
     let table = task.settings.table();
-    let is_set = |key: &str| Some((key.to_owned(), table.get(key).filter(|value| !value.is_null())?.clone()));
+    let is_set = |key: &str| {
+        Some((
+            key.to_owned(),
+            table.get(key).filter(|value| !value.is_null())?.clone(),
+        ))
+    };
     let settings: Table = OLD_KEYS.split(' ').filter_map(is_set).collect();
     TaskId(Hash::of_json(&json!({
         "trainer": task.version,
@@ -147,14 +168,24 @@ fn old_id(task: &Task) -> TaskId {
 /// Models kept their vectors and files in two maps of their own, and one version served every family.
 fn convert_study(mut old: Value, trainer: u32) -> serde_json::Result<Study> {
     let datasets = old["datasets"].as_array_mut().into_iter().flatten();
-    for model in datasets.filter_map(|dataset| dataset["models"].as_array_mut()).flatten() {
+    for model in datasets
+        .filter_map(|dataset| dataset["models"].as_array_mut())
+        .flatten()
+    {
         model["attachments"] = serde_json::to_value(attachments(model)?)?;
     }
     old["versions"] = json!({});
     let mut study: Study = serde_json::from_value(old)?;
-    let kinds: Vec<&Kind> =
-        study.datasets.iter().flat_map(|dataset| &dataset.models).flat_map(|model| model.kinds()).collect();
-    study.versions = kinds.into_iter().map(|kind| (kind.name.clone(), trainer)).collect();
+    let kinds: Vec<&Kind> = study
+        .datasets
+        .iter()
+        .flat_map(|dataset| &dataset.models)
+        .flat_map(|model| model.kinds())
+        .collect();
+    study.versions = kinds
+        .into_iter()
+        .map(|kind| (kind.name.clone(), trainer))
+        .collect();
     Ok(study)
 }
 
@@ -165,11 +196,17 @@ fn attachments(model: &Value) -> serde_json::Result<Vec<Attachment>> {
         attachments.push(Attachment::vectors(written, blob, width));
     }
     let sweep = model["sweep"].as_array().into_iter().flatten();
-    let swept =
-        sweep.filter(|dimension| dimension["key"] == "files").filter_map(|files| files["domain"]["list"].as_array());
+    let swept = sweep
+        .filter(|dimension| dimension["key"] == "files")
+        .filter_map(|files| files["domain"]["list"].as_array());
     for written in swept.flatten().chain(model["table"].get("files")) {
         let mut files = std::collections::BTreeMap::new();
-        for path in written.as_array().into_iter().flatten().filter_map(Value::as_str) {
+        for path in written
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+        {
             if let Some(found) = model["files"].get(path) {
                 files.append(&mut serde_json::from_value(found.clone())?);
             }
@@ -180,12 +217,16 @@ fn attachments(model: &Value) -> serde_json::Result<Vec<Attachment>> {
 }
 
 fn rename_tasks(db: &Db, new_ids: &HashMap<TaskId, TaskId>) -> Result<()> {
-    db.0.execute_batch("CREATE TEMP TABLE renamed (old TEXT PRIMARY KEY, new TEXT NOT NULL) WITHOUT ROWID")?;
+    db.0.execute_batch(
+        "CREATE TEMP TABLE renamed (old TEXT PRIMARY KEY, new TEXT NOT NULL) WITHOUT ROWID",
+    )?;
     for (old, new) in new_ids {
         db.execute("INSERT INTO renamed VALUES (?, ?)", [Text(old), Text(new)])?;
     }
     for table in ["results", "study_tasks", "failures", "snapshots"] {
-        db.0.execute_batch(&format!("UPDATE {table} SET task = renamed.new FROM renamed WHERE task = renamed.old"))?;
+        db.0.execute_batch(&format!(
+            "UPDATE {table} SET task = renamed.new FROM renamed WHERE task = renamed.old"
+        ))?;
     }
     db.0.execute_batch("DROP TABLE renamed")
 }

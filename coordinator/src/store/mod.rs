@@ -58,9 +58,14 @@ impl Db {
         connection.execute_batch("PRAGMA foreign_keys = ON")?;
         connection.set_prepared_statement_cache_capacity(64);
         let db = Self(connection);
-        match db.0.query_row("PRAGMA user_version", (), |row| row.get(0))? {
+        match db
+            .0
+            .query_row("PRAGMA user_version", (), |row| row.get(0))?
+        {
             SCHEMA => return Ok(db),
-            0 => db.0.execute_batch(concat!("BEGIN;", include_str!("schema-2.sql")))?,
+            0 => {
+                db.0.execute_batch(concat!("BEGIN;", include_str!("schema-2.sql")))?
+            }
             2 => db.begin()?,
             newer if newer > SCHEMA => return Err(OpenError::TooNew),
             other => return Err(OpenError::Unreleased(other)),
@@ -91,7 +96,11 @@ impl Db {
 
     /// Some errors have ended the transaction already.
     pub fn roll_back(&self) -> Result<()> {
-        if self.0.is_autocommit() { Ok(()) } else { self.execute("ROLLBACK", ()).map(drop) }
+        if self.0.is_autocommit() {
+            Ok(())
+        } else {
+            self.execute("ROLLBACK", ()).map(drop)
+        }
     }
 
     /// How many rows have been written since it was opened.
@@ -100,11 +109,14 @@ impl Db {
     }
 
     pub fn setting(&self, key: &str) -> Result<Option<String>> {
-        self.one("SELECT value FROM meta WHERE key = ?", [key], |row| row.get(0))
+        self.one("SELECT value FROM meta WHERE key = ?", [key], |row| {
+            row.get(0)
+        })
     }
 
     pub fn set(&self, key: &str, value: &str) -> Result<()> {
-        self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", [key, value]).map(drop)
+        self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", [key, value])
+            .map(drop)
     }
 
     fn execute(&self, sql: &str, params: impl rusqlite::Params) -> Result<usize> {
@@ -117,7 +129,10 @@ impl Db {
         params: impl rusqlite::Params,
         read: impl FnOnce(&rusqlite::Row) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.0.prepare_cached(sql)?.query_row(params, read).optional()
+        self.0
+            .prepare_cached(sql)?
+            .query_row(params, read)
+            .optional()
     }
 
     fn all<T, C: FromIterator<T>>(
@@ -126,7 +141,10 @@ impl Db {
         params: impl rusqlite::Params,
         read: impl FnMut(&rusqlite::Row) -> Result<T>,
     ) -> Result<C> {
-        self.0.prepare_cached(sql)?.query_map(params, read)?.collect()
+        self.0
+            .prepare_cached(sql)?
+            .query_map(params, read)?
+            .collect()
     }
 }
 
@@ -135,9 +153,13 @@ struct Text<T>(T);
 
 impl<T: Serialize> ToSql for Text<T> {
     fn to_sql(&self) -> Result<ToSqlOutput<'_>> {
-        let json =
-            serde_json::to_string(&self.0).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
-        Ok(if json == "null" { rusqlite::types::Null.into() } else { json.trim_matches('"').to_owned().into() })
+        let json = serde_json::to_string(&self.0)
+            .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
+        Ok(if json == "null" {
+            rusqlite::types::Null.into()
+        } else {
+            json.trim_matches('"').to_owned().into()
+        })
     }
 }
 
@@ -148,7 +170,9 @@ impl<T: DeserializeOwned> FromSql for Text<T> {
             Some(json) if json.starts_with(['{', '[']) => serde_json::from_str(json),
             Some(bare) => serde_json::from_value(bare.into()),
         };
-        parsed.map(Self).map_err(|error| FromSqlError::Other(error.into()))
+        parsed
+            .map(Self)
+            .map_err(|error| FromSqlError::Other(error.into()))
     }
 }
 

@@ -22,9 +22,22 @@ macro_rules! first_result {
 impl Db {
     /// The first result from a kind of device stays. A later one only brings back a checkpoint that has gone.
     pub fn add_result(&self, task: TaskId, delivery: &Delivery) -> Result<()> {
-        let Delivery { outcome, predictions, checkpoint } = delivery;
-        let Outcome { device, test, validation, .. } = outcome;
-        let inline = if let Payload::Inline(bytes) = predictions { Some(bytes) } else { None };
+        let Delivery {
+            outcome,
+            predictions,
+            checkpoint,
+        } = delivery;
+        let Outcome {
+            device,
+            test,
+            validation,
+            ..
+        } = outcome;
+        let inline = if let Payload::Inline(bytes) = predictions {
+            Some(bytes)
+        } else {
+            None
+        };
         let sql = "INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?)
                    ON CONFLICT DO UPDATE SET checkpoint = ifnull(excluded.checkpoint, checkpoint)";
         let [test, validation] = [test, validation].map(|scores| scores.map(|scores| scores.score));
@@ -41,14 +54,27 @@ impl Db {
                 inline,
             ),
         )?;
-        self.execute("DELETE FROM snapshots WHERE task = ?", [Text(task)]).map(drop)
+        self.execute("DELETE FROM snapshots WHERE task = ?", [Text(task)])
+            .map(drop)
     }
 
-    pub fn task_result(&self, task: TaskId, device: Option<DeviceKind>) -> Result<Option<TaskResult>> {
+    pub fn task_result(
+        &self,
+        task: TaskId,
+        device: Option<DeviceKind>,
+    ) -> Result<Option<TaskResult>> {
         let read = |row: &rusqlite::Row| {
-            Ok(TaskResult::Scored { test: row.get(0)?, validation: row.get(1)?, device: text(row, 2)? })
+            Ok(TaskResult::Scored {
+                test: row.get(0)?,
+                validation: row.get(1)?,
+                device: text(row, 2)?,
+            })
         };
-        self.one(first_result!("test_score, validation_score, device"), (Text(task), Text(device)), read)
+        self.one(
+            first_result!("test_score, validation_score, device"),
+            (Text(task), Text(device)),
+            read,
+        )
     }
 
     pub fn result(&self, task: TaskId, device: DeviceKind) -> Result<Option<Delivery>> {
@@ -56,9 +82,15 @@ impl Db {
             first_result!("outcome, predictions_blob, predictions, checkpoint"),
             (Text(task), Text(device)),
             |row| {
-                let predictions = text::<Option<Hash>>(row, 1)?
-                    .map_or_else(|| row.get(2).map(Payload::Inline), |blob| Ok(Payload::Blob(blob)))?;
-                Ok(Delivery { outcome: text(row, 0)?, predictions, checkpoint: text(row, 3)? })
+                let predictions = text::<Option<Hash>>(row, 1)?.map_or_else(
+                    || row.get(2).map(Payload::Inline),
+                    |blob| Ok(Payload::Blob(blob)),
+                )?;
+                Ok(Delivery {
+                    outcome: text(row, 0)?,
+                    predictions,
+                    checkpoint: text(row, 3)?,
+                })
             },
         )
     }
@@ -70,15 +102,25 @@ impl Db {
     }
 
     pub fn count_results(&self) -> Result<usize> {
-        Ok(self.one("SELECT count(*) FROM results", (), |row| row.get::<_, i64>(0))?.unwrap_or(0) as usize)
+        Ok(self
+            .one("SELECT count(*) FROM results", (), |row| {
+                row.get::<_, i64>(0)
+            })?
+            .unwrap_or(0) as usize)
     }
 
     pub fn snapshots(&self) -> Result<foldhash::HashMap<TaskId, Hash>> {
-        self.all("SELECT task, blob FROM snapshots", (), |row| Ok((text(row, 0)?, text(row, 1)?)))
+        self.all("SELECT task, blob FROM snapshots", (), |row| {
+            Ok((text(row, 0)?, text(row, 1)?))
+        })
     }
 
     pub fn set_snapshot(&self, task: TaskId, blob: Hash) -> Result<()> {
-        self.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?)", (Text(task), Text(blob))).map(drop)
+        self.execute(
+            "INSERT OR REPLACE INTO snapshots VALUES (?, ?)",
+            (Text(task), Text(blob)),
+        )
+        .map(drop)
     }
 
     pub fn keep_checkpoint(&self, study: StudyId, task: TaskId) -> Result<()> {
@@ -103,7 +145,9 @@ impl Db {
             "UPDATE study_tasks SET keeps_checkpoint = 0 WHERE study = ? AND reused IS NOT NULL AND keeps_checkpoint",
             [study.0],
         )?;
-        tasks.iter().try_for_each(|&task| self.keep_checkpoint(study, task))?;
+        tasks
+            .iter()
+            .try_for_each(|&task| self.keep_checkpoint(study, task))?;
         self.drop_unkept_checkpoints()
     }
 
@@ -122,7 +166,11 @@ impl Db {
 
     /// Forgets a result whose predictions have been lost, so that running its study again trains it.
     pub fn forget_results_with(&self, predictions: Hash) -> Result<()> {
-        self.execute("DELETE FROM results WHERE predictions_blob = ?", [Text(predictions)]).map(drop)
+        self.execute(
+            "DELETE FROM results WHERE predictions_blob = ?",
+            [Text(predictions)],
+        )
+        .map(drop)
     }
 
     pub fn is_needed(&self, blob: Hash) -> Result<bool> {

@@ -39,7 +39,10 @@ fn submission(row: &rusqlite::Row) -> Result<Submission> {
 
 macro_rules! select_submissions {
     ($rest:literal) => {
-        concat!("SELECT id, name, origin, state, submitted_ms FROM studies ", $rest)
+        concat!(
+            "SELECT id, name, origin, state, submitted_ms FROM studies ",
+            $rest
+        )
     };
 }
 
@@ -49,16 +52,33 @@ fn content(study: &Study, origin: Option<&Origin>) -> Text<Hash> {
 
 impl Db {
     /// The earlier submission of this very study from this very file.
-    pub fn same_submission(&self, study: &Study, origin: Option<&Origin>) -> Result<Option<Submission>> {
-        self.one(select_submissions!("WHERE content = ?"), [content(study, origin)], submission)
+    pub fn same_submission(
+        &self,
+        study: &Study,
+        origin: Option<&Origin>,
+    ) -> Result<Option<Submission>> {
+        self.one(
+            select_submissions!("WHERE content = ?"),
+            [content(study, origin)],
+            submission,
+        )
     }
 
     /// Makes the same study count as a new one when it is submitted again.
     pub fn close_submission(&self, id: StudyId) -> Result<()> {
-        self.execute("UPDATE studies SET content = '#' || id WHERE id = ?", [id.0]).map(drop)
+        self.execute(
+            "UPDATE studies SET content = '#' || id WHERE id = ?",
+            [id.0],
+        )
+        .map(drop)
     }
 
-    pub fn add_study(&self, study: &Study, origin: Option<&Origin>, layouts: &[Layout]) -> Result<StudyId> {
+    pub fn add_study(
+        &self,
+        study: &Study,
+        origin: Option<&Origin>,
+        layouts: &[Layout],
+    ) -> Result<StudyId> {
         let sql = "INSERT INTO studies (name, content, origin, release, study, layouts, task_counts, state, attached, submitted_ms)
                    VALUES (?, ?, ?, ?, ?, ?, ?, 'running', 0, 0)";
         let params = (
@@ -72,7 +92,10 @@ impl Db {
         );
         self.execute(sql, params)?;
         let id = StudyId(self.0.last_insert_rowid());
-        let splits = layouts.iter().flat_map(|layout| &layout.folds).map(|fold| fold.split);
+        let splits = layouts
+            .iter()
+            .flat_map(|layout| &layout.folds)
+            .map(|fold| fold.split);
         for blob in study.inputs().into_iter().chain(splits) {
             self.add_blob(id, blob)?;
         }
@@ -82,80 +105,143 @@ impl Db {
     /// Makes it the latest study. One that ran before keeps its variants, and loses its failures so that they are tried
     /// again.
     pub fn start_study(&self, id: StudyId, attached: bool, now: Time) -> Result<()> {
-        let sql = "UPDATE studies SET state = 'running', attached = ?2, task_counts = ?3, fault = NULL,
+        let sql =
+            "UPDATE studies SET state = 'running', attached = ?2, task_counts = ?3, fault = NULL,
                        submitted_ms = max(?4, (SELECT max(submitted_ms) + 1 FROM studies))
                    WHERE id = ?1";
-        self.execute(sql, (id.0, attached, Text(TaskCounts::default()), now.as_millis() as i64))?;
+        self.execute(
+            sql,
+            (
+                id.0,
+                attached,
+                Text(TaskCounts::default()),
+                now.as_millis() as i64,
+            ),
+        )?;
         self.execute("DELETE FROM failures WHERE study = ?", [id.0])?;
-        self.execute("UPDATE study_tasks SET reused = NULL WHERE study = ?", [id.0]).map(drop)
+        self.execute(
+            "UPDATE study_tasks SET reused = NULL WHERE study = ?",
+            [id.0],
+        )
+        .map(drop)
     }
 
     pub fn add_blob(&self, study: StudyId, blob: Hash) -> Result<()> {
-        self.execute("INSERT OR IGNORE INTO study_blobs VALUES (?, ?)", (study.0, Text(blob))).map(drop)
+        self.execute(
+            "INSERT OR IGNORE INTO study_blobs VALUES (?, ?)",
+            (study.0, Text(blob)),
+        )
+        .map(drop)
     }
 
     /// Latest first. A file's name fits here, wherever the study came from.
     pub fn find_studies(&self, reference: &StudyRef) -> Result<Vec<Submission>> {
         match reference {
-            StudyRef::Latest => self.all(select_submissions!("ORDER BY submitted_ms DESC"), (), submission),
-            StudyRef::Number(id) => self.all(select_submissions!("WHERE id = ?"), [id.0], submission),
-            StudyRef::Name(name) | StudyRef::File { name, .. } => {
-                self.all(select_submissions!("WHERE name = ? ORDER BY submitted_ms DESC"), [name], submission)
+            StudyRef::Latest => self.all(
+                select_submissions!("ORDER BY submitted_ms DESC"),
+                (),
+                submission,
+            ),
+            StudyRef::Number(id) => {
+                self.all(select_submissions!("WHERE id = ?"), [id.0], submission)
             }
+            StudyRef::Name(name) | StudyRef::File { name, .. } => self.all(
+                select_submissions!("WHERE name = ? ORDER BY submitted_ms DESC"),
+                [name],
+                submission,
+            ),
         }
     }
 
     pub fn running_studies(&self, attached: bool) -> Result<Vec<Submission>> {
-        self.all(select_submissions!("WHERE state = 'running' AND attached = ? ORDER BY id"), [attached], submission)
+        self.all(
+            select_submissions!("WHERE state = 'running' AND attached = ? ORDER BY id"),
+            [attached],
+            submission,
+        )
     }
 
     pub fn interrupt_attached_studies(&self) -> Result<()> {
-        self.execute("UPDATE studies SET state = 'interrupted' WHERE state = 'running' AND attached", ()).map(drop)
+        self.execute(
+            "UPDATE studies SET state = 'interrupted' WHERE state = 'running' AND attached",
+            (),
+        )
+        .map(drop)
     }
 
     pub fn set_state(&self, id: StudyId, state: StudyState) -> Result<()> {
-        self.execute("UPDATE studies SET state = ? WHERE id = ?", (Text(state), id.0)).map(drop)
+        self.execute(
+            "UPDATE studies SET state = ? WHERE id = ?",
+            (Text(state), id.0),
+        )
+        .map(drop)
     }
 
     pub fn set_fault(&self, id: StudyId, fault: &str) -> Result<()> {
-        self.execute("UPDATE studies SET fault = ? WHERE id = ?", (fault, id.0)).map(drop)
+        self.execute("UPDATE studies SET fault = ? WHERE id = ?", (fault, id.0))
+            .map(drop)
     }
 
     pub fn set_counts(&self, id: StudyId, counts: TaskCounts, unfinished: usize) -> Result<()> {
         let sql = "UPDATE studies SET task_counts = ?, unfinished = ? WHERE id = ?";
-        self.execute(sql, (Text(counts), unfinished as i64, id.0)).map(drop)
+        self.execute(sql, (Text(counts), unfinished as i64, id.0))
+            .map(drop)
     }
 
     /// What is stored of a study's progress, with at most this many of its latest failures.
     pub fn progress(&self, id: StudyId, failures: u32) -> Result<Option<Progress>> {
         let sql = "SELECT failed_attempt FROM failures WHERE study = ? ORDER BY rowid DESC LIMIT ?";
-        let mut failures: Vec<FailedAttempt> = self.all(sql, (id.0, failures), |row| text(row, 0))?;
+        let mut failures: Vec<FailedAttempt> =
+            self.all(sql, (id.0, failures), |row| text(row, 0))?;
         failures.reverse();
-        self.one("SELECT name, state, task_counts, unfinished, fault FROM studies WHERE id = ?", [id.0], |row| {
-            Ok(Progress {
-                id,
-                name: row.get(0)?,
-                state: text(row, 1)?,
-                tasks: text(row, 2)?,
-                unfinished: count(row, 3)?,
-                fault: row.get(4)?,
-                failures,
-                ..Progress::default()
-            })
-        })
+        self.one(
+            "SELECT name, state, task_counts, unfinished, fault FROM studies WHERE id = ?",
+            [id.0],
+            |row| {
+                Ok(Progress {
+                    id,
+                    name: row.get(0)?,
+                    state: text(row, 1)?,
+                    tasks: text(row, 2)?,
+                    unfinished: count(row, 3)?,
+                    fault: row.get(4)?,
+                    failures,
+                    ..Progress::default()
+                })
+            },
+        )
     }
 
-    pub fn add_failure(&self, study: StudyId, task: TaskId, attempt: &FailedAttempt, spent: bool) -> Result<()> {
-        let params = (study.0, Text(task), attempt.attempt, spent, attempt.last, Text(attempt));
-        self.execute("INSERT INTO failures VALUES (?, ?, ?, ?, ?, ?)", params).map(drop)
+    pub fn add_failure(
+        &self,
+        study: StudyId,
+        task: TaskId,
+        attempt: &FailedAttempt,
+        spent: bool,
+    ) -> Result<()> {
+        let params = (
+            study.0,
+            Text(task),
+            attempt.attempt,
+            spent,
+            attempt.last,
+            Text(attempt),
+        );
+        self.execute("INSERT INTO failures VALUES (?, ?, ?, ?, ?, ?)", params)
+            .map(drop)
     }
 
     pub fn histories(&self, study: StudyId) -> Result<HashMap<TaskId, TaskHistory>> {
         let sql = "SELECT task, max(number), sum(spent), max(last), max(failed_attempt ->> 'kind' = 'diverged')
                    FROM failures WHERE study = ? GROUP BY task";
         self.all(sql, [study.0], |row| {
-            let history = History { attempts: row.get(1)?, spent: row.get(2)? };
-            let result = row.get::<_, bool>(3)?.then_some(TaskResult::Failed { diverged: row.get(4)? });
+            let history = History {
+                attempts: row.get(1)?,
+                spent: row.get(2)?,
+            };
+            let result = row.get::<_, bool>(3)?.then_some(TaskResult::Failed {
+                diverged: row.get(4)?,
+            });
             Ok((text(row, 0)?, TaskHistory { history, result }))
         })
     }
@@ -163,8 +249,14 @@ impl Db {
     /// Also deletes the results that no other study refers to.
     pub fn delete_study(&self, id: StudyId) -> Result<()> {
         self.execute("DELETE FROM studies WHERE id = ?", [id.0])?;
-        self.execute("DELETE FROM results WHERE task NOT IN (SELECT task FROM study_tasks)", ())?;
-        self.execute("DELETE FROM snapshots WHERE task NOT IN (SELECT task FROM study_tasks)", ())?;
+        self.execute(
+            "DELETE FROM results WHERE task NOT IN (SELECT task FROM study_tasks)",
+            (),
+        )?;
+        self.execute(
+            "DELETE FROM snapshots WHERE task NOT IN (SELECT task FROM study_tasks)",
+            (),
+        )?;
         self.drop_unkept_checkpoints()
     }
 }

@@ -11,7 +11,11 @@ use tenfold_report::html::charts::table;
 const SHOWN_VARIANTS: usize = 300;
 
 pub fn grid(record: &StudyRecord, running: &HashSet<TaskId>) -> Markup {
-    let swept = record.models.iter().filter(|model| !record.model(model).sweep.is_empty()).count();
+    let swept = record
+        .models
+        .iter()
+        .filter(|model| !record.model(model).sweep.is_empty())
+        .count();
     let shown_of_each = (SHOWN_VARIANTS / swept.max(1)).max(1);
     let mut hidden = 0;
     let mut rows = Vec::new();
@@ -21,7 +25,11 @@ pub fn grid(record: &StudyRecord, running: &HashSet<TaskId>) -> Markup {
         hidden += skipped;
         for variant in &model.variants[skipped..] {
             let cells = html! { @for fold in 0..folds { (cell(record, variant.cells.get(fold), running)) } };
-            rows.push([html! { (record.study.datasets[model.dataset].name) }, cells, html! { (variant.name) }]);
+            rows.push([
+                html! { (record.study.datasets[model.dataset].name) },
+                cells,
+                html! { (variant.name) },
+            ]);
         }
     }
     html! {
@@ -37,9 +45,11 @@ fn cell(record: &StudyRecord, cell: Option<&Cell>, running: &HashSet<TaskId>) ->
     let (class, tip) = match cell.map(|cell| (cell.task, cell.result)) {
         None => ("", "not asked for".to_owned()),
         Some((_, Some(TaskResult::Failed { .. }))) => ("failed", "failed".into()),
-        Some((_, Some(TaskResult::Scored { test, .. }))) => {
-            ("done", test.map(|score| record.study.protocol.metric.show(score)).unwrap_or_default())
-        }
+        Some((_, Some(TaskResult::Scored { test, .. }))) => (
+            "done",
+            test.map(|score| record.study.protocol.metric.show(score))
+                .unwrap_or_default(),
+        ),
         Some(_) if record.progress.state != StudyState::Running => ("", "did not finish".into()),
         Some((task, None)) if running.contains(&task) => ("running", "running".into()),
         Some(_) => ("queued", "queued".into()),

@@ -26,10 +26,29 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespo
     };
     let of_workers = |count: fn(&tenfold_common::status::WorkerStatus) -> usize| {
         let none = ["cpu", "cuda"].map(|device| (device.to_owned(), 0));
-        status.workers.iter().map(|worker| (worker.device.to_string(), count(worker))).chain(none).collect()
+        status
+            .workers
+            .iter()
+            .map(|worker| (worker.device.to_string(), count(worker)))
+            .chain(none)
+            .collect()
     };
-    let Demand { any, cpu, cuda, wgpu, cpu_only, command } = status.demand;
-    let needs = [("any", any), ("cpu", cpu), ("cuda", cuda), ("wgpu", wgpu), ("nbsvm", cpu_only), ("command", command)];
+    let Demand {
+        any,
+        cpu,
+        cuda,
+        wgpu,
+        cpu_only,
+        command,
+    } = status.demand;
+    let needs = [
+        ("any", any),
+        ("cpu", cpu),
+        ("cuda", cuda),
+        ("wgpu", wgpu),
+        ("nbsvm", cpu_only),
+        ("command", command),
+    ];
     let tasks = status.studies.iter().flat_map(|study| {
         let ended = study.tasks;
         [
@@ -50,7 +69,11 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespo
         "studies",
         "The running and the latest studies",
         "state",
-        status.studies.iter().map(|study| (study.state.to_string(), 1)).collect(),
+        status
+            .studies
+            .iter()
+            .map(|study| (study.state.to_string(), 1))
+            .collect(),
     );
     gauge(
         "demand",
@@ -59,20 +82,44 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespo
         needs.map(|(need, count)| (need.to_owned(), count)).into(),
     );
     gauge("workers", "Workers", "device", of_workers(|_| 1));
-    gauge("slots", "Workers' slots", "device", of_workers(|worker| worker.slots as usize));
-    gauge("attempts", "Attempts under way", "device", of_workers(|worker| worker.running.len()));
+    gauge(
+        "slots",
+        "Workers' slots",
+        "device",
+        of_workers(|worker| worker.slots as usize),
+    );
+    gauge(
+        "attempts",
+        "Attempts under way",
+        "device",
+        of_workers(|worker| worker.running.len()),
+    );
     let failing: Gauge = Gauge::default();
     failing.set(status.storage_error.is_some().into());
-    registry.register("storage_failing", "1 while the state or the blobs cannot be written", failing);
+    registry.register(
+        "storage_failing",
+        "1 while the state or the blobs cannot be written",
+        failing,
+    );
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry).map_err(|_| Error::Interrupted)?;
-    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+    prometheus_client::encoding::text::encode(&mut text, &registry)
+        .map_err(|_| Error::Interrupted)?;
+    Ok((
+        [(
+            header::CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        text,
+    ))
 }
 
 /// For each kind of device, the queued and running tasks that any worker with one could take. Those of nbsvm
 /// and of commands also have keys of their own, for pools with GPUs and pools that allow commands.
 pub async fn demand(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Error> {
-    let demand = shared.driver.call(|core, _, _| Ok(core.scheduler.demand())).await?;
+    let demand = shared
+        .driver
+        .call(|core, _, _| Ok(core.scheduler.demand()))
+        .await?;
     let demand = serde_json::json!({
         "command": demand.command,
         "cpu": demand.cpu + demand.any + demand.cpu_only,
@@ -80,5 +127,8 @@ pub async fn demand(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespon
         "nbsvm": demand.cpu_only,
         "wgpu": demand.wgpu + demand.any,
     });
-    Ok(([(header::CONTENT_TYPE, "application/json")], tenfold_proto::convert::to_json(&demand)))
+    Ok((
+        [(header::CONTENT_TYPE, "application/json")],
+        tenfold_proto::convert::to_json(&demand),
+    ))
 }

@@ -28,7 +28,10 @@ fn live_page(title: &str, content: &Markup) -> Html<String> {
 
 pub async fn overview(State(shared): State<Arc<Shared>>) -> Page {
     let part = cluster(&shared.driver.status().await?);
-    Ok(live_page("Tenfold", &html! { h1 { "Tenfold" } #live data-source="/live" { (part) } }))
+    Ok(live_page(
+        "Tenfold",
+        &html! { h1 { "Tenfold" } #live data-source="/live" { (part) } },
+    ))
 }
 
 pub async fn overview_part(State(shared): State<Arc<Shared>>) -> Page {
@@ -52,7 +55,15 @@ pub async fn study_part(State(shared): State<Arc<Shared>>, Path(id): Path<StudyI
 }
 
 pub async fn report_part(State(shared): State<Arc<Shared>>, Path(id): Path<StudyId>) -> Page {
-    shared.read(move |snapshot| Ok(Html(harmless(&body(&snapshot.report(id, &Options::default(), None)?))))).await
+    shared
+        .read(move |snapshot| {
+            Ok(Html(harmless(&body(&snapshot.report(
+                id,
+                &Options::default(),
+                None,
+            )?))))
+        })
+        .await
 }
 
 fn bar(study: &Progress) -> Markup {
@@ -72,7 +83,11 @@ fn cluster(status: &Status) -> Markup {
     };
     let worker = |worker: &WorkerStatus| {
         let running = list(worker.running.iter().map(|attempt| &attempt.task));
-        let slots = format!("{} of {}", worker.running.len().min(worker.slots as usize), worker.slots);
+        let slots = format!(
+            "{} of {}",
+            worker.running.len().min(worker.slots as usize),
+            worker.slots
+        );
         [
             worker.name.clone(),
             worker.state.to_string(),
@@ -81,7 +96,13 @@ fn cluster(status: &Status) -> Markup {
             running,
         ]
     };
-    let failed: Vec<_> = status.studies.iter().take(5).rev().flat_map(|study| study.failures.clone()).collect();
+    let failed: Vec<_> = status
+        .studies
+        .iter()
+        .take(5)
+        .rev()
+        .flat_map(|study| study.failures.clone())
+        .collect();
     html! {
         @if let Some(error) = &status.storage_error { p.conclusion.alarm { (error) } }
         h2 { "Studies" }
@@ -98,9 +119,13 @@ fn cluster(status: &Status) -> Markup {
 async fn folds(shared: &Shared, id: StudyId) -> Result<(String, Markup), Error> {
     let (progress, running) = shared
         .driver
-        .call(move |core, db, now| Ok((core.progress(db, id, now)?, core.scheduler.running_tasks())))
+        .call(move |core, db, now| {
+            Ok((core.progress(db, id, now)?, core.scheduler.running_tasks()))
+        })
         .await?;
-    let grid = shared.read(move |snapshot| Ok(grid(&record(&snapshot.db, id)?, &running))).await?;
+    let grid = shared
+        .read(move |snapshot| Ok(grid(&record(&snapshot.db, id)?, &running)))
+        .await?;
     let markup = html! {
         p data-version={ (progress.state) (progress.tasks.ended()) } {
             span class=(progress.state) { (progress.state) } " " (bar(&progress)) " tasks"

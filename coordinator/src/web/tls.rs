@@ -20,14 +20,20 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn acceptor(credentials: &Credentials) -> Result<TlsAcceptor, StartError> {
     let configure = || -> Result<ServerConfig, Box<dyn std::error::Error>> {
-        let chain = CertificateDer::pem_slice_iter(credentials.certificate.as_bytes()).collect::<Result<_, _>>()?;
-        let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?;
-        Ok(builder
-            .with_no_client_auth()
-            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())?)?)
+        let chain = CertificateDer::pem_slice_iter(credentials.certificate.as_bytes())
+            .collect::<Result<_, _>>()?;
+        let builder = ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()?;
+        Ok(builder.with_no_client_auth().with_single_cert(
+            chain,
+            PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())?,
+        )?)
     };
-    configure().map(|config| Arc::new(config).into()).map_err(|error| StartError::Tls(error.to_string()))
+    configure()
+        .map(|config| Arc::new(config).into())
+        .map_err(|error| StartError::Tls(error.to_string()))
 }
 
 /// Handshakes run side by side, so a silent client holds up no other.
@@ -39,7 +45,11 @@ pub struct Listener {
 
 impl Listener {
     pub fn new(tcp: TcpListener, acceptor: TlsAcceptor) -> Self {
-        Self { tcp, acceptor, handshakes: JoinSet::new() }
+        Self {
+            tcp,
+            acceptor,
+            handshakes: JoinSet::new(),
+        }
     }
 }
 

@@ -24,7 +24,8 @@ use tenfold_report::results::Results;
 use tenfold_report::{Options, Report, Source, SourceError};
 
 pub fn normal(generator: &mut Generator) -> f64 {
-    (-2.0 * (1.0 - generator.random::<f64>()).ln()).sqrt() * (std::f64::consts::TAU * generator.random::<f64>()).cos()
+    (-2.0 * (1.0 - generator.random::<f64>()).ln()).sqrt()
+        * (std::f64::consts::TAU * generator.random::<f64>()).cos()
 }
 
 pub fn offer(name: &str, slots: u32) -> Offer {
@@ -41,7 +42,11 @@ pub fn offer(name: &str, slots: u32) -> Offer {
 
 /// A numeric setting of a task, or 0 if it has none such.
 pub fn setting(task: &Task, key: &str) -> f64 {
-    task.settings.table().get(key).and_then(|value| value.as_f64()).unwrap_or(0.0)
+    task.settings
+        .table()
+        .get(key)
+        .and_then(|value| value.as_f64())
+        .unwrap_or(0.0)
 }
 
 pub fn hidden(task: &Task) -> usize {
@@ -62,8 +67,17 @@ impl Bench {
     /// Two even classes.
     pub fn new(rows: u32, test_from: Option<u32>) -> Self {
         let labels = (0..rows).map(|row| row % 2).collect();
-        let rows = (0..rows).map(|record| Row { record, text: format!("text {record}"), group: None }).collect();
-        let dataset = Dataset { test_from, ..Dataset::with_classes(rows, vec!["a".into(), "b".into()], labels) };
+        let rows = (0..rows)
+            .map(|record| Row {
+                record,
+                text: format!("text {record}"),
+                group: None,
+            })
+            .collect();
+        let dataset = Dataset {
+            test_from,
+            ..Dataset::with_classes(rows, vec!["a".into(), "b".into()], labels)
+        };
         Self {
             tuning: Tuning::default(),
             cancel_after: None,
@@ -81,11 +95,19 @@ impl Bench {
 
     /// `text` is a study file without its dataset.
     pub fn plan(&mut self, text: &str) -> Plan {
-        let file = StudyFile::parse(&format!("{text}\n[datasets.d]\npath = \"d\""), Path::new("s.toml")).unwrap();
+        let file = StudyFile::parse(
+            &format!("{text}\n[datasets.d]\npath = \"d\""),
+            Path::new("s.toml"),
+        )
+        .unwrap();
         let (layout, splits) = Layout::new(&self.dataset, &file.protocol).unwrap();
         let data = self.dataset.encode();
-        self.test_rows
-            .extend(splits.iter().map(|blob| (Hash::of(blob), Split::decode(blob).unwrap().rows(Role::Test))));
+        self.test_rows.extend(splits.iter().map(|blob| {
+            (
+                Hash::of(blob),
+                Split::decode(blob).unwrap().rows(Role::Test),
+            )
+        }));
         let dataset = StudyDataset {
             name: "d".into(),
             data: Hash::of(&data),
@@ -93,8 +115,18 @@ impl Bench {
             text_columns: None,
             models: file.models,
         };
-        self.blobs.extend(splits.into_iter().chain([data]).map(|blob| (Hash::of(&blob), blob)));
-        Plan::new(Study::new(file.protocol, vec![dataset]), vec![layout], self.tuning).unwrap()
+        self.blobs.extend(
+            splits
+                .into_iter()
+                .chain([data])
+                .map(|blob| (Hash::of(&blob), blob)),
+        );
+        Plan::new(
+            Study::new(file.protocol, vec![dataset]),
+            vec![layout],
+            self.tuning,
+        )
+        .unwrap()
     }
 
     /// A result that is right on the rows that `is_right` says, with the number of its probabilities.
@@ -108,11 +140,25 @@ impl Bench {
         let mut probabilities = Vec::new();
         for &row in rows {
             let label = self.dataset.classes().labels[row as usize];
-            probabilities.extend(if is_right(row) == (label == 0) { [0.9, 0.1] } else { [0.1, 0.9] });
-            probabilities.resize(probabilities.len() + self.dataset.classes().names.len() - 2, 0.0);
+            probabilities.extend(if is_right(row) == (label == 0) {
+                [0.9, 0.1]
+            } else {
+                [0.1, 0.9]
+            });
+            probabilities.resize(
+                probabilities.len() + self.dataset.classes().names.len() - 2,
+                0.0,
+            );
         }
-        let test = Scores::of(task.objective, &self.dataset.classes().labels_of(rows), &probabilities);
-        let validation = Some(Scores { score: validation, log_loss: 1.0 });
+        let test = Scores::of(
+            task.objective,
+            &self.dataset.classes().labels_of(rows),
+            &probabilities,
+        );
+        let validation = Some(Scores {
+            score: validation,
+            log_loss: 1.0,
+        });
         let hardware = String::new();
         let curve = Vec::new();
         let count = probabilities.len();
@@ -126,11 +172,21 @@ impl Bench {
             train_tokens: 1,
             train_seconds: 1.0,
         };
-        let predictions = Payload::Inline(Predictions { probabilities, attention: Vec::new() }.encode());
+        let predictions = Payload::Inline(
+            Predictions {
+                probabilities,
+                attention: Vec::new(),
+            }
+            .encode(),
+        );
         (
             FromWorker::Finished(
                 *attempt,
-                Box::new(Delivery { outcome, predictions, checkpoint: Some(attempt.task.0) }),
+                Box::new(Delivery {
+                    outcome,
+                    predictions,
+                    checkpoint: Some(attempt.task.0),
+                }),
             ),
             Some(count),
         )
@@ -154,7 +210,11 @@ impl Bench {
         core.hear(
             &self.db,
             SessionId(1),
-            FromWorker::Hello { offer: offer("w", slots), attempts: Vec::new(), cached: Vec::new() },
+            FromWorker::Hello {
+                offer: offer("w", slots),
+                attempts: Vec::new(),
+                cached: Vec::new(),
+            },
             None,
             now,
         )
@@ -166,7 +226,11 @@ impl Bench {
             }
             let messages = core.settle(&self.db, now).unwrap().messages.into_iter();
             running.extend(messages.filter_map(|(_, message)| {
-                if let Some(ToWorker::Assign(assignment)) = message { Some(assignment) } else { None }
+                if let Some(ToWorker::Assign(assignment)) = message {
+                    Some(assignment)
+                } else {
+                    None
+                }
             }));
             if running.is_empty() {
                 break;
@@ -174,14 +238,21 @@ impl Bench {
             let assignment = running.swap_remove(pick(running.len()));
             let (validation, is_right) = train(&assignment.task);
             let (message, count) = self.answer(&assignment, validation, is_right);
-            core.hear(&self.db, SessionId(1), message, count, now).unwrap();
+            core.hear(&self.db, SessionId(1), message, count, now)
+                .unwrap();
         }
         self.db.commit().unwrap();
         self.report(id).results
     }
 
     pub fn report(&self, id: StudyId) -> Report {
-        Report::build(&record(&self.db, id).unwrap(), self, &Options::default(), None).unwrap()
+        Report::build(
+            &record(&self.db, id).unwrap(),
+            self,
+            &Options::default(),
+            None,
+        )
+        .unwrap()
     }
 }
 
@@ -191,8 +262,14 @@ impl Source for Bench {
     }
 
     fn result(&self, task: TaskId, device: DeviceKind) -> Result<(Outcome, Vec<u8>), SourceError> {
-        let Delivery { outcome, predictions, .. } = self.db.result(task, device)?.unwrap();
-        let Payload::Inline(bytes) = predictions else { unreachable!() };
+        let Delivery {
+            outcome,
+            predictions,
+            ..
+        } = self.db.result(task, device)?.unwrap();
+        let Payload::Inline(bytes) = predictions else {
+            unreachable!()
+        };
         Ok((outcome, bytes))
     }
 }

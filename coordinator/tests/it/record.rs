@@ -17,7 +17,11 @@ fn run(bench: &mut Bench, text: &str) -> Results {
 }
 
 fn variants(results: &Results) -> Vec<&str> {
-    results.results.iter().map(|variant| variant.variant.as_str()).collect()
+    results
+        .results
+        .iter()
+        .map(|variant| variant.variant.as_str())
+        .collect()
 }
 
 #[test]
@@ -26,11 +30,22 @@ fn other_constants_change_new_searches_and_no_stored_report() {
     let mut bench = Bench::new(200, None);
     let first = run(&mut bench, &text);
     let stored = bench.report(FIRST).html();
-    bench.tuning = Tuning { significance: 0.4, startup_trials: 3, good_share: 0.5, ..Tuning::default() };
-    assert_ne!(variants(&run(&mut bench, &text.replace("'a'", "'b'"))), variants(&first));
+    bench.tuning = Tuning {
+        significance: 0.4,
+        startup_trials: 3,
+        good_share: 0.5,
+        ..Tuning::default()
+    };
+    assert_ne!(
+        variants(&run(&mut bench, &text.replace("'a'", "'b'"))),
+        variants(&first)
+    );
     assert!(bench.report(FIRST).html() == stored);
     let again = run(&mut bench, &text);
-    assert_eq!((variants(&again), again.tasks.trained), (variants(&first), 0));
+    assert_eq!(
+        (variants(&again), again.tasks.trained),
+        (variants(&first), 0)
+    );
 }
 
 #[test]
@@ -60,7 +75,10 @@ fn a_stopped_sweep_is_neither_ranked_nor_tested() {
     bench.cancel_after = Some(150);
     let results = run(&mut bench, &format!("search.method = 'grid'\n{text}"));
     let dataset = &results.datasets[0];
-    assert_eq!((dataset.leaderboard.len(), &dataset.incomplete[..]), (1, &["m".to_owned()][..]));
+    assert_eq!(
+        (dataset.leaderboard.len(), &dataset.incomplete[..]),
+        (1, &["m".to_owned()][..])
+    );
     assert!(results.comparisons.is_empty() && !results.sweeps[0].finished);
 }
 
@@ -70,10 +88,22 @@ fn a_cancelled_study_gains_nothing_from_another_studys_results() {
     let mut bench = Bench::new(200, None);
     bench.cancel_after = Some(4);
     let cancelled = run(&mut bench, &format!("name = 'first'\n{text}"));
-    assert_eq!((cancelled.state, cancelled.tasks.ended(), cancelled.unfinished_tasks), (StudyState::Cancelled, 4, 16));
+    assert_eq!(
+        (
+            cancelled.state,
+            cancelled.tasks.ended(),
+            cancelled.unfinished_tasks
+        ),
+        (StudyState::Cancelled, 4, 16)
+    );
     let before = bench.report(FIRST).json();
     bench.cancel_after = None;
-    assert_eq!(run(&mut bench, &format!("name = 'second'\n{text}")).datasets[0].leaderboard.len(), 2);
+    assert_eq!(
+        run(&mut bench, &format!("name = 'second'\n{text}")).datasets[0]
+            .leaderboard
+            .len(),
+        2
+    );
     assert!(bench.report(FIRST).json() == before && cancelled.datasets[0].leaderboard.is_empty());
     assert_eq!(bench.db.progress(FIRST, 0).unwrap().unwrap().total(), 20);
 }

@@ -22,20 +22,27 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
-        Self { scheduler: Scheduler::new(Policy::default()), now: Time::ZERO, failures: Vec::new(), aborted: 0 }
+        Self {
+            scheduler: Scheduler::new(Policy::default()),
+            now: Time::ZERO,
+            failures: Vec::new(),
+            aborted: 0,
+        }
     }
 
     fn want(&mut self, run: i64, rows: u32, text: &str) -> tenfold_common::hash::Hash {
         let mut plan = Bench::new(rows, None).plan(text);
         plan.advance(usize::MAX, |order| {
-            Ok::<_, Error>(None).inspect(|_| self.scheduler.want(study(run), order, History::default()))
+            Ok::<_, Error>(None)
+                .inspect(|_| self.scheduler.want(study(run), order, History::default()))
         })
         .unwrap();
         plan.study.datasets[0].data
     }
 
     fn join(&mut self, session: u64, offer: Offer) {
-        self.scheduler.hello(SessionId(session), offer, &[], Vec::new(), self.now);
+        self.scheduler
+            .hello(SessionId(session), offer, &[], Vec::new(), self.now);
     }
 
     fn assigned(&mut self) -> Vec<(SessionId, Assignment)> {
@@ -44,7 +51,9 @@ impl Rig {
         let mut assigned = Vec::new();
         for effect in self.scheduler.take_effects() {
             match effect {
-                Effect::Send(session, ToWorker::Assign(assignment)) => assigned.push((session, assignment)),
+                Effect::Send(session, ToWorker::Assign(assignment)) => {
+                    assigned.push((session, assignment))
+                }
                 Effect::Send(_, ToWorker::Abort(_)) => self.aborted += 1,
                 Effect::Failed { attempt, spent, .. } => self.failures.push((attempt, spent)),
                 _ => {}
@@ -54,11 +63,17 @@ impl Rig {
     }
 
     fn fail(&mut self, (session, assignment): &(SessionId, Assignment), kind: FailureKind) {
-        self.scheduler.failed(*session, assignment.attempt, &Failure::new(kind, "why"), self.now);
+        self.scheduler.failed(
+            *session,
+            assignment.attempt,
+            &Failure::new(kind, "why"),
+            self.now,
+        );
     }
 
     fn finish(&mut self, (session, assignment): &(SessionId, Assignment)) -> Vec<RunId> {
-        self.scheduler.finished(*session, assignment.attempt, DeviceKind::Cpu, self.now)
+        self.scheduler
+            .finished(*session, assignment.attempt, DeviceKind::Cpu, self.now)
     }
 }
 
@@ -67,12 +82,21 @@ const TWO_TASKS: &str = "cv.folds = 2\nmodels.m.kind = 'gru'";
 #[test]
 fn studies_share_the_slots_and_each_starts_with_its_longest_tasks() {
     let mut rig = Rig::new();
-    rig.want(1, 40, "models.quick.kind = 'nbsvm'\nmodels.slow.kind = 'lstm'");
+    rig.want(
+        1,
+        40,
+        "models.quick.kind = 'nbsvm'\nmodels.slow.kind = 'lstm'",
+    );
     rig.want(2, 40, "models.other.kind = 'cnn'");
     rig.join(1, offer("w", 6));
-    let labels: Vec<String> = rig.assigned().into_iter().map(|(_, assignment)| assignment.label).collect();
+    let labels: Vec<String> = rig
+        .assigned()
+        .into_iter()
+        .map(|(_, assignment)| assignment.label)
+        .collect();
     assert_eq!(
-        ["slow", "other", "quick"].map(|model| labels.iter().filter(|label| label.contains(model)).count()),
+        ["slow", "other", "quick"]
+            .map(|model| labels.iter().filter(|label| label.contains(model)).count()),
         [3, 3, 0]
     );
 }
@@ -82,24 +106,55 @@ fn workers_that_hold_the_data_are_preferred() {
     let mut rig = Rig::new();
     let data = rig.want(1, 40, TWO_TASKS);
     rig.join(1, offer("empty", 2));
-    rig.scheduler.hello(SessionId(2), offer("holder", 1), &[], vec![data], rig.now);
-    rig.scheduler.hello(SessionId(3), offer("another holder", 1), &[], vec![data], rig.now);
-    assert_eq!(rig.assigned().iter().map(|(session, _)| session.0).collect::<Vec<_>>(), [2, 3]);
+    rig.scheduler
+        .hello(SessionId(2), offer("holder", 1), &[], vec![data], rig.now);
+    rig.scheduler.hello(
+        SessionId(3),
+        offer("another holder", 1),
+        &[],
+        vec![data],
+        rig.now,
+    );
+    assert_eq!(
+        rig.assigned()
+            .iter()
+            .map(|(session, _)| session.0)
+            .collect::<Vec<_>>(),
+        [2, 3]
+    );
 }
 
 #[test]
 fn tasks_wait_for_the_right_kind_of_worker_and_say_so() {
     let mut rig = Rig::new();
     rig.want(1, 40, "device = 'cuda'\ncv.folds = 2\nmodels.n.kind = 'gru'\nmodels.b.kind = 'nbsvm'\nmodels.c = { kind = 'command', command = ['x'] }");
-    rig.join(1, Offer { device: DeviceKind::Cuda, commands: false, ..offer("card", 9) });
-    assert!(matches!(&rig.assigned()[..], [(_, a), (_, b)] if a.label.contains(" n ") && b.label.contains(" n ")));
-    rig.join(2, Offer { commands: false, ..offer("processor", 9) });
+    rig.join(
+        1,
+        Offer {
+            device: DeviceKind::Cuda,
+            commands: false,
+            ..offer("card", 9)
+        },
+    );
+    assert!(
+        matches!(&rig.assigned()[..], [(_, a), (_, b)] if a.label.contains(" n ") && b.label.contains(" n "))
+    );
+    rig.join(
+        2,
+        Offer {
+            commands: false,
+            ..offer("processor", 9)
+        },
+    );
     assert!(
         matches!(&rig.assigned()[..], [(SessionId(2), a), (SessionId(2), b)] if a.label.contains(" b ") && b.label.contains(" b "))
     );
     let mut progress = Progress::default();
     rig.scheduler.describe(study(1), &mut progress, rig.now);
-    assert_eq!(progress.waiting, ["2 queued: they need a worker started with --allow-commands, and none is connected"]);
+    assert_eq!(
+        progress.waiting,
+        ["2 queued: they need a worker started with --allow-commands, and none is connected"]
+    );
 }
 
 #[test]
@@ -112,7 +167,11 @@ fn a_shared_task_trains_once_and_outlives_the_study_that_started_it() {
     let running = rig.assigned();
     rig.scheduler.drop_run(study(1));
     assert_eq!(
-        (running.len(), rig.finish(&running[0]), rig.finish(&running[0])),
+        (
+            running.len(),
+            rig.finish(&running[0]),
+            rig.finish(&running[0])
+        ),
         (2, vec![study(2), study(3)], vec![])
     );
     rig.scheduler.drop_run(study(2));
@@ -129,9 +188,16 @@ fn crashes_are_retried_a_bounded_number_of_times_and_divergence_never() {
         while let [attempt] = &rig.assigned()[..] {
             rig.fail(attempt, kind);
         }
-        let given_up: Vec<u32> =
-            rig.failures.iter().filter(|(failure, _)| failure.last).map(|(failure, _)| failure.attempt).collect();
-        assert_eq!((given_up, rig.scheduler.open_tasks(study(1))), (vec![attempts; 2], 0));
+        let given_up: Vec<u32> = rig
+            .failures
+            .iter()
+            .filter(|(failure, _)| failure.last)
+            .map(|(failure, _)| failure.attempt)
+            .collect();
+        assert_eq!(
+            (given_up, rig.scheduler.open_tasks(study(1))),
+            (vec![attempts; 2], 0)
+        );
     }
 }
 
@@ -145,7 +211,11 @@ fn a_broken_worker_cannot_use_up_the_retries() {
     // The broken worker fails many times over in the time that the other takes for one task.
     for turn in 0..2000 {
         for attempt in rig.assigned() {
-            if attempt.0 == SessionId(1) { rig.fail(&attempt, FailureKind::Crashed) } else { sound.push(attempt) }
+            if attempt.0 == SessionId(1) {
+                rig.fail(&attempt, FailureKind::Crashed)
+            } else {
+                sound.push(attempt)
+            }
         }
         rig.now += Time::from_millis(100);
         if turn % 20 == 0 {
@@ -155,7 +225,13 @@ fn a_broken_worker_cannot_use_up_the_retries() {
         }
     }
     assert_eq!(rig.scheduler.open_tasks(study(1)), 0);
-    assert!(!rig.failures.is_empty() && rig.failures.iter().all(|(failure, _)| !failure.last && failure.attempt == 1));
+    assert!(
+        !rig.failures.is_empty()
+            && rig
+                .failures
+                .iter()
+                .all(|(failure, _)| !failure.last && failure.attempt == 1)
+    );
 }
 
 #[test]
@@ -173,7 +249,10 @@ fn out_of_memory_reruns_with_fewer_neighbours_and_spends_a_retry_only_alone() {
         rounds.push(running.len());
     }
     rig.assigned();
-    assert_eq!((rounds, rig.failures.last().unwrap().1), (vec![4, 2, 1], true));
+    assert_eq!(
+        (rounds, rig.failures.last().unwrap().1),
+        (vec![4, 2, 1], true)
+    );
 }
 
 #[test]
@@ -185,15 +264,32 @@ fn a_silent_worker_loses_its_tasks_for_free_and_a_stalled_attempt_is_aborted() {
     let stalled = rig.assigned().remove(1).1.attempt;
     for _ in 0..125 {
         rig.now += Time::from_secs(5);
-        rig.scheduler.heartbeat(SessionId(2), &[Pulse { attempt: stalled, steps: 7, epoch: 1 }], rig.now);
+        rig.scheduler.heartbeat(
+            SessionId(2),
+            &[Pulse {
+                attempt: stalled,
+                steps: 7,
+                epoch: 1,
+            }],
+            rig.now,
+        );
         rig.scheduler.tick(rig.now);
     }
     rig.assigned();
-    let failures: Vec<_> =
-        rig.failures.iter().map(|(failure, spent)| (failure.worker.as_str(), failure.kind, *spent)).collect();
+    let failures: Vec<_> = rig
+        .failures
+        .iter()
+        .map(|(failure, spent)| (failure.worker.as_str(), failure.kind, *spent))
+        .collect();
     assert_eq!(
         (failures, rig.aborted),
-        (vec![("silent", FailureKind::Preempted, false), ("stalled", FailureKind::Hung, true)], 1)
+        (
+            vec![
+                ("silent", FailureKind::Preempted, false),
+                ("stalled", FailureKind::Hung, true)
+            ],
+            1
+        )
     );
 }
 
@@ -206,12 +302,21 @@ fn attempts_that_die_together_spend_no_retry() {
         rig.scheduler.failed(
             session,
             assignment.attempt,
-            &Failure { shared: true, ..Failure::crashed("why") },
+            &Failure {
+                shared: true,
+                ..Failure::crashed("why")
+            },
             rig.now,
         );
     }
     assert_eq!(
-        (rig.assigned().len(), rig.failures.iter().map(|(_, spent)| *spent).collect::<Vec<_>>()),
+        (
+            rig.assigned().len(),
+            rig.failures
+                .iter()
+                .map(|(_, spent)| *spent)
+                .collect::<Vec<_>>()
+        ),
         (1, vec![false; 2])
     );
 }
@@ -226,5 +331,8 @@ fn a_task_that_kills_every_worker_is_given_up_in_the_end() {
         rig.now += Time::from_secs(31);
         rig.scheduler.tick(rig.now);
     }
-    assert!(rig.scheduler.open_tasks(study(1)) == 0 && rig.failures[..20].iter().all(|(_, spent)| !spent));
+    assert!(
+        rig.scheduler.open_tasks(study(1)) == 0
+            && rig.failures[..20].iter().all(|(_, spent)| !spent)
+    );
 }

@@ -20,7 +20,11 @@ const STUDIES: [&str; 3] = [
     "name = 'b'\ncv.folds = 4\nmodels.x.kind = 'gru'\nmodels.z = { kind = 'cnn', sweep.filters = [1, 2, 3] }",
     "name = 'c'\ncv.folds = 4\nmodels.x.kind = 'gru'\nmodels.w.kind = 'lstm'",
 ];
-const POLICY: Policy = Policy { lease: Time::from_secs(10), stall: Time::from_secs(20), retries: 1000 };
+const POLICY: Policy = Policy {
+    lease: Time::from_secs(10),
+    stall: Time::from_secs(20),
+    retries: 1000,
+};
 const STORMY_STEPS: u64 = 400;
 
 type Upward = (FromWorker, Option<usize>);
@@ -64,19 +68,38 @@ impl World {
         let news = self.core.settle(&self.bench.db, now).unwrap();
         self.core.scheduler.check();
         let crashed = may_crash && self.storm(0.01);
-        if crashed { self.bench.db.roll_back() } else { self.bench.db.commit() }.unwrap();
+        if crashed {
+            self.bench.db.roll_back()
+        } else {
+            self.bench.db.commit()
+        }
+        .unwrap();
         for (session, message) in news.messages {
             match &message {
                 Some(ToWorker::Ack(_)) if crashed => continue,
                 Some(ToWorker::Assign(assignment)) => {
-                    assert!(!self.acknowledged.contains(&assignment.attempt.task), "a stored task trains again")
+                    assert!(
+                        !self.acknowledged.contains(&assignment.attempt.task),
+                        "a stored task trains again"
+                    )
                 }
-                Some(ToWorker::Ack(attempt)) if self.bench.db.task_result(attempt.task, None).unwrap().is_some() => {
+                Some(ToWorker::Ack(attempt))
+                    if self
+                        .bench
+                        .db
+                        .task_result(attempt.task, None)
+                        .unwrap()
+                        .is_some() =>
+                {
                     self.acknowledged.insert(attempt.task);
                 }
                 _ => {}
             }
-            for worker in self.workers.iter_mut().filter(|worker| worker.session == Some(session)) {
+            for worker in self
+                .workers
+                .iter_mut()
+                .filter(|worker| worker.session == Some(session))
+            {
                 worker.inbox.push_back(message.clone());
             }
         }
@@ -91,11 +114,16 @@ impl World {
         for worker in self.workers.iter_mut() {
             worker.inbox.push_back(None);
         }
-        self.batch(false, |core, bench, now| core.resume(&bench.db, now).unwrap());
+        self.batch(false, |core, bench, now| {
+            core.resume(&bench.db, now).unwrap()
+        });
     }
 
     fn send(&mut self, worker: usize, message: Upward) {
-        if let Some(wire) = self.workers[worker].session.and_then(|session| self.wires.get_mut(&session)) {
+        if let Some(wire) = self.workers[worker]
+            .session
+            .and_then(|session| self.wires.get_mut(&session))
+        {
             wire.push_back(message);
         }
     }
@@ -103,16 +131,23 @@ impl World {
     fn hand_in(&mut self, worker: usize, assignment: &Assignment) {
         let merit = setting(&assignment.task, "filters") as u32;
         for _ in 0..1 + u32::from(self.storm(0.2)) {
-            self.send(worker, self.bench.answer(assignment, 0.5, |row| row % 4 < merit));
+            self.send(
+                worker,
+                self.bench.answer(assignment, 0.5, |row| row % 4 < merit),
+            );
         }
     }
 
     fn hang_up(&mut self, at: usize) {
         self.workers[at].inbox.clear();
-        let Some(session) = self.workers[at].session.take() else { return };
+        let Some(session) = self.workers[at].session.take() else {
+            return;
+        };
         // The coordinator may notice at once, or only by the lease.
         if self.dice.random_bool(0.5) && self.wires.remove(&session).is_some() {
-            self.batch(true, |core, _, now| core.scheduler.disconnected(session, now));
+            self.batch(true, |core, _, now| {
+                core.scheduler.disconnected(session, now)
+            });
         }
     }
 
@@ -125,8 +160,12 @@ impl World {
             attempts: worker.attempts.keys().copied().collect(),
             cached: Vec::new(),
         };
-        let finished: Vec<Assignment> =
-            worker.attempts.values().filter(|(_, done)| *done).map(|(assignment, _)| assignment.clone()).collect();
+        let finished: Vec<Assignment> = worker
+            .attempts
+            .values()
+            .filter(|(_, done)| *done)
+            .map(|(assignment, _)| assignment.clone())
+            .collect();
         worker.session = Some(session);
         worker.inbox.clear();
         self.wires.insert(session, [(hello, None)].into());
@@ -138,7 +177,10 @@ impl World {
     fn work(&mut self, at: usize) {
         if self.storm(0.01) {
             self.hang_up(at);
-            self.workers[at] = Worker { instance: self.step, ..Worker::default() };
+            self.workers[at] = Worker {
+                instance: self.step,
+                ..Worker::default()
+            };
         } else if self.storm(0.02) {
             self.hang_up(at);
         } else if self.storm(0.01) {
@@ -149,7 +191,11 @@ impl World {
         } else if self.workers[at].session.is_none() && !self.storm(0.7) {
             self.dial(at);
         }
-        while let Some(message) = if self.storm(0.3) { None } else { self.workers[at].inbox.pop_front() } {
+        while let Some(message) = if self.storm(0.3) {
+            None
+        } else {
+            self.workers[at].inbox.pop_front()
+        } {
             let attempts = &mut self.workers[at].attempts;
             match message {
                 Some(ToWorker::Assign(assignment)) => {
@@ -161,29 +207,54 @@ impl World {
                 None => self.hang_up(at),
             }
         }
-        for (id, (assignment, _)) in self.workers[at].attempts.clone().into_iter().filter(|(_, (_, done))| !done) {
+        for (id, (assignment, _)) in self.workers[at]
+            .attempts
+            .clone()
+            .into_iter()
+            .filter(|(_, (_, done))| !done)
+        {
             if self.storm(0.02) {
-                let kind = [FailureKind::Crashed, FailureKind::OutOfMemory, FailureKind::Preempted]
-                    [self.dice.random_range(0..3)];
+                let kind = [
+                    FailureKind::Crashed,
+                    FailureKind::OutOfMemory,
+                    FailureKind::Preempted,
+                ][self.dice.random_range(0..3)];
                 self.workers[at].attempts.remove(&id);
                 for _ in 0..2 {
-                    self.send(at, (FromWorker::Failed(id, Failure::new(kind, "simulated")), None));
+                    self.send(
+                        at,
+                        (
+                            FromWorker::Failed(id, Failure::new(kind, "simulated")),
+                            None,
+                        ),
+                    );
                 }
             } else if self.dice.random_bool(0.08) {
-                self.workers[at].attempts.insert(id, (assignment.clone(), true));
+                self.workers[at]
+                    .attempts
+                    .insert(id, (assignment.clone(), true));
                 self.send(at, (FromWorker::Released(id), None));
                 self.hand_in(at, &assignment);
             }
         }
-        let pulses =
-            self.workers[at].attempts.keys().map(|&attempt| Pulse { attempt, steps: self.step, epoch: 1 }).collect();
+        let pulses = self.workers[at]
+            .attempts
+            .keys()
+            .map(|&attempt| Pulse {
+                attempt,
+                steps: self.step,
+                epoch: 1,
+            })
+            .collect();
         self.send(at, (FromWorker::Heartbeat(pulses), None));
     }
 
     fn submit(&mut self, text: &str) -> StudyId {
         let plan = self.bench.plan(text);
         let mut id = StudyId(0);
-        self.batch(false, |core, bench, now| id = core.submit(&bench.db, plan, None, now).unwrap());
+        self.batch(false, |core, bench, now| {
+            id = core.submit(&bench.db, plan, None, now).unwrap()
+        });
         id
     }
 
@@ -237,26 +308,53 @@ fn simulate(seed: u64) -> (usize, [usize; 2]) {
     for _ in 0..world.dice.random_range(0..30) {
         world.advance();
     }
-    world.batch(false, |core, bench, _| core.delete(&bench.db, doomed).unwrap());
-    let progress = |world: &World| [a, b].map(|id| world.bench.db.progress(id, u32::MAX).unwrap().unwrap());
-    while world.bench.db.running_studies(false).is_ok_and(|running| !running.is_empty()) {
-        assert!(world.step < 5000, "seed {seed} does not end: {:?}", progress(&world));
+    world.batch(false, |core, bench, _| {
+        core.delete(&bench.db, doomed).unwrap()
+    });
+    let progress =
+        |world: &World| [a, b].map(|id| world.bench.db.progress(id, u32::MAX).unwrap().unwrap());
+    while world
+        .bench
+        .db
+        .running_studies(false)
+        .is_ok_and(|running| !running.is_empty())
+    {
+        assert!(
+            world.step < 5000,
+            "seed {seed} does not end: {:?}",
+            progress(&world)
+        );
         world.advance();
     }
     let studies = progress(&world);
     for study in &studies {
-        assert_eq!((study.state, study.tasks.failed), (StudyState::Done, 0), "seed {seed}");
+        assert_eq!(
+            (study.state, study.tasks.failed),
+            (StudyState::Done, 0),
+            "seed {seed}"
+        );
         let spent: Vec<_> = study
             .failures
             .iter()
             .filter(|failure| failure.message == "simulated")
             .map(|failure| (&failure.task, failure.attempt, &failure.worker))
             .collect();
-        assert_eq!(spent.iter().collect::<BTreeSet<_>>().len(), spent.len(), "seed {seed} counts a failure twice");
+        assert_eq!(
+            spent.iter().collect::<BTreeSet<_>>().len(),
+            spent.len(),
+            "seed {seed} counts a failure twice"
+        );
     }
     let tasks = studies.each_ref().map(|study| study.tasks.ended());
-    assert_eq!(world.bench.db.count_results().unwrap(), tasks[0] + tasks[1] - 4, "seed {seed}");
-    (studies.iter().map(|study| study.failures.len()).sum(), tasks)
+    assert_eq!(
+        world.bench.db.count_results().unwrap(),
+        tasks[0] + tasks[1] - 4,
+        "seed {seed}"
+    );
+    (
+        studies.iter().map(|study| study.failures.len()).sum(),
+        tasks,
+    )
 }
 
 #[test]
@@ -266,5 +364,9 @@ fn every_task_ends_with_exactly_one_result_whatever_befalls_the_cluster() {
         runs.iter().map(|(failures, _)| failures).sum::<usize>() > 5 * runs.len(),
         "the storms were too mild to prove anything"
     );
-    assert!(runs.iter().all(|(_, tasks)| *tasks == runs[0].1 && tasks[0] == 8), "the search depended on the storm");
+    assert!(
+        runs.iter()
+            .all(|(_, tasks)| *tasks == runs[0].1 && tasks[0] == 8),
+        "the search depended on the storm"
+    );
 }

@@ -17,7 +17,11 @@ fn numbers<T: serde::de::DeserializeOwned>(value: &Value) -> Vec<T> {
 #[track_caller]
 fn assert_close(found: &[f64], expected: &[f64], tolerance: f64) {
     assert!(
-        found.len() == expected.len() && found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= tolerance),
+        found.len() == expected.len()
+            && found
+                .iter()
+                .zip(expected)
+                .all(|(a, b)| (a - b).abs() <= tolerance),
         "{found:?} against {expected:?}"
     );
 }
@@ -27,15 +31,24 @@ fn metrics_match_scikit_learn() {
     for case in reference()["scored"].as_array().unwrap() {
         let labels = numbers(&case["labels"]);
         let probabilities = numbers(&case["probabilities"]);
-        let found =
-            Metric::ALL.map(|metric| Scored::new(&labels, &probabilities).score(Objective::new(metric, Some(1))));
-        assert_close(&found, &Metric::ALL.map(|metric| case["expected"][metric.name()].as_f64().unwrap()), 1e-6);
+        let found = Metric::ALL.map(|metric| {
+            Scored::new(&labels, &probabilities).score(Objective::new(metric, Some(1)))
+        });
+        assert_close(
+            &found,
+            &Metric::ALL.map(|metric| case["expected"][metric.name()].as_f64().unwrap()),
+            1e-6,
+        );
     }
 }
 
 #[test]
 fn a_perfect_classifier_scores_one_on_a_fold_that_lacks_a_class() {
-    assert_eq!(Scored::new(&[0, 2], &[1.0, 0.0, 0.0, 0.0, 0.0, 1.0]).score(Objective::new(Metric::MacroF1, None)), 1.0);
+    assert_eq!(
+        Scored::new(&[0, 2], &[1.0, 0.0, 0.0, 0.0, 0.0, 1.0])
+            .score(Objective::new(Metric::MacroF1, None)),
+        1.0
+    );
 }
 
 #[test]
@@ -51,7 +64,8 @@ fn influences_give_the_variance_that_the_jackknife_does() {
             )
             .score(objective)
         };
-        let jackknife = variance(&(0..300).map(without).collect::<Vec<_>>()) * 299.0 * 299.0 / 300.0;
+        let jackknife =
+            variance(&(0..300).map(without).collect::<Vec<_>>()) * 299.0 * 299.0 / 300.0;
         let found: f64 = Scored::new(&labels, &probabilities)
             .influences(objective)
             .iter()
@@ -64,9 +78,20 @@ fn influences_give_the_variance_that_the_jackknife_does() {
 #[test]
 fn the_corrected_and_the_bayesian_test_match_scipy_and_baycomp() {
     for case in reference()["paired"].as_array().unwrap() {
-        let gap = TEstimate::over_folds(&numbers(&case["differences"]), case["folds"].as_u64().unwrap() as usize);
-        assert_close(&[gap.t(), gap.p()], &[case["t"].as_f64().unwrap(), case["p"].as_f64().unwrap()], 1e-9);
-        assert_close(&[gap.estimate().low, gap.estimate().high], &numbers(&case["interval"]), 1e-8);
+        let gap = TEstimate::over_folds(
+            &numbers(&case["differences"]),
+            case["folds"].as_u64().unwrap() as usize,
+        );
+        assert_close(
+            &[gap.t(), gap.p()],
+            &[case["t"].as_f64().unwrap(), case["p"].as_f64().unwrap()],
+            1e-9,
+        );
+        assert_close(
+            &[gap.estimate().low, gap.estimate().high],
+            &numbers(&case["interval"]),
+            1e-8,
+        );
         assert_close(&gap.chances(0.01), &numbers(&case["chances"]), 1e-8);
     }
 }
@@ -96,7 +121,11 @@ fn seeds_alone_give_welchs_test() {
 #[test]
 fn holm_matches_statsmodels() {
     let case = &reference()["holm"];
-    assert_close(&holm(&numbers(&case["p"])), &numbers(&case["adjusted"]), 1e-12);
+    assert_close(
+        &holm(&numbers(&case["p"])),
+        &numbers(&case["adjusted"]),
+        1e-12,
+    );
 }
 
 #[test]
@@ -116,9 +145,15 @@ fn friedman_and_nemenyi_match_scipy_and_demsar() {
         ([4.0, 2.0, 3.0, 1.0], 4),
         ([4.0, 3.0, 1.5, 1.5], 1),
     ];
-    let merits: Vec<Vec<f64>> =
-        rankings.iter().flat_map(|(ranks, times)| vec![ranks.map(|rank: f64| -rank).to_vec(); *times]).collect();
+    let merits: Vec<Vec<f64>> = rankings
+        .iter()
+        .flat_map(|(ranks, times)| vec![ranks.map(|rank: f64| -rank).to_vec(); *times])
+        .collect();
     let found = friedman(&merits);
     assert_close(&found.mean_ranks, &[3.143, 2.000, 2.893, 1.964], 0.001);
-    assert_close(&[found.chi_squared, found.f, found.critical_difference], &[9.28, 3.69, 1.25], 0.006);
+    assert_close(
+        &[found.chi_squared, found.f, found.critical_difference],
+        &[9.28, 3.69, 1.25],
+        0.006,
+    );
 }

@@ -9,7 +9,10 @@ use tenfold_report::stats::mean;
 use crate::bench::{Bench, hidden, normal, setting};
 
 pub fn sweep(method: &str, seed: u64, trials: usize) -> String {
-    let range = format!("{{ min = 0, max = 0.9{} }}", if method == "grid" { ", steps = 10" } else { "" });
+    let range = format!(
+        "{{ min = 0, max = 0.9{} }}",
+        if method == "grid" { ", steps = 10" } else { "" }
+    );
     format!(
         "seed = {seed}\nsearch = {{ method = '{method}', trials = {trials} }}\nmodels.m = {{ kind = 'gru', sweep.dropout = {range}, sweep.clip = {range} }}"
     )
@@ -19,7 +22,13 @@ pub fn sweep(method: &str, seed: u64, trials: usize) -> String {
 pub fn noise(seed: u64, rows: u32) -> impl FnMut(&Task) -> (f64, Box<dyn FnMut(u32) -> bool>) {
     let mut dice = generator(seed, "waves", &[]);
     let waves: std::rc::Rc<[[f64; 3]]> = (0..rows)
-        .map(|_| [6.0 * normal(&mut dice), 6.0 * normal(&mut dice), 7.0 * dice.random::<f64>() * std::f64::consts::TAU])
+        .map(|_| {
+            [
+                6.0 * normal(&mut dice),
+                6.0 * normal(&mut dice),
+                7.0 * dice.random::<f64>() * std::f64::consts::TAU,
+            ]
+        })
         .collect();
     move |task| {
         let waves = waves.clone();
@@ -28,7 +37,9 @@ pub fn noise(seed: u64, rows: u32) -> impl FnMut(&Task) -> (f64, Box<dyn FnMut(u
         (
             x,
             Box::new(move |row| {
-                (waves[row as usize][0] * x + waves[row as usize][1] * y + waves[row as usize][2]).sin() > 0.0
+                (waves[row as usize][0] * x + waves[row as usize][1] * y + waves[row as usize][2])
+                    .sin()
+                    > 0.0
             }),
         )
     }
@@ -38,11 +49,21 @@ pub fn noise(seed: u64, rows: u32) -> impl FnMut(&Task) -> (f64, Box<dyn FnMut(u
 fn on_pure_noise_the_corrected_score_stays_at_chance() {
     for method in ["grid", "random", "tpe"] {
         let run = |seed| {
-            let mut results = Bench::new(1000, None).run(&sweep(method, seed, 100), 16, |_| 0, noise(seed, 1000));
+            let mut results =
+                Bench::new(1000, None).run(&sweep(method, seed, 100), 16, |_| 0, noise(seed, 1000));
             let sweep = results.sweeps.remove(0);
             let dataset = &results.datasets[0];
-            assert_eq!(dataset.leaderboard[0].metrics[&results.metric], sweep.corrected);
-            assert!(dataset.conclusion.contains(&results.metric.show(sweep.corrected.mean)), "{}", dataset.conclusion);
+            assert_eq!(
+                dataset.leaderboard[0].metrics[&results.metric],
+                sweep.corrected
+            );
+            assert!(
+                dataset
+                    .conclusion
+                    .contains(&results.metric.show(sweep.corrected.mean)),
+                "{}",
+                dataset.conclusion
+            );
             sweep
         };
         let sweeps: Vec<_> = crate::seeds(40).map(run).collect();
@@ -51,7 +72,8 @@ fn on_pure_noise_the_corrected_score_stays_at_chance() {
         };
         let naive = of(|sweep| sweep.naive);
         let corrected = of(|sweep| sweep.corrected.mean);
-        let covered = of(|sweep| f64::from((sweep.corrected.low..=sweep.corrected.high).contains(&0.5)));
+        let covered =
+            of(|sweep| f64::from((sweep.corrected.low..=sweep.corrected.high).contains(&0.5)));
         println!(
             "{method}: naive {naive:.2}, corrected {corrected:.2}, chance covered in {covered:.1}% of {} runs",
             sweeps.len()
@@ -68,8 +90,12 @@ fn racing_trains_under_half_the_tasks_and_loses_next_to_nothing() {
     let mut shares = Vec::new();
     let mut losses = Vec::new();
     for seed in crate::seeds(12) {
-        let truth = |hidden: usize| 0.8 + 0.01 * normal(&mut generator(seed, "truth", &[hidden as u64]));
-        let shared: Vec<f64> = generator(seed, "rows", &[]).random_iter().take(ROWS as usize).collect();
+        let truth =
+            |hidden: usize| 0.8 + 0.01 * normal(&mut generator(seed, "truth", &[hidden as u64]));
+        let shared: Vec<f64> = generator(seed, "rows", &[])
+            .random_iter()
+            .take(ROWS as usize)
+            .collect();
         let mut bench = Bench::new(ROWS, None);
         // Two variants disagree on about a tenth of the rows, as networks on MR do.
         let mut run = |racing: bool| {
@@ -90,8 +116,15 @@ fn racing_trains_under_half_the_tasks_and_loses_next_to_nothing() {
                     )
                 },
             );
-            let winner = results.results.iter().find(|variant| variant.variant == results.sweeps[0].best).unwrap();
-            (results.tasks.ended() as f64, truth(winner.settings["hidden"].as_u64().unwrap() as usize))
+            let winner = results
+                .results
+                .iter()
+                .find(|variant| variant.variant == results.sweeps[0].best)
+                .unwrap();
+            (
+                results.tasks.ended() as f64,
+                truth(winner.settings["hidden"].as_u64().unwrap() as usize),
+            )
         };
         let raced = run(true);
         let whole = run(false);
@@ -118,9 +151,17 @@ fn a_variant_that_is_worst_on_one_fold_and_best_overall_survives() {
             3,
             |_| 0,
             |task| {
-                let (hidden, mut dice, mut seen) = (hidden(task), generator(task.seed, "", &[hidden(task) as u64]), 0);
+                let (hidden, mut dice, mut seen) = (
+                    hidden(task),
+                    generator(task.seed, "", &[hidden(task) as u64]),
+                    0,
+                );
                 let right = dice.random_range(0..3)
-                    + if hidden == 7 { if task.split == bad_split { 120 } else { 168 } } else { 160 - hidden.min(50) };
+                    + if hidden == 7 {
+                        if task.split == bad_split { 120 } else { 168 }
+                    } else {
+                        160 - hidden.min(50)
+                    };
                 (0.5, move |_| {
                     seen += 1;
                     seen <= right
@@ -128,16 +169,27 @@ fn a_variant_that_is_worst_on_one_fold_and_best_overall_survives() {
             },
         );
         assert_eq!(results.sweeps[0].best, "m[hidden=7]");
-        assert!(results.sweeps[0].dropped > 3 && results.results.last().unwrap().state == ReportedState::Complete);
+        assert!(
+            results.sweeps[0].dropped > 3
+                && results.results.last().unwrap().state == ReportedState::Complete
+        );
         assert_eq!(
-            results.comparisons.iter().map(|found| [found.a.as_str(), &found.b]).collect::<Vec<_>>(),
+            results
+                .comparisons
+                .iter()
+                .map(|found| [found.a.as_str(), &found.b])
+                .collect::<Vec<_>>(),
             [["m", "named"]]
         );
     }
 }
 
 fn story(results: &Results) -> Vec<(String, ReportedState, usize)> {
-    results.results.iter().map(|variant| (variant.variant.clone(), variant.state, variant.folds.len())).collect()
+    results
+        .results
+        .iter()
+        .map(|variant| (variant.variant.clone(), variant.state, variant.folds.len()))
+        .collect()
 }
 
 #[test]
@@ -152,10 +204,19 @@ fn a_search_is_the_same_on_any_number_of_slots_and_in_two_halves() {
             noise(3, 500),
         );
         let mut bench = Bench::new(500, None);
-        let halves =
-            [25, 50].map(|trials| bench.run(&sweep(method, 3, trials), 7, |running| running - 1, noise(3, 500)));
+        let halves = [25, 50].map(|trials| {
+            bench.run(
+                &sweep(method, 3, trials),
+                7,
+                |running| running - 1,
+                noise(3, 500),
+            )
+        });
         assert!(alone.sweeps[0].dropped > 0 && story(&alone).len() == 50);
-        assert_eq!((story(&crowded), story(&halves[1])), (story(&alone), story(&alone)));
+        assert_eq!(
+            (story(&crowded), story(&halves[1])),
+            (story(&alone), story(&alone))
+        );
         assert_eq!(
             (crowded.sweeps[0].corrected, halves[1].tasks.reused),
             (alone.sweeps[0].corrected, halves[0].tasks.trained)
@@ -175,7 +236,13 @@ fn on_a_fixed_test_set_the_winner_is_picked_by_validation_scores() {
             (1.0 / f64::from(hidden), move |row| row % 4 < hidden)
         },
     );
-    assert_eq!((results.sweeps[0].best.as_str(), results.sweeps[0].corrected.mean), ("m[hidden=1]", 0.25));
+    assert_eq!(
+        (
+            results.sweeps[0].best.as_str(),
+            results.sweeps[0].corrected.mean
+        ),
+        ("m[hidden=1]", 0.25)
+    );
 }
 
 #[test]
@@ -194,14 +261,23 @@ fn points_with_the_same_settings_train_once_and_only_the_leader_keeps_its_checkp
         },
     );
     assert_eq!((results.results.len(), results.tasks.trained), (4, 40));
-    assert!(tasks.iter().all(|&(hops, task)| bench.db.checkpoint(task, None).unwrap().is_some() == (hops == 3)));
-    assert!(results.sweeps[0].toml.contains("[models.m]") && results.sweeps[0].toml.contains("hops = 3"));
+    assert!(
+        tasks
+            .iter()
+            .all(|&(hops, task)| bench.db.checkpoint(task, None).unwrap().is_some() == (hops == 3))
+    );
+    assert!(
+        results.sweeps[0].toml.contains("[models.m]")
+            && results.sweeps[0].toml.contains("hops = 3")
+    );
 }
 
 #[test]
 fn tpe_finds_a_peak_that_random_search_misses_and_names_the_setting_that_matters() {
-    let merit =
-        |task: &Task| 0.9 - (setting(task, "dropout") - 0.3).abs() * 0.5 - (setting(task, "clip") - 0.6).abs() * 0.1;
+    let merit = |task: &Task| {
+        0.9 - (setting(task, "dropout") - 0.3).abs() * 0.5
+            - (setting(task, "clip") - 0.6).abs() * 0.1
+    };
     let run = |method: &str, seed| {
         Bench::new(4000, None).run(
             &format!("cv.folds = 2\n{}", sweep(method, seed, 60)),
@@ -217,10 +293,24 @@ fn tpe_finds_a_peak_that_random_search_misses_and_names_the_setting_that_matters
             },
         )
     };
-    let regret = |method| mean(&(0..6).map(|seed| 0.9 - run(method, seed).sweeps[0].naive).collect::<Vec<_>>());
-    assert!(regret("tpe") < 0.7 * regret("random"), "{} against {}", regret("tpe"), regret("random"));
+    let regret = |method| {
+        mean(
+            &(0..6)
+                .map(|seed| 0.9 - run(method, seed).sweeps[0].naive)
+                .collect::<Vec<_>>(),
+        )
+    };
+    assert!(
+        regret("tpe") < 0.7 * regret("random"),
+        "{} against {}",
+        regret("tpe"),
+        regret("random")
+    );
     let importance = run("random", 0).sweeps.remove(0).importance;
-    assert!(importance[0].0 == "dropout" && importance[0].1 > 0.6 && importance[1].1 < 0.2, "{importance:?}");
+    assert!(
+        importance[0].0 == "dropout" && importance[0].1 > 0.6 && importance[1].1 < 0.2,
+        "{importance:?}"
+    );
 }
 
 #[test]
@@ -231,5 +321,8 @@ fn a_search_ends_once_it_has_tried_all_of_a_small_space() {
         |_| 0,
         noise(0, 100),
     );
-    assert_eq!((results.state, results.results.len()), (tenfold_common::status::StudyState::Done, 2));
+    assert_eq!(
+        (results.state, results.results.len()),
+        (tenfold_common::status::StudyState::Done, 2)
+    );
 }

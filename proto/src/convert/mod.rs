@@ -52,7 +52,9 @@ pub fn parse<T: FromStr<Err: Into<BadMessage>>>(text: &str) -> Result<T, BadMess
     text.parse().map_err(Into::into)
 }
 
-pub fn parse_all<T: FromStr<Err: Into<BadMessage>>>(texts: &[String]) -> Result<Vec<T>, BadMessage> {
+pub fn parse_all<T: FromStr<Err: Into<BadMessage>>>(
+    texts: &[String],
+) -> Result<Vec<T>, BadMessage> {
     texts.iter().map(|text| parse(text)).collect()
 }
 

@@ -1,6 +1,8 @@
 //! The messages that tell users of studies and workers.
 
-use tenfold_common::status::{Demand, FailedAttempt, Progress, RunningAttempt, Status, TaskCounts, WorkerStatus};
+use tenfold_common::status::{
+    Demand, FailedAttempt, Progress, RunningAttempt, Status, TaskCounts, WorkerStatus,
+};
 use tenfold_common::study::{Origin, StudyId, StudyRef};
 
 use crate::v1;
@@ -12,15 +14,25 @@ fn convert_all<A: Into<B>, B>(items: Vec<A>) -> Vec<B> {
 impl From<StudyRef> for v1::StudyRef {
     fn from(reference: StudyRef) -> Self {
         let study = reference.to_string();
-        let origins = if let StudyRef::File { origins, .. } = reference { origins } else { Vec::new() };
-        Self { study, origins: origins.into_iter().map(|origin| origin.0).collect() }
+        let origins = if let StudyRef::File { origins, .. } = reference {
+            origins
+        } else {
+            Vec::new()
+        };
+        Self {
+            study,
+            origins: origins.into_iter().map(|origin| origin.0).collect(),
+        }
     }
 }
 
 impl From<v1::StudyRef> for StudyRef {
     fn from(wire: v1::StudyRef) -> Self {
         if !wire.origins.is_empty() {
-            return Self::File { name: wire.study, origins: wire.origins.into_iter().map(Origin).collect() };
+            return Self::File {
+                name: wire.study,
+                origins: wire.origins.into_iter().map(Origin).collect(),
+            };
         }
         match wire.study.strip_prefix('#').map(str::parse) {
             Some(Ok(number)) => Self::Number(StudyId(number)),
@@ -75,22 +87,57 @@ impl From<v1::Progress> for Progress {
 }
 
 impl From<FailedAttempt> for v1::FailedAttempt {
-    fn from(FailedAttempt { task, attempt, worker, kind, message, last }: FailedAttempt) -> Self {
-        Self { task, attempt, worker, kind: v1::FailureKind::from(kind).into(), message, last }
+    fn from(
+        FailedAttempt {
+            task,
+            attempt,
+            worker,
+            kind,
+            message,
+            last,
+        }: FailedAttempt,
+    ) -> Self {
+        Self {
+            task,
+            attempt,
+            worker,
+            kind: v1::FailureKind::from(kind).into(),
+            message,
+            last,
+        }
     }
 }
 
 impl From<v1::FailedAttempt> for FailedAttempt {
     fn from(wire: v1::FailedAttempt) -> Self {
         let kind = wire.kind().into();
-        let v1::FailedAttempt { task, attempt, worker, message, last, .. } = wire;
-        Self { task, attempt, worker, kind, message, last }
+        let v1::FailedAttempt {
+            task,
+            attempt,
+            worker,
+            message,
+            last,
+            ..
+        } = wire;
+        Self {
+            task,
+            attempt,
+            worker,
+            kind,
+            message,
+            last,
+        }
     }
 }
 
 impl From<WorkerStatus> for v1::status::Worker {
     fn from(worker: WorkerStatus) -> Self {
-        let attempt = |RunningAttempt { task, attempt, epoch, seconds }| v1::status::RunningAttempt {
+        let attempt = |RunningAttempt {
+                           task,
+                           attempt,
+                           epoch,
+                           seconds,
+                       }| v1::status::RunningAttempt {
             task,
             attempt,
             epoch,
@@ -110,7 +157,12 @@ impl From<WorkerStatus> for v1::status::Worker {
 
 impl From<v1::status::Worker> for WorkerStatus {
     fn from(wire: v1::status::Worker) -> Self {
-        let attempt = |v1::status::RunningAttempt { task, attempt, epoch, seconds }| RunningAttempt {
+        let attempt = |v1::status::RunningAttempt {
+                           task,
+                           attempt,
+                           epoch,
+                           seconds,
+                       }| RunningAttempt {
             task,
             attempt,
             epoch,

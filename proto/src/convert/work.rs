@@ -8,7 +8,8 @@ use tenfold_common::text::printable;
 use super::{BadMessage, from_json, parse, parse_all, to_json};
 use crate::v1::{self, finished, from_worker, to_worker};
 use crate::work::{
-    Assignment, AttemptId, Delivery, FromWorker, INLINE_BYTES, MAX_ATTEMPTS, MAX_SLOTS, Offer, Payload, Pulse, ToWorker,
+    Assignment, AttemptId, Delivery, FromWorker, INLINE_BYTES, MAX_ATTEMPTS, MAX_SLOTS, Offer,
+    Payload, Pulse, ToWorker,
 };
 
 const MAX_NAME_CHARS: usize = 200;
@@ -19,12 +20,18 @@ fn name(text: &str) -> String {
 
 fn attempt(wire: Option<v1::Attempt>) -> Result<AttemptId, BadMessage> {
     let wire = wire.ok_or(BadMessage::Missing("attempt"))?;
-    Ok(AttemptId { task: TaskId(parse(&wire.task)?), number: wire.number })
+    Ok(AttemptId {
+        task: TaskId(parse(&wire.task)?),
+        number: wire.number,
+    })
 }
 
 impl From<AttemptId> for v1::Attempt {
     fn from(attempt: AttemptId) -> Self {
-        Self { task: attempt.task.to_string(), number: attempt.number }
+        Self {
+            task: attempt.task.to_string(),
+            number: attempt.number,
+        }
     }
 }
 
@@ -32,7 +39,11 @@ impl From<FromWorker> for v1::FromWorker {
     fn from(message: FromWorker) -> Self {
         use from_worker::Message;
         let message = match message {
-            FromWorker::Hello { offer, attempts, cached } => Message::Hello(v1::Hello {
+            FromWorker::Hello {
+                offer,
+                attempts,
+                cached,
+            } => Message::Hello(v1::Hello {
                 instance: offer.instance,
                 name: offer.name,
                 device: v1::Device::from(offer.device).into(),
@@ -44,17 +55,24 @@ impl From<FromWorker> for v1::FromWorker {
                 cached: cached.into_iter().map(Into::into).collect(),
             }),
             FromWorker::Heartbeat(pulses) => {
-                let pulse = |Pulse { attempt, steps, epoch }| v1::heartbeat::Pulse {
+                let pulse = |Pulse {
+                                 attempt,
+                                 steps,
+                                 epoch,
+                             }| v1::heartbeat::Pulse {
                     attempt: Some(attempt.into()),
                     steps,
                     epoch,
                 };
-                Message::Heartbeat(v1::Heartbeat { pulses: pulses.into_iter().map(pulse).collect() })
+                Message::Heartbeat(v1::Heartbeat {
+                    pulses: pulses.into_iter().map(pulse).collect(),
+                })
             }
             FromWorker::Released(attempt) => Message::Released(attempt.into()),
-            FromWorker::Snapshot(attempt, blob) => {
-                Message::Snapshot(v1::Snapshot { attempt: Some(attempt.into()), blob: blob.into() })
-            }
+            FromWorker::Snapshot(attempt, blob) => Message::Snapshot(v1::Snapshot {
+                attempt: Some(attempt.into()),
+                blob: blob.into(),
+            }),
             FromWorker::Finished(attempt, delivery) => Message::Finished(v1::Finished {
                 attempt: Some(attempt.into()),
                 outcome: Some(delivery.outcome.into()),
@@ -72,7 +90,9 @@ impl From<FromWorker> for v1::FromWorker {
             }),
             FromWorker::Leaving => Message::Leaving(v1::Empty {}),
         };
-        Self { message: Some(message) }
+        Self {
+            message: Some(message),
+        }
     }
 }
 
@@ -85,26 +105,51 @@ impl TryFrom<v1::FromWorker> for FromWorker {
             Message::Hello(hello) => hello.try_into()?,
             Message::Heartbeat(heartbeat) => {
                 let pulse = |wire: v1::heartbeat::Pulse| {
-                    Ok::<_, BadMessage>(Pulse { attempt: attempt(wire.attempt)?, steps: wire.steps, epoch: wire.epoch })
+                    Ok::<_, BadMessage>(Pulse {
+                        attempt: attempt(wire.attempt)?,
+                        steps: wire.steps,
+                        epoch: wire.epoch,
+                    })
                 };
-                Self::Heartbeat(heartbeat.pulses.into_iter().take(MAX_ATTEMPTS).map(pulse).collect::<Result<_, _>>()?)
+                Self::Heartbeat(
+                    heartbeat
+                        .pulses
+                        .into_iter()
+                        .take(MAX_ATTEMPTS)
+                        .map(pulse)
+                        .collect::<Result<_, _>>()?,
+                )
             }
             Message::Released(wire) => Self::Released(attempt(Some(wire))?),
-            Message::Snapshot(snapshot) => Self::Snapshot(attempt(snapshot.attempt)?, parse(&snapshot.blob)?),
+            Message::Snapshot(snapshot) => {
+                Self::Snapshot(attempt(snapshot.attempt)?, parse(&snapshot.blob)?)
+            }
             Message::Finished(finished) => {
                 let predictions = match finished.predictions {
-                    Some(finished::Predictions::Inline(bytes)) if bytes.len() <= INLINE_BYTES => Payload::Inline(bytes),
+                    Some(finished::Predictions::Inline(bytes)) if bytes.len() <= INLINE_BYTES => {
+                        Payload::Inline(bytes)
+                    }
                     Some(finished::Predictions::Blob(hash)) => Payload::Blob(parse(&hash)?),
                     Some(finished::Predictions::Inline(_)) => return Err(BadMessage::InlineSize),
                     None => return Err(BadMessage::Missing("predictions")),
                 };
                 let checkpoint = finished.checkpoint.as_deref().map(parse).transpose()?;
-                let outcome = finished.outcome.ok_or(BadMessage::Missing("outcome"))?.try_into()?;
-                let delivery = Delivery { outcome, predictions, checkpoint };
+                let outcome = finished
+                    .outcome
+                    .ok_or(BadMessage::Missing("outcome"))?
+                    .try_into()?;
+                let delivery = Delivery {
+                    outcome,
+                    predictions,
+                    checkpoint,
+                };
                 Self::Finished(attempt(finished.attempt)?, Box::new(delivery))
             }
             Message::Failed(failed) => {
-                let failure = Failure { shared: failed.shared, ..Failure::new(failed.kind().into(), &failed.message) };
+                let failure = Failure {
+                    shared: failed.shared,
+                    ..Failure::new(failed.kind().into(), &failed.message)
+                };
                 Self::Failed(attempt(failed.attempt)?, failure)
             }
             Message::Leaving(_) => Self::Leaving,
@@ -116,10 +161,17 @@ impl TryFrom<v1::Hello> for FromWorker {
     type Error = BadMessage;
 
     fn try_from(hello: v1::Hello) -> Result<Self, BadMessage> {
-        if !(1..=MAX_SLOTS).contains(&hello.slots) || hello.attempts.len().max(hello.cached.len()) > MAX_ATTEMPTS {
+        if !(1..=MAX_SLOTS).contains(&hello.slots)
+            || hello.attempts.len().max(hello.cached.len()) > MAX_ATTEMPTS
+        {
             return Err(BadMessage::WorkerSize);
         }
-        let v1::Hello { slots, networks, commands, .. } = hello;
+        let v1::Hello {
+            slots,
+            networks,
+            commands,
+            ..
+        } = hello;
         let instance = name(&hello.instance);
         let hardware = name(&hello.hardware);
         Ok(Self::Hello {
@@ -132,7 +184,12 @@ impl TryFrom<v1::Hello> for FromWorker {
                 networks,
                 commands,
             },
-            attempts: hello.attempts.into_iter().map(Some).map(attempt).collect::<Result<_, _>>()?,
+            attempts: hello
+                .attempts
+                .into_iter()
+                .map(Some)
+                .map(attempt)
+                .collect::<Result<_, _>>()?,
             cached: parse_all(&hello.cached)?,
         })
     }
@@ -142,9 +199,9 @@ impl From<ToWorker> for v1::ToWorker {
     fn from(message: ToWorker) -> Self {
         use to_worker::Message;
         let message = match message {
-            ToWorker::Welcome { heartbeat } => {
-                Message::Welcome(v1::Welcome { heartbeat_ms: heartbeat.as_millis() as u32 })
-            }
+            ToWorker::Welcome { heartbeat } => Message::Welcome(v1::Welcome {
+                heartbeat_ms: heartbeat.as_millis() as u32,
+            }),
             ToWorker::Assign(assignment) => Message::Assign(v1::Assignment {
                 attempt: Some(assignment.attempt.into()),
                 task_json: to_json(&assignment.task),
@@ -155,7 +212,9 @@ impl From<ToWorker> for v1::ToWorker {
             ToWorker::Abort(attempt) => Message::Abort(attempt.into()),
             ToWorker::Ack(attempt) => Message::Ack(attempt.into()),
         };
-        Self { message: Some(message) }
+        Self {
+            message: Some(message),
+        }
     }
 }
 
@@ -165,9 +224,9 @@ impl TryFrom<v1::ToWorker> for ToWorker {
     fn try_from(wire: v1::ToWorker) -> Result<Self, BadMessage> {
         use to_worker::Message;
         Ok(match wire.message.ok_or(BadMessage::Missing("content"))? {
-            Message::Welcome(welcome) => {
-                Self::Welcome { heartbeat: Duration::from_millis(welcome.heartbeat_ms.max(10).into()) }
-            }
+            Message::Welcome(welcome) => Self::Welcome {
+                heartbeat: Duration::from_millis(welcome.heartbeat_ms.max(10).into()),
+            },
             Message::Assign(wire) => Self::Assign(Assignment {
                 attempt: attempt(wire.attempt)?,
                 task: from_json(&wire.task_json)?,
@@ -184,8 +243,13 @@ impl TryFrom<v1::ToWorker> for ToWorker {
 impl From<Outcome> for v1::Outcome {
     fn from(outcome: Outcome) -> Self {
         let scores = |Scores { score, log_loss }| v1::outcome::Scores { score, log_loss };
-        let epoch =
-            |Epoch { train_loss, validation }| v1::outcome::Epoch { train_loss, validation: validation.map(scores) };
+        let epoch = |Epoch {
+                         train_loss,
+                         validation,
+                     }| v1::outcome::Epoch {
+            train_loss,
+            validation: validation.map(scores),
+        };
         Self {
             device: v1::Device::from(outcome.device).into(),
             hardware: outcome.hardware,
@@ -201,12 +265,19 @@ impl From<Outcome> for v1::Outcome {
 
 /// Outcomes are stored as JSON, which has no NaN.
 fn finite(number: f64) -> Result<f64, BadMessage> {
-    if number.is_finite() { Ok(number) } else { Err(BadMessage::NotFinite) }
+    if number.is_finite() {
+        Ok(number)
+    } else {
+        Err(BadMessage::NotFinite)
+    }
 }
 
 fn scores(wire: Option<v1::outcome::Scores>) -> Result<Option<Scores>, BadMessage> {
     let Some(wire) = wire else { return Ok(None) };
-    Ok(Some(Scores { score: finite(wire.score)?, log_loss: finite(wire.log_loss)? }))
+    Ok(Some(Scores {
+        score: finite(wire.score)?,
+        log_loss: finite(wire.log_loss)?,
+    }))
 }
 
 impl TryFrom<v1::Outcome> for Outcome {
@@ -215,7 +286,10 @@ impl TryFrom<v1::Outcome> for Outcome {
     fn try_from(wire: v1::Outcome) -> Result<Self, BadMessage> {
         let mut curve = Vec::new();
         for epoch in &wire.curve {
-            curve.push(Epoch { train_loss: finite(epoch.train_loss)?, validation: scores(epoch.validation)? });
+            curve.push(Epoch {
+                train_loss: finite(epoch.train_loss)?,
+                validation: scores(epoch.validation)?,
+            });
         }
         Ok(Self {
             device: wire.device().into(),

@@ -32,7 +32,11 @@ pub fn run(
     request: &Request,
     reporter: &mut Reporter,
 ) -> Result<(Outcome, Predictions, Option<Hash>), Failure> {
-    let Request { task, folder: blobs, .. } = request;
+    let Request {
+        task,
+        folder: blobs,
+        ..
+    } = request;
     let dataset: Dataset = open(blobs, task.dataset)?;
     let split: Split = open(blobs, task.split)?;
     if split.0.len() != dataset.rows.len() {
@@ -41,9 +45,12 @@ pub fn run(
     let folder = blobs.join("work");
     reporter
         .with_room(|| {
-            lay_out(settings, task, &dataset, &split, blobs, &folder).inspect_err(|_| drop(fs::remove_dir_all(&folder)))
+            lay_out(settings, task, &dataset, &split, blobs, &folder)
+                .inspect_err(|_| drop(fs::remove_dir_all(&folder)))
         })
-        .map_err(|error| Failure::crashed(format!("cannot lay out the command's files: {error}")))?;
+        .map_err(|error| {
+            Failure::crashed(format!("cannot lay out the command's files: {error}"))
+        })?;
     // The program must not see the dataset blob, which holds the test labels.
     fs::remove_file(blobs.join(task.dataset.to_string())).map_err(Failure::crashed)?;
     let started = Instant::now();
@@ -56,16 +63,28 @@ pub fn run(
         } else {
             read_probabilities(&folder.join(name), labels.len(), &dataset.classes().names)?
         };
-        Ok((Scores::of(task.objective, &labels, &probabilities), probabilities))
+        Ok((
+            Scores::of(task.objective, &labels, &probabilities),
+            probabilities,
+        ))
     };
     let in_file = |name: &'static str| {
-        let said = if output.is_empty() { String::new() } else { format!("; the command's output ended: {output}") };
-        move |failure: Failure| Failure::new(failure.kind, format!("{name}: {}{said}", failure.message))
+        let said = if output.is_empty() {
+            String::new()
+        } else {
+            format!("; the command's output ended: {output}")
+        };
+        move |failure: Failure| {
+            Failure::new(failure.kind, format!("{name}: {}{said}", failure.message))
+        }
     };
     let (test, probabilities) = answer(PREDICTIONS, Role::Test).map_err(in_file(PREDICTIONS))?;
     let has_validation = folder.join(VALIDATION_PREDICTIONS).exists() && !is_refit(&split);
     let validation = has_validation.then(|| answer(VALIDATION_PREDICTIONS, Role::Validation));
-    let validation = validation.transpose().map_err(in_file(VALIDATION_PREDICTIONS))?.and_then(|(scores, _)| scores);
+    let validation = validation
+        .transpose()
+        .map_err(in_file(VALIDATION_PREDICTIONS))?
+        .and_then(|(scores, _)| scores);
     let outcome = Outcome {
         device: DeviceKind::Cpu,
         hardware: String::new(),
@@ -76,8 +95,18 @@ pub fn run(
         train_tokens: 0,
         train_seconds,
     };
-    let checkpoint = request.wants_checkpoint.then(|| reporter.store(|file| pack(&folder, file))).transpose()?;
-    Ok((outcome, Predictions { probabilities, attention: Vec::new() }, checkpoint))
+    let checkpoint = request
+        .wants_checkpoint
+        .then(|| reporter.store(|file| pack(&folder, file)))
+        .transpose()?;
+    Ok((
+        outcome,
+        Predictions {
+            probabilities,
+            attention: Vec::new(),
+        },
+        checkpoint,
+    ))
 }
 
 fn is_refit(split: &Split) -> bool {
@@ -103,9 +132,11 @@ fn lay_out(
     folder: &Path,
 ) -> io::Result<()> {
     fs::create_dir(folder)?;
-    for (name, role) in
-        [("train.jsonl", Role::Training), ("validation.jsonl", Role::Validation), ("test.jsonl", Role::Test)]
-    {
+    for (name, role) in [
+        ("train.jsonl", Role::Training),
+        ("validation.jsonl", Role::Validation),
+        ("test.jsonl", Role::Test),
+    ] {
         let mut file = BufWriter::new(File::create(folder.join(name))?);
         for index in rows_of(split, role) {
             let row = &dataset.rows[index as usize];
@@ -113,7 +144,11 @@ fn lay_out(
             writeln!(
                 file,
                 "{}",
-                if role == Role::Test { json!({"text": row.text}) } else { json!({"text": row.text, "label": label}) }
+                if role == Role::Test {
+                    json!({"text": row.text})
+                } else {
+                    json!({"text": row.text, "label": label})
+                }
             )?;
         }
         file.flush()?;
@@ -131,8 +166,8 @@ fn lay_out(
     for (name, hash) in &settings.files {
         let path = folder.join(name);
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
-        let mut copy =
-            File::create_new(&path).map_err(|error| io::Error::new(error.kind(), format!("{name}: {error}")))?;
+        let mut copy = File::create_new(&path)
+            .map_err(|error| io::Error::new(error.kind(), format!("{name}: {error}")))?;
         io::copy(&mut File::open(blobs.join(hash.to_string()))?, &mut copy)?;
         copy.set_permissions(fs::Permissions::from_mode(0o755))?;
     }
@@ -140,11 +175,22 @@ fn lay_out(
 }
 
 /// Returns the end of its output. It counts as making progress while it prints or computes.
-fn execute(words: &[String], folder: &Path, observer: &mut dyn Observer) -> Result<String, Failure> {
-    let (program, arguments) = words.split_first().ok_or_else(|| Failure::crashed("the command is empty"))?;
-    let cannot_start = |error: io::Error| Failure::crashed(format!("cannot start {program}: {error}"));
+fn execute(
+    words: &[String],
+    folder: &Path,
+    observer: &mut dyn Observer,
+) -> Result<String, Failure> {
+    let (program, arguments) = words
+        .split_first()
+        .ok_or_else(|| Failure::crashed("the command is empty"))?;
+    let cannot_start =
+        |error: io::Error| Failure::crashed(format!("cannot start {program}: {error}"));
     let (mut reader, writer) = io::pipe().map_err(cannot_start)?;
-    let mut command = Command::new(if program.contains('/') { folder.join(program) } else { program.into() });
+    let mut command = Command::new(if program.contains('/') {
+        folder.join(program)
+    } else {
+        program.into()
+    });
     command
         .args(arguments)
         .current_dir(folder)
@@ -152,13 +198,18 @@ fn execute(words: &[String], folder: &Path, observer: &mut dyn Observer) -> Resu
         .stdout(writer.try_clone().map_err(cannot_start)?)
         .stderr(writer);
     // A slot is one core.
-    command.env("OMP_NUM_THREADS", std::env::var_os("OMP_NUM_THREADS").unwrap_or("1".into()));
+    command.env(
+        "OMP_NUM_THREADS",
+        std::env::var_os("OMP_NUM_THREADS").unwrap_or("1".into()),
+    );
     let mut child = command.spawn().map_err(cannot_start)?;
     drop(command);
     let (sender, pieces) = mpsc::sync_channel(16);
     std::thread::spawn(move || {
         let mut buffer = [0; 1 << 16];
-        while reader.read(&mut buffer).is_ok_and(|length| length > 0 && sender.send(buffer[..length].to_vec()).is_ok())
+        while reader
+            .read(&mut buffer)
+            .is_ok_and(|length| length > 0 && sender.send(buffer[..length].to_vec()).is_ok())
         {
         }
     });
@@ -172,7 +223,9 @@ fn execute(words: &[String], folder: &Path, observer: &mut dyn Observer) -> Resu
                 observer.advanced();
             }
             Err(mpsc::RecvTimeoutError::Timeout) => {}
-            Err(mpsc::RecvTimeoutError::Disconnected) => std::thread::sleep(Duration::from_millis(2)),
+            Err(mpsc::RecvTimeoutError::Disconnected) => {
+                std::thread::sleep(Duration::from_millis(2))
+            }
         }
         if let Some(status) = child.try_wait().map_err(Failure::crashed)? {
             break status;
@@ -184,17 +237,26 @@ fn execute(words: &[String], folder: &Path, observer: &mut dyn Observer) -> Resu
         }
     };
     // A process that the program left running may hold the pipe open.
-    for piece in std::iter::from_fn(|| pieces.recv_timeout(Duration::from_millis(100)).ok()).take(64) {
+    for piece in
+        std::iter::from_fn(|| pieces.recv_timeout(Duration::from_millis(100)).ok()).take(64)
+    {
         tail.push(&piece);
     }
-    if status.success() { Ok(tail.text()) } else { Err(diagnose(program, status, &tail.text())) }
+    if status.success() {
+        Ok(tail.text())
+    } else {
+        Err(diagnose(program, status, &tail.text()))
+    }
 }
 
 /// The CPU time of the other processes in this group, where the system tells it.
 fn group_ticks() -> Option<u64> {
     let own = std::process::id().to_string();
     let ticks = |entry: fs::DirEntry| {
-        entry.file_name().to_str().filter(|id| id.parse::<u32>().is_ok() && *id != own)?;
+        entry
+            .file_name()
+            .to_str()
+            .filter(|id| id.parse::<u32>().is_ok() && *id != own)?;
         let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
         let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
         fields
@@ -204,22 +266,47 @@ fn group_ticks() -> Option<u64> {
             .map(|field| field.parse::<u64>().ok())
             .sum::<Option<u64>>()
     };
-    Some(fs::read_dir("/proc").ok()?.flatten().filter_map(ticks).sum())
+    Some(
+        fs::read_dir("/proc")
+            .ok()?
+            .flatten()
+            .filter_map(ticks)
+            .sum(),
+    )
 }
 
 /// A line for each row, a column for each class, and optionally a header that gives the classes' order.
 fn read_probabilities(path: &Path, rows: usize, classes: &[String]) -> Result<Vec<f32>, Failure> {
-    let file = File::open(path).map_err(|error| Failure::crashed(format!("the command did not write it ({error})")))?;
-    let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).trim(csv::Trim::All).from_reader(file);
-    let mut records = reader.records().take(rows + 2).collect::<Result<Vec<_>, _>>().map_err(Failure::crashed)?;
+    let file = File::open(path)
+        .map_err(|error| Failure::crashed(format!("the command did not write it ({error})")))?;
+    let mut reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .trim(csv::Trim::All)
+        .from_reader(file);
+    let mut records = reader
+        .records()
+        .take(rows + 2)
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(Failure::crashed)?;
     let named = |header: &csv::StringRecord| {
-        classes.iter().map(|class| header.iter().position(|name| name == class)).collect::<Option<Vec<_>>>()
+        classes
+            .iter()
+            .map(|class| header.iter().position(|name| name == class))
+            .collect::<Option<Vec<_>>>()
     };
-    let is_wordy = |record: &csv::StringRecord| record.iter().any(|cell| cell.parse::<f32>().is_err());
+    let is_wordy =
+        |record: &csv::StringRecord| record.iter().any(|cell| cell.parse::<f32>().is_err());
     // Classes named 0 and 1 make a header that looks like a row.
-    let header = records.first().filter(|first| records.len() == rows + 1 || is_wordy(first)).and_then(named);
+    let header = records
+        .first()
+        .filter(|first| records.len() == rows + 1 || is_wordy(first))
+        .and_then(named);
     let skipped = records.drain(..usize::from(header.is_some())).count();
-    if records.first().is_some_and(|first| skipped == 0 && is_wordy(first)) {
+    if records
+        .first()
+        .is_some_and(|first| skipped == 0 && is_wordy(first))
+    {
         return Err(Failure::crashed(format!(
             "its first line is neither numbers nor a header with the classes {}",
             classes.join(", ")
@@ -227,21 +314,36 @@ fn read_probabilities(path: &Path, rows: usize, classes: &[String]) -> Result<Ve
     } else if records.len() != rows {
         return Err(Failure::crashed(format!(
             "it has {} lines of probabilities, and there are {rows} texts",
-            if records.len() > rows { "more".into() } else { records.len().to_string() }
+            if records.len() > rows {
+                "more".into()
+            } else {
+                records.len().to_string()
+            }
         )));
     }
     let columns = header.unwrap_or_else(|| (0..classes.len()).collect());
     let mut probabilities = Vec::with_capacity(rows * classes.len());
     for (line, record) in (skipped + 1..).zip(&records) {
-        let row: Option<Vec<f32>> = columns.iter().map(|&column| record.get(column)?.parse().ok()).collect();
+        let row: Option<Vec<f32>> = columns
+            .iter()
+            .map(|&column| record.get(column)?.parse().ok())
+            .collect();
         let row = row.filter(|_| skipped > 0 || record.len() == classes.len());
         let row = row.ok_or_else(|| {
-            Failure::crashed(format!("line {line} must hold {} numbers, one for each class", classes.len()))
+            Failure::crashed(format!(
+                "line {line} must hold {} numbers, one for each class",
+                classes.len()
+            ))
         })?;
         let sum: f32 = row.iter().sum();
         if !sum.is_finite() {
-            return Err(Failure::new(FailureKind::Diverged, format!("line {line} holds NaN or infinity")));
-        } else if row.iter().any(|probability| *probability < 0.0) || (sum - 1.0).abs() > SUM_TOLERANCE {
+            return Err(Failure::new(
+                FailureKind::Diverged,
+                format!("line {line} holds NaN or infinity"),
+            ));
+        } else if row.iter().any(|probability| *probability < 0.0)
+            || (sum - 1.0).abs() > SUM_TOLERANCE
+        {
             return Err(Failure::crashed(format!(
                 "line {line} must hold probabilities, none negative and summing to 1, but its sum is {sum}"
             )));

@@ -73,7 +73,13 @@ impl Observer for Reporter<'_> {
         }
         self.reported = Instant::now();
         tell(self.id, &Event::Advanced { epoch: self.epoch });
-        if self.slot.stopped.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.id) {
+        if self
+            .slot
+            .stopped
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .remove(&self.id)
+        {
             // Its neighbours on the GPU go on. This unwinds without the panic hook.
             resume_unwind(Box::new(()));
         }
@@ -99,9 +105,20 @@ impl Reporter<'_> {
         let mut told: Option<Instant> = None;
         loop {
             match write() {
-                Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+                    ) =>
+                {
                     if told.is_none_or(|told| told.elapsed().as_secs() >= 60) {
-                        tell(self.id, &Event::Stuck(format!("cannot write to {}: {error}", self.folder.display())));
+                        tell(
+                            self.id,
+                            &Event::Stuck(format!(
+                                "cannot write to {}: {error}",
+                                self.folder.display()
+                            )),
+                        );
                         told = Some(Instant::now());
                     }
                     std::thread::sleep(Duration::from_secs(1));
@@ -128,41 +145,83 @@ impl Reporter<'_> {
 impl Slot {
     pub fn serve(&self, id: JobId, request: &Request) {
         let now = Instant::now();
-        let mut reporter =
-            Reporter { slot: self, id, folder: &request.folder, epoch: 0, reported: now, snapshot_taken: now };
+        let mut reporter = Reporter {
+            slot: self,
+            id,
+            folder: &request.folder,
+            epoch: 0,
+            reported: now,
+            snapshot_taken: now,
+        };
         let result = catch_unwind(AssertUnwindSafe(|| self.run(request, &mut reporter)));
-        tell(id, &Event::Ended(result.unwrap_or_else(|_| Err(Failure::new(FailureKind::Preempted, "it was stopped")))));
+        tell(
+            id,
+            &Event::Ended(
+                result.unwrap_or_else(|_| {
+                    Err(Failure::new(FailureKind::Preempted, "it was stopped"))
+                }),
+            ),
+        );
     }
 
     fn run(&self, request: &Request, reporter: &mut Reporter) -> Result<Done, Failure> {
-        let (outcome, predictions, checkpoint) = if let Spec::Command(settings) = request.task.settings.spec() {
-            command::run(settings, request, reporter)?
-        } else {
-            let trained = self.train(request, reporter)?;
-            let checkpoint =
-                request.wants_checkpoint.then(|| reporter.store(|file| file.write_all(&trained.checkpoint.encode())));
-            (trained.outcome, trained.predictions, checkpoint.transpose()?)
-        };
-        Ok(Done { outcome, predictions: reporter.store(|file| file.write_all(&predictions.encode()))?, checkpoint })
+        let (outcome, predictions, checkpoint) =
+            if let Spec::Command(settings) = request.task.settings.spec() {
+                command::run(settings, request, reporter)?
+            } else {
+                let trained = self.train(request, reporter)?;
+                let checkpoint = request
+                    .wants_checkpoint
+                    .then(|| reporter.store(|file| file.write_all(&trained.checkpoint.encode())));
+                (
+                    trained.outcome,
+                    trained.predictions,
+                    checkpoint.transpose()?,
+                )
+            };
+        Ok(Done {
+            outcome,
+            predictions: reporter.store(|file| file.write_all(&predictions.encode()))?,
+            checkpoint,
+        })
     }
 
     fn train(
         &self,
-        Request { task, folder, snapshot, .. }: &Request,
+        Request {
+            task,
+            folder,
+            snapshot,
+            ..
+        }: &Request,
         reporter: &mut Reporter,
     ) -> Result<tenfold_training::job::Trained, Failure> {
         let data = self.cache.get(task.dataset, folder)?;
         let split = open(folder, task.split)?;
         let read_blob = |hash: Hash| std::fs::read(folder.join(hash.to_string()));
         let snapshot = snapshot.and_then(|hash| read(folder, hash).ok());
-        let job = Job { task, data: &data, split: &split, read_blob: &read_blob, snapshot: snapshot.as_deref() };
+        let job = Job {
+            task,
+            data: &data,
+            split: &split,
+            read_blob: &read_blob,
+            snapshot: snapshot.as_deref(),
+        };
         let trained = match job.train(self.device, reporter) {
-            Err(TrainError::Snapshot(_)) => Job { snapshot: None, ..job }.train(self.device, reporter),
+            Err(TrainError::Snapshot(_)) => Job {
+                snapshot: None,
+                ..job
+            }
+            .train(self.device, reporter),
             trained => trained,
         };
         trained.map_err(|error| {
             Failure::new(
-                if matches!(error, TrainError::Diverged) { FailureKind::Diverged } else { FailureKind::Crashed },
+                if matches!(error, TrainError::Diverged) {
+                    FailureKind::Diverged
+                } else {
+                    FailureKind::Crashed
+                },
                 error,
             )
         })

@@ -75,7 +75,9 @@ impl OutputTail {
     }
 
     pub fn text(&mut self) -> String {
-        String::from_utf8_lossy(self.0.make_contiguous()).trim().to_owned()
+        String::from_utf8_lossy(self.0.make_contiguous())
+            .trim()
+            .to_owned()
     }
 }
 
@@ -87,7 +89,11 @@ pub fn kill_group(leader: u32) {
 
 fn tell(job: JobId, event: &Event) {
     // If the worker has gone, the main thread is about to end this process.
-    let _ = writeln!(std::io::stdout().lock(), "{}", serde_json::to_string(&(job, event)).unwrap_or_default());
+    let _ = writeln!(
+        std::io::stdout().lock(),
+        "{}",
+        serde_json::to_string(&(job, event)).unwrap_or_default()
+    );
 }
 
 /// Serves until its standard input ends, which it does even if the worker is killed.
@@ -103,7 +109,9 @@ pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
     if setup.probe.is_some() {
         return Ok(serde_json::to_writer(
             std::io::stdout(),
-            &device.probe(setup.probe == Some(true)).map_err(|error| error.to_string()),
+            &device
+                .probe(setup.probe == Some(true))
+                .map_err(|error| error.to_string()),
         )?);
     }
     let (jobs, queue) = mpsc::channel();
@@ -118,15 +126,28 @@ pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
             stopped: stopped.clone(),
         };
         let queue = queue.clone();
-        let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+        let next = move || {
+            queue
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .recv()
+                .ok()
+        };
         std::thread::Builder::new()
             .stack_size(64 << 20)
-            .spawn(move || std::iter::from_fn(next).for_each(|(id, request)| slot.serve(id, &request)))?;
+            .spawn(move || {
+                std::iter::from_fn(next).for_each(|(id, request)| slot.serve(id, &request))
+            })?;
     }
     for line in std::io::stdin().lock().lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
             Ok(Instruction::Start(id, request)) => jobs.send((id, request))?,
-            Ok(Instruction::Stop(id)) => drop(stopped.lock().unwrap_or_else(PoisonError::into_inner).insert(id)),
+            Ok(Instruction::Stop(id)) => drop(
+                stopped
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .insert(id),
+            ),
             Err(error) => return Err(error.into()),
         }
     }

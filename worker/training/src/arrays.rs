@@ -24,29 +24,54 @@ pub enum BadArrays {
     Format(#[from] SafeTensorError),
     #[error("its description cannot be read: {0}")]
     Header(#[from] serde_json::Error),
-    #[error("its array \"{0}\" is missing, or does not fit the model's settings, classes and vocabulary")]
+    #[error(
+        "its array \"{0}\" is missing, or does not fit the model's settings, classes and vocabulary"
+    )]
     Misfit(String),
 }
 
 pub fn encode(header: &impl Serialize, arrays: &Arrays) -> Vec<u8> {
     let views = arrays.iter().map(|(name, array)| {
-        let view = TensorView::new(Dtype::F32, array.shape.to_vec(), bytemuck::cast_slice(&array.values));
+        let view = TensorView::new(
+            Dtype::F32,
+            array.shape.to_vec(),
+            bytemuck::cast_slice(&array.values),
+        );
         (name, view.expect("an array fills its shape"))
     });
     let header = serde_json::to_string(header).expect("headers are plain values");
-    safetensors::serialize(views, Some([(HEADER.to_owned(), header)].into())).expect("the arrays are well formed")
+    safetensors::serialize(views, Some([(HEADER.to_owned(), header)].into()))
+        .expect("the arrays are well formed")
 }
 
 pub fn decode_header<H: DeserializeOwned>(bytes: &[u8]) -> Result<H, BadArrays> {
     let (_, metadata) = SafeTensors::read_metadata(bytes)?;
-    Ok(serde_json::from_str(metadata.metadata().as_ref().and_then(|all| all.get(HEADER)).map_or("", String::as_str))?)
+    Ok(serde_json::from_str(
+        metadata
+            .metadata()
+            .as_ref()
+            .and_then(|all| all.get(HEADER))
+            .map_or("", String::as_str),
+    )?)
 }
 
 pub fn decode(bytes: &[u8]) -> Result<Arrays, BadArrays> {
     let array = |(name, view): (&str, TensorView)| match (view.dtype(), view.shape()) {
         (Dtype::F32, &[rows, columns]) => {
-            let values = view.data().as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect();
-            Ok((name.to_owned(), Array { shape: [rows, columns], values }))
+            let values = view
+                .data()
+                .as_chunks()
+                .0
+                .iter()
+                .map(|bytes| f32::from_le_bytes(*bytes))
+                .collect();
+            Ok((
+                name.to_owned(),
+                Array {
+                    shape: [rows, columns],
+                    values,
+                },
+            ))
         }
         _ => Err(BadArrays::Misfit(name.to_owned())),
     };
@@ -54,5 +79,8 @@ pub fn decode(bytes: &[u8]) -> Result<Arrays, BadArrays> {
 }
 
 pub fn take(arrays: &mut Arrays, name: &str, shape: [usize; 2]) -> Result<Array, BadArrays> {
-    arrays.remove(name).filter(|array| array.shape == shape).ok_or_else(|| BadArrays::Misfit(name.to_owned()))
+    arrays
+        .remove(name)
+        .filter(|array| array.shape == shape)
+        .ok_or_else(|| BadArrays::Misfit(name.to_owned()))
 }

@@ -24,11 +24,15 @@ impl Checkpoint {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, BadArrays> {
-        Ok(Self { arrays: arrays::decode(bytes)?, ..arrays::decode_header(bytes)? })
+        Ok(Self {
+            arrays: arrays::decode(bytes)?,
+            ..arrays::decode_header(bytes)?
+        })
     }
 
     pub fn load(self) -> Result<Box<dyn Predictor>, BadArrays> {
-        let family = trainable(self.settings.spec()).ok_or_else(|| BadArrays::Misfit("kind".into()))?;
+        let family =
+            trainable(self.settings.spec()).ok_or_else(|| BadArrays::Misfit("kind".into()))?;
         family.load(self)
     }
 }

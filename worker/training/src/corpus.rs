@@ -51,14 +51,18 @@ impl Derived for Corpus {
             Token::new(word, token.starts_sentence)
         };
         let rows = data.dataset.rows.iter();
-        let documents = rows.map(|row| text::tokens(&row.text).map(&mut number).collect()).collect();
+        let documents = rows
+            .map(|row| text::tokens(&row.text).map(&mut number).collect())
+            .collect();
         Self { words, documents }
     }
 }
 
 impl Corpus {
     pub fn tokens(&self, rows: &[u32]) -> u64 {
-        rows.iter().map(|&row| self.documents[row as usize].len() as u64).sum()
+        rows.iter()
+            .map(|&row| self.documents[row as usize].len() as u64)
+            .sum()
     }
 
     pub fn documents(&self) -> &[Document] {
@@ -71,7 +75,10 @@ impl Corpus {
 
     /// For each of the corpus's words, its number in `vocabulary`.
     pub fn numbers(&self, vocabulary: &Vocabulary) -> Vec<u32> {
-        self.words.iter().map(|word| vocabulary.number(word)).collect()
+        self.words
+            .iter()
+            .map(|word| vocabulary.number(word))
+            .collect()
     }
 
     fn head(&self, row: u32, max_length: usize) -> &[Token] {
@@ -83,21 +90,38 @@ impl Corpus {
     pub fn vocabulary(&self, rows: &[u32], size: usize, max_length: usize) -> Vocabulary {
         let mut counts = vec![0_u64; self.words.len()];
         let mut met = Vec::new();
-        for word in rows.iter().flat_map(|&row| self.head(row, max_length)).map(|token| token.word() as usize) {
+        for word in rows
+            .iter()
+            .flat_map(|&row| self.head(row, max_length))
+            .map(|token| token.word() as usize)
+        {
             if counts[word] == 0 {
                 met.push(word);
             }
             counts[word] += 1;
         }
         met.sort_by_key(|&word| Reverse(counts[word]));
-        Vocabulary::new(met.iter().take(size).map(|&word| self.words[word].clone()).collect())
+        Vocabulary::new(
+            met.iter()
+                .take(size)
+                .map(|&word| self.words[word].clone())
+                .collect(),
+        )
     }
 
     /// The starts of these rows, in the vocabulary's numbers.
-    pub fn encode(&self, rows: &[u32], vocabulary: &Vocabulary, max_length: usize) -> Vec<Document> {
+    pub fn encode(
+        &self,
+        rows: &[u32],
+        vocabulary: &Vocabulary,
+        max_length: usize,
+    ) -> Vec<Document> {
         let numbers = self.numbers(vocabulary);
-        let renumber = |token: &Token| Token::new(numbers[token.word() as usize], token.starts_sentence());
-        rows.iter().map(|&row| self.head(row, max_length).iter().map(renumber).collect()).collect()
+        let renumber =
+            |token: &Token| Token::new(numbers[token.word() as usize], token.starts_sentence());
+        rows.iter()
+            .map(|&row| self.head(row, max_length).iter().map(renumber).collect())
+            .collect()
     }
 }
 
@@ -112,7 +136,10 @@ impl Vocabulary {
     pub const UNKNOWN: u32 = 0;
 
     pub fn new(words: Vec<String>) -> Self {
-        Self { numbers: words.iter().cloned().zip(1..).collect(), words }
+        Self {
+            numbers: words.iter().cloned().zip(1..).collect(),
+            words,
+        }
     }
 
     pub fn words(&self) -> &[String] {
@@ -130,8 +157,16 @@ impl Vocabulary {
 
     /// A text with no tokens reads as one unknown word.
     pub fn encode(&self, normalised: &str, max_length: usize) -> Document {
-        let number = |token: text::Token| Token::new(self.number(&token.word), token.starts_sentence);
-        let document: Document = text::tokens(normalised).take(max_length).map(number).collect();
-        if document.is_empty() { vec![Token::new(Self::UNKNOWN, true)] } else { document }
+        let number =
+            |token: text::Token| Token::new(self.number(&token.word), token.starts_sentence);
+        let document: Document = text::tokens(normalised)
+            .take(max_length)
+            .map(number)
+            .collect();
+        if document.is_empty() {
+            vec![Token::new(Self::UNKNOWN, true)]
+        } else {
+            document
+        }
     }
 }

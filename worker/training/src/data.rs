@@ -21,15 +21,25 @@ pub struct TrainingData {
 
 impl TrainingData {
     pub fn new(dataset: Dataset) -> Self {
-        Self { dataset, cache: Mutex::default() }
+        Self {
+            dataset,
+            cache: Mutex::default(),
+        }
     }
 
     /// Computes it once for all the tasks that share this dataset in a process.
     pub fn derived<T: Derived>(&self) -> Arc<T> {
         // The lock is not held while deriving, because one value may be derived from another.
-        let entry =
-            self.cache.lock().unwrap_or_else(PoisonError::into_inner).entry(TypeId::of::<T>()).or_default().clone();
+        let entry = self
+            .cache
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(TypeId::of::<T>())
+            .or_default()
+            .clone();
         let value = entry.get_or_init(|| Arc::new(T::derive(self))).clone();
-        value.downcast().expect("each entry is filed under its own type")
+        value
+            .downcast()
+            .expect("each entry is filed under its own type")
     }
 }

@@ -66,11 +66,15 @@ impl Device {
         match self {
             Self::Cpu => Ok(work.on::<Cpu>(&Default::default())),
             #[cfg(feature = "cuda")]
-            Self::Cuda(index) => {
-                Ok(work.on::<ops::Tuned<ops::gpu::Gpu<cubecl::cuda::CudaRuntime>>>(&burn_cuda::CudaDevice { index }))
-            }
+            Self::Cuda(index) => Ok(work
+                .on::<ops::Tuned<ops::gpu::Gpu<cubecl::cuda::CudaRuntime>>>(
+                    &burn_cuda::CudaDevice { index },
+                )),
             #[cfg(feature = "wgpu")]
-            Self::Wgpu => Ok(work.on::<ops::Tuned<ops::gpu::Gpu<burn_wgpu::WgpuRuntime>>>(&Default::default())),
+            Self::Wgpu => {
+                Ok(work
+                    .on::<ops::Tuned<ops::gpu::Gpu<burn_wgpu::WgpuRuntime>>>(&Default::default()))
+            }
             #[allow(unreachable_patterns)]
             _ => Err(DeviceError::NotBuilt(self.kind())),
         }
@@ -87,8 +91,15 @@ impl Device {
             _ => Probe::default(),
         };
         // CUDA's products may keep only ten bits of their factors.
-        let tolerance = if self.kind() == DeviceKind::Cuda { 2e-2 } else { 1e-3 };
-        for settings in parity::models(19).iter().take(if thorough { usize::MAX } else { 1 }) {
+        let tolerance = if self.kind() == DeviceKind::Cuda {
+            2e-2
+        } else {
+            1e-3
+        };
+        for settings in parity::models(19)
+            .iter()
+            .take(if thorough { usize::MAX } else { 1 })
+        {
             let (quantity, difference) = self.run(Compare(settings))?;
             if difference > tolerance {
                 return Err(DeviceError::Wrong(format!(
@@ -121,7 +132,11 @@ impl OnDevice for Compare<'_> {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Self::Cuda(index) = self { write!(f, "cuda:{index}") } else { self.kind().fmt(f) }
+        if let Self::Cuda(index) = self {
+            write!(f, "cuda:{index}")
+        } else {
+            self.kind().fmt(f)
+        }
     }
 }
 
@@ -133,7 +148,10 @@ impl FromStr for Device {
             None if name == "cpu" => Ok(Self::Cpu),
             None if name == "wgpu" => Ok(Self::Wgpu),
             None if name == "cuda" => Ok(Self::Cuda(0)),
-            Some(("cuda", index)) => index.parse().map(Self::Cuda).map_err(|_| DeviceError::Unknown),
+            Some(("cuda", index)) => index
+                .parse()
+                .map(Self::Cuda)
+                .map_err(|_| DeviceError::Unknown),
             _ => Err(DeviceError::Unknown),
         }
     }

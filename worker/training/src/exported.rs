@@ -40,7 +40,9 @@ pub enum ExportedError {
     File(PathBuf, io::Error),
     #[error("{0} is not a model's description: {1}")]
     Manifest(PathBuf, String),
-    #[error("{0} is in format {1}, and this release reads up to format {FORMAT}; use a newer Tenfold")]
+    #[error(
+        "{0} is in format {1}, and this release reads up to format {FORMAT}; use a newer Tenfold"
+    )]
     TooNew(PathBuf, u64),
     #[error("{0}: {1}")]
     Weights(PathBuf, BadArrays),
@@ -51,13 +53,27 @@ pub enum ExportedError {
 }
 
 fn member_files(folder: &Path, member: usize) -> [PathBuf; 2] {
-    [format!("weights-{member}.safetensors"), format!("vocabulary-{member}.txt")].map(|name| folder.join(name))
+    [
+        format!("weights-{member}.safetensors"),
+        format!("vocabulary-{member}.txt"),
+    ]
+    .map(|name| folder.join(name))
 }
 
 pub fn write_member(folder: &Path, member: usize, checkpoint: &Checkpoint) -> io::Result<()> {
     let [weights, vocabulary] = member_files(folder, member);
-    fs::write(weights, arrays::encode(&serde_json::json!({"format": FORMAT}), &checkpoint.arrays))?;
-    fs::write(vocabulary, checkpoint.vocabulary.iter().flat_map(|word| [word, "\n"]).collect::<String>())
+    fs::write(
+        weights,
+        arrays::encode(&serde_json::json!({"format": FORMAT}), &checkpoint.arrays),
+    )?;
+    fs::write(
+        vocabulary,
+        checkpoint
+            .vocabulary
+            .iter()
+            .flat_map(|word| [word, "\n"])
+            .collect::<String>(),
+    )
 }
 
 impl Manifest {
@@ -66,21 +82,35 @@ impl Manifest {
     }
 
     pub fn write(&self, folder: &Path) -> io::Result<()> {
-        fs::write(folder.join(MANIFEST), serde_json::to_string_pretty(self)? + "\n")
+        fs::write(
+            folder.join(MANIFEST),
+            serde_json::to_string_pretty(self)? + "\n",
+        )
     }
 
     pub fn read(folder: &Path) -> Result<Self, ExportedError> {
         let path = folder.join(MANIFEST);
         let malformed = |cause: String| ExportedError::Manifest(path.clone(), cause);
-        let bytes =
-            fs::read(&path).map_err(|error| malformed(format!("{error}; `tenfold export` writes such a folder")))?;
-        let json: serde_json::Value = serde_json::from_slice(&bytes).map_err(|error| malformed(error.to_string()))?;
-        if let Some(format) = json["format"].as_u64().filter(|&format| format > FORMAT.into()) {
+        let bytes = fs::read(&path).map_err(|error| {
+            malformed(format!("{error}; `tenfold export` writes such a folder"))
+        })?;
+        let json: serde_json::Value =
+            serde_json::from_slice(&bytes).map_err(|error| malformed(error.to_string()))?;
+        if let Some(format) = json["format"]
+            .as_u64()
+            .filter(|&format| format > FORMAT.into())
+        {
             return Err(ExportedError::TooNew(path, format));
         }
-        let manifest: Self = serde_json::from_value(json).map_err(|error| malformed(error.to_string()))?;
-        let is_whole = manifest.members > 0 && (manifest.classes.len() > 1 || manifest.is_command());
-        if is_whole { Ok(manifest) } else { Err(malformed("it has no members or no classes".into())) }
+        let manifest: Self =
+            serde_json::from_value(json).map_err(|error| malformed(error.to_string()))?;
+        let is_whole =
+            manifest.members > 0 && (manifest.classes.len() > 1 || manifest.is_command());
+        if is_whole {
+            Ok(manifest)
+        } else {
+            Err(malformed("it has no members or no classes".into()))
+        }
     }
 }
 
@@ -97,20 +127,31 @@ impl Ensemble {
             return Err(ExportedError::Command(folder.into()));
         }
         let load = |[weights, vocabulary]: &[PathBuf; 2]| {
-            let words =
-                fs::read_to_string(vocabulary).map_err(|error| ExportedError::File(vocabulary.clone(), error))?;
-            let bytes = fs::read(weights).map_err(|error| ExportedError::File(weights.clone(), error))?;
+            let words = fs::read_to_string(vocabulary)
+                .map_err(|error| ExportedError::File(vocabulary.clone(), error))?;
+            let bytes =
+                fs::read(weights).map_err(|error| ExportedError::File(weights.clone(), error))?;
             let settings = manifest.settings.clone();
             let classes = manifest.classes.clone();
             let vocabulary = words.lines().map(str::to_owned).collect();
-            let checkpoint = arrays::decode(&bytes).map(|arrays| Checkpoint { settings, classes, vocabulary, arrays });
-            checkpoint.and_then(Checkpoint::load).map_err(|error| ExportedError::Weights(weights.clone(), error))
+            let checkpoint = arrays::decode(&bytes).map(|arrays| Checkpoint {
+                settings,
+                classes,
+                vocabulary,
+                arrays,
+            });
+            checkpoint
+                .and_then(Checkpoint::load)
+                .map_err(|error| ExportedError::Weights(weights.clone(), error))
         };
-        let most =
-            tenfold_common::folds::CrossValidation::MAX_FOLDS * tenfold_common::folds::CrossValidation::MAX_REPEATS;
-        let files: Vec<_> =
-            (0..manifest.members.min(most as usize + 1)).map(|member| member_files(folder, member)).collect();
-        let members = parallel_map(&files, load).into_iter().collect::<Result<_, _>>()?;
+        let most = tenfold_common::folds::CrossValidation::MAX_FOLDS
+            * tenfold_common::folds::CrossValidation::MAX_REPEATS;
+        let files: Vec<_> = (0..manifest.members.min(most as usize + 1))
+            .map(|member| member_files(folder, member))
+            .collect();
+        let members = parallel_map(&files, load)
+            .into_iter()
+            .collect::<Result<_, _>>()?;
         Ok(Self { manifest, members })
     }
 
@@ -127,23 +168,35 @@ impl Ensemble {
     /// The texts must be normalised.
     pub fn predict(&self, texts: &[String], explain: bool) -> Labelled {
         // With only one member, the texts are divided among the cores instead.
-        let parts =
-            if self.members.len() == 1 { std::thread::available_parallelism().map_or(1, usize::from) } else { 1 };
+        let parts = if self.members.len() == 1 {
+            std::thread::available_parallelism().map_or(1, usize::from)
+        } else {
+            1
+        };
         let pieces = texts.chunks(texts.len().div_ceil(parts).max(1));
-        let jobs: Vec<_> = pieces.flat_map(|texts| self.members.iter().map(move |member| (member, texts))).collect();
+        let jobs: Vec<_> = pieces
+            .flat_map(|texts| self.members.iter().map(move |member| (member, texts)))
+            .collect();
         let answers = parallel_map(&jobs, |(member, texts)| member.predict(texts, explain));
         let mut labelled = Labelled::default();
         for answers in answers.chunks(self.members.len()) {
             let mean = |values: &dyn Fn(&Labelled) -> &[f32]| -> Vec<f32> {
                 (0..values(&answers[0]).len())
-                    .map(|at| answers.iter().map(|answer| values(answer)[at]).sum::<f32>() / answers.len() as f32)
+                    .map(|at| {
+                        answers.iter().map(|answer| values(answer)[at]).sum::<f32>()
+                            / answers.len() as f32
+                    })
                     .collect()
             };
-            labelled.probabilities.extend(mean(&|answer| &answer.probabilities));
-            labelled.attention.extend((0..answers[0].attention.len()).map(|text| Attention {
-                words: mean(&|answer| &answer.attention[text].words),
-                sentences: mean(&|answer| &answer.attention[text].sentences),
-            }));
+            labelled
+                .probabilities
+                .extend(mean(&|answer| &answer.probabilities));
+            labelled
+                .attention
+                .extend((0..answers[0].attention.len()).map(|text| Attention {
+                    words: mean(&|answer| &answer.attention[text].words),
+                    sentences: mean(&|answer| &answer.attention[text].sentences),
+                }));
         }
         labelled
     }

@@ -11,7 +11,12 @@ use crate::network::Architecture;
 
 pub trait Trainable {
     /// Trains on the calling thread. A family that needs only a CPU ignores `device`.
-    fn train(&self, job: &Job, device: Device, observer: &mut dyn Observer) -> Result<Trained, TrainError>;
+    fn train(
+        &self,
+        job: &Job,
+        device: Device,
+        observer: &mut dyn Observer,
+    ) -> Result<Trained, TrainError>;
 
     /// Loads a checkpoint on the CPU, whichever device trained it.
     fn load(&self, checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays>;
@@ -43,7 +48,9 @@ pub struct Labelled {
 pub fn trainable(spec: &Spec) -> Option<Box<dyn Trainable>> {
     match spec {
         Spec::Nbsvm(settings) => Some(Box::new(settings.clone())),
-        Spec::Cnn(_) | Spec::Lstm(_) | Spec::Gru(_) | Spec::Mlstm(_) => Some(Box::new(Architecture::of(spec)?)),
+        Spec::Cnn(_) | Spec::Lstm(_) | Spec::Gru(_) | Spec::Mlstm(_) => {
+            Some(Box::new(Architecture::of(spec)?))
+        }
         Spec::Command(_) => None,
     }
 }

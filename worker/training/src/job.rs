@@ -64,14 +64,23 @@ impl Observer for () {}
 
 impl Job<'_> {
     /// Trains on the calling thread.
-    pub fn train(&self, device: Device, observer: &mut dyn Observer) -> Result<Trained, TrainError> {
+    pub fn train(
+        &self,
+        device: Device,
+        observer: &mut dyn Observer,
+    ) -> Result<Trained, TrainError> {
         let settings = &self.task.settings;
         if self.task.version != settings.family().version() {
-            return Err(TrainError::Misfit("it is meant for another version of its family"));
-        } else if self.split.0.len() != self.data.dataset.rows.len() || self.split.count(Role::Training) == 0 {
+            return Err(TrainError::Misfit(
+                "it is meant for another version of its family",
+            ));
+        } else if self.split.0.len() != self.data.dataset.rows.len()
+            || self.split.count(Role::Training) == 0
+        {
             return Err(TrainError::Misfit("its split does not fit its dataset"));
         }
-        let family = trainable(settings.spec()).ok_or(TrainError::Misfit("a command is no built-in model"))?;
+        let family = trainable(settings.spec())
+            .ok_or(TrainError::Misfit("a command is no built-in model"))?;
         family.train(self, device, observer)
     }
 
@@ -104,12 +113,24 @@ impl Job<'_> {
     pub(crate) fn checkpoint(&self, vocabulary: &[String], arrays: Arrays) -> Checkpoint {
         let settings = self.task.settings.clone();
         let classes = self.data.dataset.classes().names.clone();
-        Checkpoint { settings, classes, vocabulary: vocabulary.to_vec(), arrays }
+        Checkpoint {
+            settings,
+            classes,
+            vocabulary: vocabulary.to_vec(),
+            arrays,
+        }
     }
 
     /// `None` when there are no rows.
-    pub(crate) fn scores(&self, labels: &[u32], probabilities: &[f32]) -> Result<Option<Scores>, TrainError> {
-        if probabilities.iter().any(|probability| !probability.is_finite()) {
+    pub(crate) fn scores(
+        &self,
+        labels: &[u32],
+        probabilities: &[f32],
+    ) -> Result<Option<Scores>, TrainError> {
+        if probabilities
+            .iter()
+            .any(|probability| !probability.is_finite())
+        {
             return Err(TrainError::Diverged);
         }
         Ok(Scores::of(self.task.objective, labels, probabilities))

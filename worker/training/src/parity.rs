@@ -40,29 +40,54 @@ fn documents(count: usize, words: usize) -> Vec<Document> {
     let mut generator = generator(0, "parity", &[]);
     let mut document = |at: usize| {
         (0..1 + at * 5 % 13)
-            .map(|_| Token::new(generator.random_range(1..=words as u32), generator.random_bool(0.25)))
+            .map(|_| {
+                Token::new(
+                    generator.random_range(1..=words as u32),
+                    generator.random_bool(0.25),
+                )
+            })
             .collect()
     };
     (0..count).map(&mut document).collect()
 }
 
 /// The probabilities, the loss, every gradient, and how far a step of Adam moves the embedding's moments and the loss.
-fn observe<L: Learner>(settings: &Architecture, rows: usize, device: &Device<L::Backend>) -> Vec<(String, Vec<f32>)> {
+fn observe<L: Learner>(
+    settings: &Architecture,
+    rows: usize,
+    device: &Device<L::Backend>,
+) -> Vec<(String, Vec<f32>)> {
     let vocabulary = Vocabulary::new((0..3 * rows).map(|word| word.to_string()).collect());
     let network = Network::new(settings.clone(), vocabulary.size(), CLASSES);
     let documents = documents(rows, 3 * rows);
     let mut arrays = network.initial(1, &vocabulary, None);
     // Larger inputs than a fresh embedding's take the gates out of their linear range.
-    for value in arrays.get_mut(crate::network::EMBEDDING).into_iter().flat_map(|array| &mut array.values) {
+    for value in arrays
+        .get_mut(crate::network::EMBEDDING)
+        .into_iter()
+        .flat_map(|array| &mut array.values)
+    {
         *value *= 30.0;
     }
-    let weights = network.load(&mut arrays, "", device).expect("the arrays are this network's");
-    let mut seen = vec![("probabilities".to_owned(), network.predict::<L>(&weights, &documents, false).probabilities)];
+    let weights = network
+        .load(&mut arrays, "", device)
+        .expect("the arrays are this network's");
+    let mut seen = vec![(
+        "probabilities".to_owned(),
+        network
+            .predict::<L>(&weights, &documents, false)
+            .probabilities,
+    )];
     let batch = network.batch(&documents.iter().map(Vec::as_slice).collect::<Vec<_>>());
     let mut optimiser = Optimiser::<L>::new(&network, weights);
     let labels: Vec<u32> = (0..rows).map(|row| (row % CLASSES) as u32).collect();
     for step in 0..2 {
-        let (loss, gradients) = optimiser.gradients(&batch, &labels, &[1.0, 0.5, 2.0], generator(0, "dropout", &[]));
+        let (loss, gradients) = optimiser.gradients(
+            &batch,
+            &labels,
+            &[1.0, 0.5, 2.0],
+            generator(0, "dropout", &[]),
+        );
         seen.push((format!("loss {step}"), values(loss)));
         seen.extend(
             gradients
@@ -90,11 +115,28 @@ pub fn worst_difference<L: Learner>(
 ) -> (String, f32) {
     let found = observe::<L>(settings, rows, device);
     let expected = observe::<Plain<Flex>>(settings, rows, &Default::default());
-    let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
-    let difference = |((name, found), (_, expected)): ((String, Vec<f32>), (String, Vec<f32>))| {
-        let error =
-            norm(&mut found.iter().zip(&expected).map(|(a, b)| a - b)) / norm(&mut expected.iter().copied()).max(1e-20);
-        (name, if error.is_nan() || found.len() != expected.len() { f32::INFINITY } else { error as f32 })
+    let norm = |values: &mut dyn Iterator<Item = f32>| {
+        values
+            .map(|value| f64::from(value).powi(2))
+            .sum::<f64>()
+            .sqrt()
     };
-    found.into_iter().zip(expected).map(difference).max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default()
+    let difference = |((name, found), (_, expected)): ((String, Vec<f32>), (String, Vec<f32>))| {
+        let error = norm(&mut found.iter().zip(&expected).map(|(a, b)| a - b))
+            / norm(&mut expected.iter().copied()).max(1e-20);
+        (
+            name,
+            if error.is_nan() || found.len() != expected.len() {
+                f32::INFINITY
+            } else {
+                error as f32
+            },
+        )
+    };
+    found
+        .into_iter()
+        .zip(expected)
+        .map(difference)
+        .max_by(|a, b| a.1.total_cmp(&b.1))
+        .unwrap_or_default()
 }

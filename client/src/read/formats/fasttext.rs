@@ -7,8 +7,14 @@ use crate::read::table::Table;
 const PREFIX: &str = "__label__";
 
 pub fn starts(text: &str) -> bool {
-    let first = text.trim_start().split(['\n', '\r']).next().unwrap_or_default();
-    first.split_whitespace().any(|word| word.starts_with(PREFIX))
+    let first = text
+        .trim_start()
+        .split(['\n', '\r'])
+        .next()
+        .unwrap_or_default();
+    first
+        .split_whitespace()
+        .any(|word| word.starts_with(PREFIX))
 }
 
 pub fn read(text: &str) -> Result<Table, Cause> {
@@ -18,7 +24,9 @@ pub fn read(text: &str) -> Result<Table, Cause> {
             table.push(number, ["", line])?;
             continue;
         };
-        let (label, after) = rest.split_once(|sign: char| sign.is_whitespace() || sign == ',').unwrap_or((rest, ""));
+        let (label, after) = rest
+            .split_once(|sign: char| sign.is_whitespace() || sign == ',')
+            .unwrap_or((rest, ""));
         if after.contains(PREFIX) {
             return Err(Cause::SeveralLabels(format!("line {number}")));
         }

@@ -12,21 +12,41 @@ use crate::read::{Cause, Encoding, decode};
 use tenfold_common::text::list;
 
 /// Names that divide a dataset and are no classes.
-const DIVISIONS: [&str; 9] = ["train", "training", "test", "testing", "dev", "val", "valid", "validation", "eval"];
+const DIVISIONS: [&str; 9] = [
+    "train",
+    "training",
+    "test",
+    "testing",
+    "dev",
+    "val",
+    "valid",
+    "validation",
+    "eval",
+];
 const UNLABELLED: [&str; 3] = ["unsup", "unlabeled", "unlabelled"];
-const TABLES: [&str; 8] = ["csv", "tsv", "json", "jsonl", "xlsx", "parquet", "gz", "zip"];
+const TABLES: [&str; 8] = [
+    "csv", "tsv", "json", "jsonl", "xlsx", "parquet", "gz", "zip",
+];
 
 fn is_among(name: &str, names: &[&str]) -> bool {
     names.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
 fn is_division(name: &str) -> bool {
-    name.split(['_', '-', '.', ' ']).any(|part| is_among(part, &DIVISIONS))
+    name.split(['_', '-', '.', ' '])
+        .any(|part| is_among(part, &DIVISIONS))
 }
 
 pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Table, Cause> {
-    let several = || Cause::SeveralParts { found: list(entries.iter().map(|entry| &entry.path)) };
-    let is_table = |entry: &&Entry| entry.name().rsplit_once('.').is_some_and(|(_, end)| is_among(end, &TABLES));
+    let several = || Cause::SeveralParts {
+        found: list(entries.iter().map(|entry| &entry.path)),
+    };
+    let is_table = |entry: &&Entry| {
+        entry
+            .name()
+            .rsplit_once('.')
+            .is_some_and(|(_, end)| is_among(end, &TABLES))
+    };
     if entries.is_empty() {
         return Err(Cause::Empty);
     } else if 2 * entries.iter().filter(is_table).count() >= entries.len() {
@@ -43,24 +63,36 @@ pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Ta
                 .map(|(class, _)| *class)
                 .collect::<BTreeSet<_>>()
         };
-        let deep = documents.iter().filter(|(_, entry)| Some(depth(entry)) == deepest).count();
+        let deep = documents
+            .iter()
+            .filter(|(_, entry)| Some(depth(entry)) == deepest)
+            .count();
         if classes(true) != classes(false) && 2 * deep > documents.len() {
             return Err(several());
         }
         if documents.len() < entries.len() {
-            tracing::info!("{} files lie outside the class folders and are not read", entries.len() - documents.len());
+            tracing::info!(
+                "{} files lie outside the class folders and are not read",
+                entries.len() - documents.len()
+            );
         }
         return folder_per_class(documents, entries, encoding);
     }
     // The class is the part of the names that differs: pos.txt and neg.txt, or reviews.pos and reviews.neg.
-    let halves: Vec<_> =
-        entries.iter().map(|entry| entry.name().rsplit_once('.').unwrap_or((entry.name(), ""))).collect();
+    let halves: Vec<_> = entries
+        .iter()
+        .map(|entry| entry.name().rsplit_once('.').unwrap_or((entry.name(), "")))
+        .collect();
     let same_stem = halves.iter().all(|(stem, _)| *stem == halves[0].0);
-    let classes = halves.iter().map(|&(stem, end)| if same_stem { end } else { stem }.to_owned());
+    let classes = halves
+        .iter()
+        .map(|&(stem, end)| if same_stem { end } else { stem }.to_owned());
     let files: Vec<(String, &Entry)> = classes.zip(entries).collect();
     let has_labels = |entry: &Entry| {
         let head = String::from_utf8_lossy(&entry.bytes[..entry.bytes.len().min(4096)]);
-        fasttext::starts(&head) || json::starts(&head) || head.lines().all(|line| line.trim().contains('\t'))
+        fasttext::starts(&head)
+            || json::starts(&head)
+            || head.lines().all(|line| line.trim().contains('\t'))
     };
     if files.iter().any(|(class, entry)| {
         is_division(class)
@@ -77,11 +109,19 @@ pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Ta
 /// looked through, and files above that level are not data.
 fn by_folder(entries: &[Entry]) -> Option<Vec<(&str, &Entry)>> {
     fn folders(entry: &Entry) -> impl Iterator<Item = &str> {
-        entry.path.rsplit_once('/').into_iter().flat_map(|(folders, _)| folders.split('/'))
+        entry
+            .path
+            .rsplit_once('/')
+            .into_iter()
+            .flat_map(|(folders, _)| folders.split('/'))
     }
     for level in 0.. {
-        let classed = entries.iter().filter_map(|entry| Some((folders(entry).nth(level)?, entry)));
-        let classed: Vec<_> = classed.filter(|(class, _)| !is_among(class, &UNLABELLED)).collect();
+        let classed = entries
+            .iter()
+            .filter_map(|entry| Some((folders(entry).nth(level)?, entry)));
+        let classed: Vec<_> = classed
+            .filter(|(class, _)| !is_among(class, &UNLABELLED))
+            .collect();
         let classes: BTreeSet<&str> = classed.iter().map(|(class, _)| *class).collect();
         if classes.is_empty() {
             break;
@@ -122,9 +162,14 @@ impl<'a> Films<'a> {
         let list = |entry: &'a Entry| {
             let class = entry.name().strip_prefix("urls_")?.strip_suffix(".txt")?;
             let parent = entry.path.strip_suffix(entry.name())?;
-            Some((format!("{parent}{class}"), str::from_utf8(&entry.bytes).ok()?.lines().collect()))
+            Some((
+                format!("{parent}{class}"),
+                str::from_utf8(&entry.bytes).ok()?.lines().collect(),
+            ))
         };
-        Self { pages_by_folder: entries.iter().filter_map(list).collect() }
+        Self {
+            pages_by_folder: entries.iter().filter_map(list).collect(),
+        }
     }
 
     fn of(&self, review: &Entry) -> Option<&'a str> {
@@ -140,11 +185,19 @@ fn text_of<'a>(
     table: &mut Table,
 ) -> Result<Cow<'a, str>, Cause> {
     let decoded = decode(&entry.bytes, encoding).map_err(Cause::inside(&entry.path))?;
-    table.damaged.extend(decoded.damaged.iter().map(|line| format!("line {line} of {}", entry.path)));
+    table.damaged.extend(
+        decoded
+            .damaged
+            .iter()
+            .map(|line| format!("line {line} of {}", entry.path)),
+    );
     Ok(decoded.text)
 }
 
-pub fn file_per_class(files: &[(String, &Entry)], encoding: Option<&'static Encoding>) -> Result<Table, Cause> {
+pub fn file_per_class(
+    files: &[(String, &Entry)],
+    encoding: Option<&'static Encoding>,
+) -> Result<Table, Cause> {
     let mut table = Table::labelled("a file per class", "line");
     for (class, entry) in files {
         let text = text_of(entry, encoding, &mut table)?;

@@ -10,33 +10,55 @@ use crate::read::table::{BETWEEN_ITEMS, Table};
 /// A CSV's first text may start with a bracket too, so this looks a little further. It looks past comments and
 /// Markdown fences as well, so that the parser gets to name them.
 pub fn starts(text: &str) -> bool {
-    let is_aside =
-        |line: &&str| line.trim().is_empty() || ["#", "//", "```"].iter().any(|start| line.starts_with(start));
-    let mut signs = text.lines().skip_while(is_aside).flat_map(str::chars).filter(|sign| !sign.is_whitespace());
-    let opens =
-        matches!((signs.next(), signs.next()), (Some('{'), Some('"' | '}')) | (Some('['), Some('{' | '"' | ']' | '[')));
+    let is_aside = |line: &&str| {
+        line.trim().is_empty()
+            || ["#", "//", "```"]
+                .iter()
+                .any(|start| line.starts_with(start))
+    };
+    let mut signs = text
+        .lines()
+        .skip_while(is_aside)
+        .flat_map(str::chars)
+        .filter(|sign| !sign.is_whitespace());
+    let opens = matches!(
+        (signs.next(), signs.next()),
+        (Some('{'), Some('"' | '}')) | (Some('['), Some('{' | '"' | ']' | '['))
+    );
     // A text may start with a wiki link, such as "[[Paris]] is lovely".
-    let is_wiki_link = text.trim_start().starts_with("[[") && !text.trim_end().ends_with([']', '}', ',']);
+    let is_wiki_link =
+        text.trim_start().starts_with("[[") && !text.trim_end().ends_with([']', '}', ',']);
     opens && !is_wiki_link
 }
 
 pub fn read(text: &str) -> Result<Table, Cause> {
-    let mut values =
-        Deserializer::from_str(text).into_iter::<&RawValue>().map(|value| value.map_err(Cause::damaged("JSON")));
+    let mut values = Deserializer::from_str(text)
+        .into_iter::<&RawValue>()
+        .map(|value| value.map_err(Cause::damaged("JSON")));
     let first = values.next().ok_or(Cause::Empty)??;
     if let Some(second) = values.next() {
         return rows("JSON Lines", [Ok(first), second].into_iter().chain(values));
     }
-    let elements = |array: &RawValue| rows("JSON", parse::<Vec<&RawValue>>(array)?.into_iter().map(Ok));
+    let elements =
+        |array: &RawValue| rows("JSON", parse::<Vec<&RawValue>>(array)?.into_iter().map(Ok));
     if first.get().starts_with('[') {
         return elements(first);
     }
     let members: IndexMap<String, &RawValue> = parse(first)?;
-    let holds_rows =
-        |value: &&&RawValue| value.get().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
+    let holds_rows = |value: &&&RawValue| {
+        value
+            .get()
+            .strip_prefix('[')
+            .is_some_and(|rest| rest.trim_start().starts_with('{'))
+    };
     match members.values().filter(holds_rows).collect::<Vec<_>>()[..] {
         [array] => elements(array),
-        [] if members.values().all(|value| value.get().starts_with(['[', '{'])) => columns(&members),
+        [] if members
+            .values()
+            .all(|value| value.get().starts_with(['[', '{'])) =>
+        {
+            columns(&members)
+        }
         [] if members.len() < 20 => rows("JSON Lines", [Ok(first)]),
         _ => Err(Cause::JsonShape),
     }
@@ -47,7 +69,10 @@ fn parse<'a, T: serde::Deserialize<'a>>(raw: &'a RawValue) -> Result<T, Cause> {
 }
 
 /// Rows are parsed one at a time: a parsed value takes many times the memory of its text.
-fn rows<'a>(format: &str, records: impl IntoIterator<Item = Result<&'a RawValue, Cause>>) -> Result<Table, Cause> {
+fn rows<'a>(
+    format: &str,
+    records: impl IntoIterator<Item = Result<&'a RawValue, Cause>>,
+) -> Result<Table, Cause> {
     let mut table = Table::new(format, "record");
     let mut names = IndexSet::new();
     for (number, record) in (1..).zip(records) {
@@ -67,7 +92,16 @@ fn rows<'a>(format: &str, records: impl IntoIterator<Item = Result<&'a RawValue,
 fn flatten(name: String, value: Value, names: &mut IndexSet<String>, cells: &mut Vec<String>) {
     if let Value::Object(members) = value {
         for (key, member) in members {
-            flatten(if name.is_empty() { key } else { format!("{name}.{key}") }, member, names, cells);
+            flatten(
+                if name.is_empty() {
+                    key
+                } else {
+                    format!("{name}.{key}")
+                },
+                member,
+                names,
+                cells,
+            );
         }
         return;
     }
@@ -81,7 +115,11 @@ fn cell(value: Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text,
-        Value::Array(items) => items.into_iter().map(cell).collect::<Vec<_>>().join(BETWEEN_ITEMS),
+        Value::Array(items) => items
+            .into_iter()
+            .map(cell)
+            .collect::<Vec<_>>()
+            .join(BETWEEN_ITEMS),
         other => other.to_string(),
     }
 }

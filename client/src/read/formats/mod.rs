@@ -21,14 +21,28 @@ pub fn table(source: &Source, options: &Options) -> Result<Table, Cause> {
         Location::Builtin(name) => return builtin::table(name),
         Location::Url(url) => download::cached(url, source.sha256.as_deref())?,
         Location::Path(path) => {
-            source.sha256.as_deref().map_or(Ok(()), |sha256| Checksum::Sha256(sha256).verify(path))?;
+            source
+                .sha256
+                .as_deref()
+                .map_or(Ok(()), |sha256| Checksum::Sha256(sha256).verify(path))?;
             path.clone()
         }
     };
-    let reader = Reader { options, inside: source.inside.as_deref(), depth: 0 };
-    let table =
-        if path.is_dir() { reader.entries(archive::folder(&path)?)? } else { reader.bytes(archive::file(&path)?)? };
-    if table.len() == 0 { Err(Cause::Empty) } else { Ok(table) }
+    let reader = Reader {
+        options,
+        inside: source.inside.as_deref(),
+        depth: 0,
+    };
+    let table = if path.is_dir() {
+        reader.entries(archive::folder(&path)?)?
+    } else {
+        reader.bytes(archive::file(&path)?)?
+    };
+    if table.len() == 0 {
+        Err(Cause::Empty)
+    } else {
+        Ok(table)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +55,10 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// Each layer of packing is freed before the next is opened.
     fn bytes(self, bytes: Vec<u8>) -> Result<Table, Cause> {
-        let deeper = Self { depth: self.depth + 1, ..self };
+        let deeper = Self {
+            depth: self.depth + 1,
+            ..self
+        };
         let within = |packing: &'static str| {
             move |mut table: Table| {
                 table.format += &format!(", in {packing}");
@@ -67,8 +84,13 @@ impl Reader<'_> {
             drop(bytes);
             deeper.entries(entries).map(within("zip"))
         } else if let Some(wanted) = self.inside {
-            Err(Cause::NoSuchPart { wanted: wanted.into(), found: "a single table".into() })
-        } else if bytes.starts_with(b"PAR1\x15") || bytes.starts_with(b"PAR1") && bytes.ends_with(b"PAR1") {
+            Err(Cause::NoSuchPart {
+                wanted: wanted.into(),
+                found: "a single table".into(),
+            })
+        } else if bytes.starts_with(b"PAR1\x15")
+            || bytes.starts_with(b"PAR1") && bytes.ends_with(b"PAR1")
+        {
             guarded("Parquet", || parquet::read(vec![bytes]))
         } else if bytes.starts_with(b"\xd0\xcf\x11\xe0") {
             Err(Cause::OldExcel)
@@ -78,7 +100,11 @@ impl Reader<'_> {
     }
 
     fn text(self, bytes: &[u8]) -> Result<Table, Cause> {
-        let Decoded { text, encoding, damaged } = decode(bytes, self.options.encoding)?;
+        let Decoded {
+            text,
+            encoding,
+            damaged,
+        } = decode(bytes, self.options.encoding)?;
         if self.options.encoding.is_none() && encoding.output_encoding() != encoding_rs::UTF_8 {
             tracing::warn!(
                 "the file is not UTF-8, and {} is a guess; if its letters look wrong, set `encoding`",
@@ -102,7 +128,8 @@ impl Reader<'_> {
         if let Some(wanted) = self.inside {
             let part = format!("/{}/", wanted.trim_matches('/'));
             let matches = |entry: &Entry| {
-                format!("/{}/", entry.path).contains(&part) || parquet::shard_of(entry.name()) == Some(wanted)
+                format!("/{}/", entry.path).contains(&part)
+                    || parquet::shard_of(entry.name()) == Some(wanted)
             };
             if !entries.iter().any(matches) {
                 return Err(Cause::NoSuchPart {
@@ -112,14 +139,24 @@ impl Reader<'_> {
             }
             entries.retain(matches);
         }
-        let split = entries.first().and_then(|entry| parquet::shard_of(entry.name()));
-        let is_shard =
-            |entry: &Entry| parquet::shard_of(entry.name()) == split && entry.path.len() == entries[0].path.len();
+        let split = entries
+            .first()
+            .and_then(|entry| parquet::shard_of(entry.name()));
+        let is_shard = |entry: &Entry| {
+            parquet::shard_of(entry.name()) == split && entry.path.len() == entries[0].path.len()
+        };
         if split.is_some() && entries.iter().all(is_shard) {
-            return guarded("Parquet", || parquet::read(entries.into_iter().map(|entry| entry.bytes).collect()));
+            return guarded("Parquet", || {
+                parquet::read(entries.into_iter().map(|entry| entry.bytes).collect())
+            });
         }
         match <[Entry; 1]>::try_from(entries) {
-            Ok([only]) => Self { inside: None, ..self }.bytes(only.bytes).map_err(Cause::inside(&only.path)),
+            Ok([only]) => Self {
+                inside: None,
+                ..self
+            }
+            .bytes(only.bytes)
+            .map_err(Cause::inside(&only.path)),
             Err(entries) => files::read(&entries, self.options.encoding),
         }
     }
@@ -129,14 +166,24 @@ impl Reader<'_> {
 pub const GUARDED_THREAD: &str = "tenfold-reader";
 
 /// The libraries for binary formats panic on some damaged files.
-fn guarded(format: &'static str, read: impl FnOnce() -> Result<Table, Cause> + Send) -> Result<Table, Cause> {
+fn guarded(
+    format: &'static str,
+    read: impl FnOnce() -> Result<Table, Cause> + Send,
+) -> Result<Table, Cause> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().name(GUARDED_THREAD.into()).spawn_scoped(scope, read)?;
-        thread.join().unwrap_or_else(|_| Err(Cause::damaged(format)("its structure is broken")))
+        let thread = std::thread::Builder::new()
+            .name(GUARDED_THREAD.into())
+            .spawn_scoped(scope, read)?;
+        thread
+            .join()
+            .unwrap_or_else(|_| Err(Cause::damaged(format)("its structure is broken")))
     })
 }
 
 /// Lines that end in LF, CRLF or CR, numbered from 1. U+0085 and the like occur inside texts and end nothing.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r')))
+    (1..).zip(
+        text.lines()
+            .flat_map(|line| line.trim_end_matches('\r').split('\r')),
+    )
 }

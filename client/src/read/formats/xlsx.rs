@@ -12,25 +12,43 @@ use tenfold_common::text::list;
 /// Reads the chosen sheet, or else the one that dwarfs the others, which are then notes or summaries.
 pub fn read(bytes: &[u8], chosen: Option<&str>) -> Result<Table, Cause> {
     let mut workbook = Xlsx::new(Cursor::new(bytes)).map_err(Cause::damaged("xlsx"))?;
-    let worksheets = workbook.sheets_metadata().iter().filter(|sheet| sheet.typ == calamine::SheetType::WorkSheet);
+    let worksheets = workbook
+        .sheets_metadata()
+        .iter()
+        .filter(|sheet| sheet.typ == calamine::SheetType::WorkSheet);
     let names: Vec<String> = worksheets.map(|sheet| sheet.name.clone()).collect();
     let found = || format!("the sheets {}", list(&names));
     if let Some(wanted) = chosen {
-        let name = names.iter().find(|name| name.trim().to_lowercase() == wanted.trim().to_lowercase());
-        return sheet(&mut workbook, name.ok_or_else(|| Cause::NoSuchPart { wanted: wanted.into(), found: found() })?);
+        let name = names
+            .iter()
+            .find(|name| name.trim().to_lowercase() == wanted.trim().to_lowercase());
+        return sheet(
+            &mut workbook,
+            name.ok_or_else(|| Cause::NoSuchPart {
+                wanted: wanted.into(),
+                found: found(),
+            })?,
+        );
     }
-    let mut tables = names.iter().map(|name| sheet(&mut workbook, name)).collect::<Result<Vec<_>, _>>()?;
+    let mut tables = names
+        .iter()
+        .map(|name| sheet(&mut workbook, name))
+        .collect::<Result<Vec<_>, _>>()?;
     tables.sort_by_key(Table::len);
     let largest = tables.pop().ok_or(Cause::Empty)?;
     match tables.last() {
-        Some(next) if next.len() > 20 || 4 * next.len() > largest.len() => Err(Cause::SeveralParts { found: found() }),
+        Some(next) if next.len() > 20 || 4 * next.len() > largest.len() => {
+            Err(Cause::SeveralParts { found: found() })
+        }
         _ => Ok(largest),
     }
 }
 
 /// Cell by cell: the library's ranges are dense, so one stray cell far away would fill the memory.
 fn sheet(workbook: &mut Xlsx<Cursor<&[u8]>>, name: &str) -> Result<Table, Cause> {
-    let mut cells = workbook.worksheet_cells_reader(name).map_err(Cause::damaged("xlsx"))?;
+    let mut cells = workbook
+        .worksheet_cells_reader(name)
+        .map_err(Cause::damaged("xlsx"))?;
     let mut table = Table::new(format!("xlsx, sheet {name}"), "row");
     let mut number = 0;
     let mut row = Vec::new();

@@ -13,19 +13,32 @@ impl Axis {
     /// Covers the values, with ticks at round numbers. Their labels are the values times `scale`.
     pub fn over(values: impl IntoIterator<Item = f64>, scale: f64) -> Self {
         let finite = values.into_iter().filter(|value| value.is_finite());
-        let (low, high) =
-            finite.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0.0, 1.0));
+        let (low, high) = finite
+            .map(|value| (value, value))
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+            .unwrap_or((0.0, 1.0));
         let margin = ((high - low) * 0.06).max(high.abs() * 1e-3).max(1e-4);
         let low = low - margin;
         let high = high + margin;
         let rough = (high - low) * scale / 5.0;
         let power = 10_f64.powf(rough.log10().floor());
-        let step =
-            [1.0, 2.0, 5.0, 10.0].map(|factor| factor * power).into_iter().find(|step| *step >= rough).unwrap_or(power);
+        let step = [1.0, 2.0, 5.0, 10.0]
+            .map(|factor| factor * power)
+            .into_iter()
+            .find(|step| *step >= rough)
+            .unwrap_or(power);
         let first = (low * scale / step).ceil();
         let digits = (-step.log10().floor()).max(0.0) as usize;
-        let ticks = (0..6).map(|tick| (first + f64::from(tick)) * step + 0.0).filter(|value| *value <= high * scale);
-        Self { low, high, ticks: ticks.map(|value| (value / scale, format!("{value:.digits$}"))).collect() }
+        let ticks = (0..6)
+            .map(|tick| (first + f64::from(tick)) * step + 0.0)
+            .filter(|value| *value <= high * scale);
+        Self {
+            low,
+            high,
+            ticks: ticks
+                .map(|value| (value / scale, format!("{value:.digits$}")))
+                .collect(),
+        }
     }
 
     pub fn labelled(low: f64, high: f64, ticks: Vec<(f64, String)>) -> Self {
@@ -34,7 +47,8 @@ impl Axis {
 
     /// Keeps only the ticks at whole numbers.
     pub fn whole(mut self) -> Self {
-        self.ticks.retain(|(value, _)| (value - value.round()).abs() < 1e-9);
+        self.ticks
+            .retain(|(value, _)| (value - value.round()).abs() < 1e-9);
         for (value, label) in self.ticks.iter_mut() {
             *label = format!("{value:.0}");
         }
@@ -65,9 +79,15 @@ pub struct Interval<'a> {
 
 /// A row for each interval. `band` is shaded, and where it has no width it is a dashed line.
 pub fn intervals(rows: &[Interval], scale: f64, band: Option<(f64, f64)>) -> Markup {
-    let values =
-        rows.iter().flat_map(|row| [row.range.0, row.range.1, row.mean].into_iter().chain(row.points.iter().copied()));
-    let axis = Axis::over(values.chain(band.into_iter().flat_map(<[f64; 2]>::from)), scale);
+    let values = rows.iter().flat_map(|row| {
+        [row.range.0, row.range.1, row.mean]
+            .into_iter()
+            .chain(row.points.iter().copied())
+    });
+    let axis = Axis::over(
+        values.chain(band.into_iter().flat_map(<[f64; 2]>::from)),
+        scale,
+    );
     html! {
         .intervals {
             @for row in rows {
@@ -114,7 +134,10 @@ impl Plot<'_> {
         let x = &self.x;
         let y = &self.y;
         let path = |points: &[(f64, f64)]| {
-            points.iter().map(|point| format!("{:.1},{:.1} ", x.at(point.0), 100.0 - y.at(point.1))).collect::<String>()
+            points
+                .iter()
+                .map(|point| format!("{:.1},{:.1} ", x.at(point.0), 100.0 - y.at(point.1)))
+                .collect::<String>()
         };
         html! {
             .plot { svg height=(height) role="img" {

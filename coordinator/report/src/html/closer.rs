@@ -17,37 +17,65 @@ fn curves(variant: &VariantResult) -> Markup {
     let mut dots = Vec::new();
     for fold in variant.folds.iter().take(CURVES) {
         let line = |loss: fn(&Epoch) -> Option<f64>| {
-            (1..).map(f64::from).zip(&fold.curve).filter_map(|(at, epoch)| Some((at, loss(epoch)?))).collect::<Vec<_>>()
+            (1..)
+                .map(f64::from)
+                .zip(&fold.curve)
+                .filter_map(|(at, epoch)| Some((at, loss(epoch)?)))
+                .collect::<Vec<_>>()
         };
         let validation = line(|epoch| epoch.validation.map(|scores| scores.log_loss));
-        let kept = validation.iter().find(|point| point.0 == f64::from(fold.best_epoch));
+        let kept = validation
+            .iter()
+            .find(|point| point.0 == f64::from(fold.best_epoch));
         dots.extend(kept.map(|&at| Dot {
             at,
             class: "warm",
             tip: format!("fold {} kept epoch {}", fold.fold, fold.best_epoch),
             label: None,
         }));
-        lines.extend([("", line(|epoch| Some(epoch.train_loss))), ("warm", validation)]);
+        lines.extend([
+            ("", line(|epoch| Some(epoch.train_loss))),
+            ("warm", validation),
+        ]);
     }
     let points = || lines.iter().flat_map(|(_, line)| line);
     let x = Axis::over(points().map(|point| point.0), 1.0).whole();
     let y = Axis::over(points().map(|point| point.1), 1.0);
-    Plot { x, y, x_title: "epoch", dots, lines }.draw(130)
+    Plot {
+        x,
+        y,
+        x_title: "epoch",
+        dots,
+        lines,
+    }
+    .draw(130)
 }
 
 fn confusions(classes: &[String], look: &ModelDetails) -> Markup {
     if classes.len() > MATRIX_CLASSES {
-        let mut errors: Vec<_> = look.confusions.iter().filter(|((label, guess), _)| label != guess).collect();
-        errors.sort_by_key(|(_, rows)| std::cmp::Reverse(**rows));
-        let rows = errors
+        let mut errors: Vec<_> = look
+            .confusions
             .iter()
-            .take(10)
-            .map(|((label, guess), rows)| [classes[*label].clone(), classes[*guess].clone(), rows.to_string()]);
+            .filter(|((label, guess), _)| label != guess)
+            .collect();
+        errors.sort_by_key(|(_, rows)| std::cmp::Reverse(**rows));
+        let rows = errors.iter().take(10).map(|((label, guess), rows)| {
+            [
+                classes[*label].clone(),
+                classes[*guess].clone(),
+                rows.to_string(),
+            ]
+        });
         return table("", &["label", "predicted", "rows"], rows);
     }
-    let count = |label: usize, guess: usize| look.confusions.get(&(label, guess)).copied().unwrap_or(0);
+    let count =
+        |label: usize, guess: usize| look.confusions.get(&(label, guess)).copied().unwrap_or(0);
     let share = |label: usize, guess: usize| {
-        count(label, guess) as f64 / (0..classes.len()).map(|any| count(label, any)).sum::<usize>().max(1) as f64
+        count(label, guess) as f64
+            / (0..classes.len())
+                .map(|any| count(label, any))
+                .sum::<usize>()
+                .max(1) as f64
     };
     html! {
         .scroll { table.matrix {
@@ -61,9 +89,19 @@ fn confusions(classes: &[String], look: &ModelDetails) -> Markup {
 
 fn class_table(variant: &VariantResult) -> Markup {
     let percent = |share: f64| format!("{:.1}", 100.0 * share);
-    let row =
-        |found: &ClassResult| [found.class.clone(), percent(found.precision), percent(found.recall), percent(found.f1)];
-    table("", &["class", "precision", "recall", "F1"], variant.classes.iter().take(LISTED).map(row))
+    let row = |found: &ClassResult| {
+        [
+            found.class.clone(),
+            percent(found.precision),
+            percent(found.recall),
+            percent(found.f1),
+        ]
+    };
+    table(
+        "",
+        &["class", "precision", "recall", "F1"],
+        variant.classes.iter().take(LISTED).map(row),
+    )
 }
 
 fn example(classes: &[String], example: &Example) -> Markup {
@@ -85,15 +123,19 @@ fn example(classes: &[String], example: &Example) -> Markup {
 
 pub fn section(results: &Results, dataset: &DatasetResult, exhibits: &Exhibits) -> Markup {
     let best = |look: &ModelDetails| {
-        results
-            .results
-            .iter()
-            .find(|found| found.dataset == dataset.name && found.model == look.model && !found.classes.is_empty())
+        results.results.iter().find(|found| {
+            found.dataset == dataset.name && found.model == look.model && !found.classes.is_empty()
+        })
     };
-    let looks: Vec<(&ModelDetails, &VariantResult)> =
-        exhibits.models.iter().filter_map(|look| Some((look, best(look)?))).collect();
-    let trained: Vec<_> =
-        looks.iter().filter(|(_, variant)| variant.folds.iter().any(|fold| !fold.curve.is_empty())).collect();
+    let looks: Vec<(&ModelDetails, &VariantResult)> = exhibits
+        .models
+        .iter()
+        .filter_map(|look| Some((look, best(look)?)))
+        .collect();
+    let trained: Vec<_> = looks
+        .iter()
+        .filter(|(_, variant)| variant.folds.iter().any(|fold| !fold.curve.is_empty()))
+        .collect();
     let classes = &dataset.classes;
     let models = dataset.leaderboard.len();
     let hard_row = |row: &HardRow| {

@@ -41,16 +41,29 @@ pub fn page(title: &str, policy: &str, body: &Markup) -> String {
 
 /// Control characters in users' names are made visible, so that the file is harmless in a terminal too.
 pub fn harmless(markup: &Markup) -> String {
-    markup.0.split('\n').map(printable).collect::<Vec<_>>().join("\n")
+    markup
+        .0
+        .split('\n')
+        .map(printable)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub fn document(report: &Report) -> String {
-    page(&report.results.study, "", &html! { h1 { (report.results.study) } (body(report)) })
+    page(
+        &report.results.study,
+        "",
+        &html! { h1 { (report.results.study) } (body(report)) },
+    )
 }
 
 pub fn body(Report { results, exhibits }: &Report) -> Markup {
     let tasks = results.tasks;
-    let titles: IndexSet<String> = results.datasets.iter().map(|dataset| dataset.title(results.metric)).collect();
+    let titles: IndexSet<String> = results
+        .datasets
+        .iter()
+        .map(|dataset| dataset.title(results.metric))
+        .collect();
     html! {
         p.note { "Ranked by " (list(titles)) ". " (tasks.trained) " tasks trained, " (tasks.reused) " reused, " (tasks.failed) " failed." }
         @if let Some(caveat) = results.caveat() { p.conclusion.alarm { (caveat) } }

@@ -38,29 +38,55 @@ pub fn section(results: &Results) -> Markup {
         .flat_map(|variant| &variant.folds)
         .map(|fold| format!("{} ({})", fold.device, fold.hardware))
         .collect();
-    let incomplete: Vec<&VariantResult> =
-        results.results.iter().filter(|variant| variant.state == ReportedState::Incomplete).take(LISTED).collect();
+    let incomplete: Vec<&VariantResult> = results
+        .results
+        .iter()
+        .filter(|variant| variant.state == ReportedState::Incomplete)
+        .take(LISTED)
+        .collect();
     let mut facts = vec![
         ["version".to_owned(), format!("Tenfold {}", results.version)],
         ["seed".into(), protocol.seed.to_string()],
         [
             "folds".into(),
-            format!("{}, with {} of their training rows for validation", protocol.cv.folds, protocol.cv.validation),
+            format!(
+                "{}, with {} of their training rows for validation",
+                protocol.cv.folds, protocol.cv.validation
+            ),
         ],
         ["epochs chosen by".into(), protocol.metric.to_string()],
         ["equivalent within".into(), protocol.rope.to_string()],
         ["devices".into(), list(devices)],
     ];
-    facts.extend(
-        (!results.sweeps.is_empty())
-            .then(|| ["search".into(), serde_json::to_string(&protocol.search).unwrap_or_default()]),
-    );
-    facts
-        .extend(results.datasets.iter().map(|dataset| [format!("hash of {}", dataset.name), dataset.hash.to_string()]));
-    let settings = results.results.iter().filter(|variant| !variant.classes.is_empty()).take(LISTED).map(|variant| {
-        let settings: Vec<String> = variant.settings.iter().map(|(key, value)| format!("{key} = {value}")).collect();
-        [variant.dataset.clone(), variant.model.clone(), settings.join(", ")]
-    });
+    facts.extend((!results.sweeps.is_empty()).then(|| {
+        [
+            "search".into(),
+            serde_json::to_string(&protocol.search).unwrap_or_default(),
+        ]
+    }));
+    facts.extend(results.datasets.iter().map(|dataset| {
+        [
+            format!("hash of {}", dataset.name),
+            dataset.hash.to_string(),
+        ]
+    }));
+    let settings = results
+        .results
+        .iter()
+        .filter(|variant| !variant.classes.is_empty())
+        .take(LISTED)
+        .map(|variant| {
+            let settings: Vec<String> = variant
+                .settings
+                .iter()
+                .map(|(key, value)| format!("{key} = {value}"))
+                .collect();
+            [
+                variant.dataset.clone(),
+                variant.model.clone(),
+                settings.join(", "),
+            ]
+        });
     html! {
         @if !incomplete.is_empty() || !results.failures.is_empty() { h2 { "What did not finish" } }
         @if !incomplete.is_empty() {

@@ -22,16 +22,27 @@ pub fn leaderboard<'a>(results: &Results, dataset: &'a DatasetResult) -> Markup 
         let score = standing.metrics[&metric];
         let label = standing.model.clone();
         let tip = score.show(metric);
-        Interval { label, tip, class: "", mean: score.mean, range: (score.low, score.high), points: &standing.scores }
+        Interval {
+            label,
+            tip,
+            class: "",
+            mean: score.mean,
+            range: (score.low, score.high),
+            points: &standing.scores,
+        }
     };
     let metrics: Vec<_> = dataset.majority.keys().copied().collect();
-    let header: Vec<String> =
-        ["model".to_owned()].into_iter().chain(metrics.iter().map(|&metric| dataset.title(metric))).collect();
+    let header: Vec<String> = ["model".to_owned()]
+        .into_iter()
+        .chain(metrics.iter().map(|&metric| dataset.title(metric)))
+        .collect();
     let all_scores = |standing: &Standing| {
         Vec::from_iter(
-            [standing.model.clone()]
-                .into_iter()
-                .chain(metrics.iter().map(|metric| metric.show(standing.metrics[metric].mean))),
+            [standing.model.clone()].into_iter().chain(
+                metrics
+                    .iter()
+                    .map(|metric| metric.show(standing.metrics[metric].mean)),
+            ),
         )
     };
     html! {
@@ -71,10 +82,20 @@ pub fn differences(results: &Results, dataset: &DatasetResult) -> Markup {
             points: &[],
         })
     };
-    let pairs: Vec<&Comparison> = results.comparisons.iter().filter(|found| found.dataset == dataset.name).collect();
+    let pairs: Vec<&Comparison> = results
+        .comparisons
+        .iter()
+        .filter(|found| found.dataset == dataset.name)
+        .collect();
     let row = |found: &&Comparison| {
-        let chances = [found.p_a, found.p_rope, found.p_b].map(|chance| format!("{:.0}%", 100.0 * chance)).join(" / ");
-        let [t, p, p_holm] = [format!("{:.2}", found.t), format!("{:.4}", found.p), format!("{:.4}", found.p_holm)];
+        let chances = [found.p_a, found.p_rope, found.p_b]
+            .map(|chance| format!("{:.0}%", 100.0 * chance))
+            .join(" / ");
+        let [t, p, p_holm] = [
+            format!("{:.2}", found.t),
+            format!("{:.4}", found.p),
+            format!("{:.4}", found.p_holm),
+        ];
         [
             found.a.clone(),
             found.b.clone(),
@@ -103,13 +124,33 @@ pub fn differences(results: &Results, dataset: &DatasetResult) -> Markup {
 }
 
 pub fn effects<'a>(results: &'a Results, dataset: &DatasetResult) -> Markup {
-    let effects: Vec<&Effect> = results.effects.iter().filter(|effect| effect.dataset == dataset.name).collect();
+    let effects: Vec<&Effect> = results
+        .effects
+        .iter()
+        .filter(|effect| effect.dataset == dataset.name)
+        .collect();
     let interval = |effect: &&'a Effect| {
-        let Effect { setting, from, to, base, model, gain, verdict, .. } = *effect;
+        let Effect {
+            setting,
+            from,
+            to,
+            base,
+            model,
+            gain,
+            verdict,
+            ..
+        } = *effect;
         let verdict = verdict.word();
         let label = format!("{setting}: {from} → {to} ({verdict})");
         let tip = format!("{model} against {base}: {}", gain.show(results.metric));
-        Interval { label, tip, class: verdict, mean: gain.mean, range: (gain.low, gain.high), points: &[] }
+        Interval {
+            label,
+            tip,
+            class: verdict,
+            mean: gain.mean,
+            range: (gain.low, gain.high),
+            points: &[],
+        }
     };
     let row = |effect: &&Effect| {
         [
@@ -133,7 +174,10 @@ pub fn effects<'a>(results: &'a Results, dataset: &DatasetResult) -> Markup {
 pub fn against_time(results: &Results, dataset: &DatasetResult) -> Markup {
     let metric = results.metric;
     let at = |standing: &Standing| (standing.train_seconds, standing.metrics[&metric].mean);
-    let x = Axis::over(dataset.leaderboard.iter().map(|s| at(s).0).chain([0.0]), 1.0);
+    let x = Axis::over(
+        dataset.leaderboard.iter().map(|s| at(s).0).chain([0.0]),
+        1.0,
+    );
     let y = Axis::over(dataset.leaderboard.iter().map(|s| at(s).1), scale(metric));
     // Only the models that no faster one beats are named, which keeps the names apart.
     let mut fastest = f64::MAX;
@@ -145,7 +189,8 @@ pub fn against_time(results: &Results, dataset: &DatasetResult) -> Markup {
             at: at(standing),
             class,
             tip: standing.model.clone(),
-            label: (is_worth_its_time || dataset.leaderboard.len() <= 4).then(|| standing.model.clone()),
+            label: (is_worth_its_time || dataset.leaderboard.len() <= 4)
+                .then(|| standing.model.clone()),
         }
     });
     html! {

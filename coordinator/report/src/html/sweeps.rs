@@ -21,17 +21,39 @@ fn class(state: ReportedState) -> &'static str {
     }
 }
 
-fn plot<'a>(search: &SearchHistory, x: Axis, x_title: &'a str, place: impl Fn(usize, &[f64]) -> f64) -> Plot<'a> {
-    let trials = search.trials.iter().enumerate().step_by(search.trials.len().div_ceil(MAX_DOTS).max(1));
-    let dots = trials.map(|(at, Trial { name, state, score, places })| Dot {
-        at: (place(at, places), *score),
-        class: class(*state),
-        tip: name.clone(),
-        label: None,
-    });
+fn plot<'a>(
+    search: &SearchHistory,
+    x: Axis,
+    x_title: &'a str,
+    place: impl Fn(usize, &[f64]) -> f64,
+) -> Plot<'a> {
+    let trials = search
+        .trials
+        .iter()
+        .enumerate()
+        .step_by(search.trials.len().div_ceil(MAX_DOTS).max(1));
+    let dots = trials.map(
+        |(
+            at,
+            Trial {
+                name,
+                state,
+                score,
+                places,
+            },
+        )| Dot {
+            at: (place(at, places), *score),
+            class: class(*state),
+            tip: name.clone(),
+            label: None,
+        },
+    );
     Plot {
         x,
-        y: Axis::over(search.trials.iter().map(|trial| trial.score), scale(search.metric)),
+        y: Axis::over(
+            search.trials.iter().map(|trial| trial.score),
+            scale(search.metric),
+        ),
         x_title,
         dots: dots.collect(),
         lines: Vec::new(),
@@ -40,46 +62,93 @@ fn plot<'a>(search: &SearchHistory, x: Axis, x_title: &'a str, place: impl Fn(us
 
 fn history(search: &SearchHistory) -> Markup {
     let x = Axis::over([1.0, search.trials.len() as f64], 1.0).whole();
-    let mut plot = plot(search, x, "variant, in the order tried", |at, _| at as f64 + 1.0);
+    let mut plot = plot(search, x, "variant, in the order tried", |at, _| {
+        at as f64 + 1.0
+    });
     let mut records: Vec<(f64, f64)> = Vec::new();
-    for (at, score) in (1..).map(f64::from).zip(search.trials.iter().map(|trial| trial.score)) {
+    for (at, score) in (1..)
+        .map(f64::from)
+        .zip(search.trials.iter().map(|trial| trial.score))
+    {
         match records.last().map(|record| record.1) {
             Some(best) if search.metric.merit(score) <= search.metric.merit(best) => {}
             best => records.extend([(at, best.unwrap_or(score)), (at, score)]),
         }
     }
-    records.extend(records.last().map(|record| (search.trials.len() as f64, record.1)));
+    records.extend(
+        records
+            .last()
+            .map(|record| (search.trials.len() as f64, record.1)),
+    );
     plot.lines.push(("warm", records));
     plot.draw(180)
 }
 
 fn setting(search: &SearchHistory, axis: usize, Dimension { key, domain }: &Dimension) -> Markup {
     let values: Vec<Value> = match domain {
-        Domain::List(values) => values.iter().step_by(values.len().div_ceil(6)).cloned().collect(),
+        Domain::List(values) => values
+            .iter()
+            .step_by(values.len().div_ceil(6))
+            .cloned()
+            .collect(),
         Domain::Range { .. } => [0.0, 0.5, 1.0].map(|place| domain.at(place)).into(),
     };
     let room = 44 / values.len();
     let tick = |value: &Value| {
         (
             domain.place(value),
-            value.as_str().map_or_else(|| value.to_string(), str::to_owned).chars().take(room).collect(),
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+                .chars()
+                .take(room)
+                .collect(),
         )
     };
-    plot(search, Axis::labelled(-0.03, 1.03, values.iter().map(tick).collect()), key, |_, places| places[axis])
-        .draw(130)
+    plot(
+        search,
+        Axis::labelled(-0.03, 1.03, values.iter().map(tick).collect()),
+        key,
+        |_, places| places[axis],
+    )
+    .draw(130)
 }
 
 pub fn section(results: &Results, dataset: &DatasetResult, search: &SearchHistory) -> Markup {
     let metric = results.metric;
-    let sweep = results.sweeps.iter().find(|sweep| sweep.dataset == dataset.name && sweep.model == search.model);
-    let mut variants: Vec<&VariantResult> =
-        results.results.iter().filter(|found| found.dataset == dataset.name && found.model == search.model).collect();
-    let merit =
-        |variant: &VariantResult| variant.metrics.get(&metric).map_or(f64::MIN, |score| metric.merit(score.mean));
-    variants.sort_by(|a, b| b.folds.len().cmp(&a.folds.len()).then(merit(b).total_cmp(&merit(a))));
+    let sweep = results
+        .sweeps
+        .iter()
+        .find(|sweep| sweep.dataset == dataset.name && sweep.model == search.model);
+    let mut variants: Vec<&VariantResult> = results
+        .results
+        .iter()
+        .filter(|found| found.dataset == dataset.name && found.model == search.model)
+        .collect();
+    let merit = |variant: &VariantResult| {
+        variant
+            .metrics
+            .get(&metric)
+            .map_or(f64::MIN, |score| metric.merit(score.mean))
+    };
+    variants.sort_by(|a, b| {
+        b.folds
+            .len()
+            .cmp(&a.folds.len())
+            .then(merit(b).total_cmp(&merit(a)))
+    });
     let row = |variant: &&VariantResult| {
-        let score = variant.metrics.get(&metric).map(|score| metric.show(score.mean)).unwrap_or_default();
-        [variant.variant.clone(), variant.state.to_string(), variant.folds.len().to_string(), score]
+        let score = variant
+            .metrics
+            .get(&metric)
+            .map(|score| metric.show(score.mean))
+            .unwrap_or_default();
+        [
+            variant.variant.clone(),
+            variant.state.to_string(),
+            variant.folds.len().to_string(),
+            score,
+        ]
     };
     let share = |key: &str| {
         sweep?

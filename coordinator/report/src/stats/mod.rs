@@ -14,7 +14,11 @@ pub fn mean(values: &[f64]) -> f64 {
 /// The sample variance, or 0 if there are fewer than two values.
 pub fn variance(values: &[f64]) -> f64 {
     let mean = mean(values);
-    values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / values.len().saturating_sub(1).max(1) as f64
+    values
+        .iter()
+        .map(|value| (value - mean).powi(2))
+        .sum::<f64>()
+        / values.len().saturating_sub(1).max(1) as f64
 }
 
 /// Holm's step-down adjustment of p-values that are tested together.

@@ -20,7 +20,11 @@ impl TEstimate {
     pub fn over_folds(values: &[f64], folds: usize) -> Self {
         let count = values.len() as f64;
         let error = ((1.0 / count + 1.0 / (folds - 1) as f64) * variance(values)).sqrt();
-        Self { mean: mean(values), error, degrees_of_freedom: count - 1.0 }
+        Self {
+            mean: mean(values),
+            error,
+            degrees_of_freedom: count - 1.0,
+        }
     }
 
     /// On a fixed test set: the variance over its rows or groups, from the influence of each, plus that between each
@@ -28,17 +32,41 @@ impl TEstimate {
     pub fn over_rows_and_seeds(mean: f64, influences: &[f64], seeds: &[&[f64]]) -> Self {
         let units = influences.len() as f64;
         let of_rows = (units * variance(influences), units - 1.0);
-        let of_seeds = seeds.iter().map(|scores| (variance(scores) / scores.len() as f64, scores.len() as f64 - 1.0));
-        let parts: Vec<(f64, f64)> = of_seeds.chain([of_rows]).filter(|(variance, _)| *variance > 0.0).collect();
+        let of_seeds = seeds.iter().map(|scores| {
+            (
+                variance(scores) / scores.len() as f64,
+                scores.len() as f64 - 1.0,
+            )
+        });
+        let parts: Vec<(f64, f64)> = of_seeds
+            .chain([of_rows])
+            .filter(|(variance, _)| *variance > 0.0)
+            .collect();
         let total: f64 = parts.iter().map(|(variance, _)| variance).sum();
         let degrees_of_freedom = total * total
-            / parts.iter().map(|(variance, degrees_of_freedom)| variance * variance / degrees_of_freedom).sum::<f64>();
-        Self { mean, error: total.sqrt(), degrees_of_freedom: if total > 0.0 { degrees_of_freedom } else { of_rows.1 } }
+            / parts
+                .iter()
+                .map(|(variance, degrees_of_freedom)| variance * variance / degrees_of_freedom)
+                .sum::<f64>();
+        Self {
+            mean,
+            error: total.sqrt(),
+            degrees_of_freedom: if total > 0.0 {
+                degrees_of_freedom
+            } else {
+                of_rows.1
+            },
+        }
     }
 
     /// With its error raised, where need be, until its 95% interval reaches `margin` to either side.
     pub fn no_surer_than(self, margin: f64) -> Self {
-        Self { error: self.error.max(margin / student::critical(ALPHA / 2.0, self.degrees_of_freedom)), ..self }
+        Self {
+            error: self
+                .error
+                .max(margin / student::critical(ALPHA / 2.0, self.degrees_of_freedom)),
+            ..self
+        }
     }
 
     /// How far from zero the mean must lie for a two-sided p of `alpha`.
@@ -48,11 +76,19 @@ impl TEstimate {
 
     pub fn estimate(self) -> Estimate {
         let margin = self.margin(ALPHA);
-        Estimate { mean: self.mean, low: self.mean - margin, high: self.mean + margin }
+        Estimate {
+            mean: self.mean,
+            low: self.mean - margin,
+            high: self.mean + margin,
+        }
     }
 
     pub fn t(self) -> f64 {
-        if self.error > 0.0 { self.mean / self.error } else { 0.0 }
+        if self.error > 0.0 {
+            self.mean / self.error
+        } else {
+            0.0
+        }
     }
 
     /// Two-sided.

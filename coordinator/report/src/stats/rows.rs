@@ -29,8 +29,12 @@ impl RowEvidence {
         let sampling = Z * (self.influences.len() as f64 * variance(&self.influences)).sqrt();
         Estimate {
             mean: estimate.mean,
-            low: estimate.low.min(self.score - sampling.hypot(self.reach.down)),
-            high: estimate.high.max(self.score + sampling.hypot(self.reach.up)),
+            low: estimate
+                .low
+                .min(self.score - sampling.hypot(self.reach.down)),
+            high: estimate
+                .high
+                .max(self.score + sampling.hypot(self.reach.up)),
         }
     }
 
@@ -38,14 +42,26 @@ impl RowEvidence {
     pub fn minus(&self, other: &Self) -> Self {
         Self {
             score: self.score - other.score,
-            influences: self.influences.iter().zip(&other.influences).map(|(own, other)| own - other).collect(),
-            reach: Reach { down: self.reach.down.max(other.reach.up), up: self.reach.up.max(other.reach.down) },
+            influences: self
+                .influences
+                .iter()
+                .zip(&other.influences)
+                .map(|(own, other)| own - other)
+                .collect(),
+            reach: Reach {
+                down: self.reach.down.max(other.reach.up),
+                up: self.reach.up.max(other.reach.down),
+            },
         }
     }
 
     /// Half the width of the narrowest interval around `mean` that holds that of the rows.
     pub fn least_margin(&self, mean: f64) -> f64 {
-        let Estimate { low, high, .. } = self.widen(Estimate { mean, low: mean, high: mean });
+        let Estimate { low, high, .. } = self.widen(Estimate {
+            mean,
+            low: mean,
+            high: mean,
+        });
         (mean - low).max(high - mean)
     }
 }

@@ -11,7 +11,10 @@ pub struct Calibration {
 
 impl Calibration {
     pub fn none(classes: usize) -> Self {
-        Self { scale: 1.0, biases: vec![0.0; classes] }
+        Self {
+            scale: 1.0,
+            biases: vec![0.0; classes],
+        }
     }
 
     /// From `[rows, classes]` margins.
@@ -42,9 +45,17 @@ impl Calibration {
         let mut size = 1.0;
         for _ in 0..MAX_STEPS {
             let moved = |value: f32, step: f64| value - (size * step) as f32;
-            let biases = best.biases.iter().zip(&step[1..]).map(|(&bias, &step)| moved(bias, step)).collect();
+            let biases = best
+                .biases
+                .iter()
+                .zip(&step[1..])
+                .map(|(&bias, &step)| moved(bias, step))
+                .collect();
             // A negative scale would turn the classifier upside down on the word of a few rows.
-            let next = Self { scale: moved(best.scale, step[0]).max(best.scale / 2.0), biases };
+            let next = Self {
+                scale: moved(best.scale, step[0]).max(best.scale / 2.0),
+                biases,
+            };
             let (next_loss, next_step) = next.assess(margins, labels, class_weights, scale_prior);
             if next_loss < loss {
                 (best, loss, step, size) = (next, next_loss, next_step, (size * 1.5).min(1.0));
@@ -56,13 +67,22 @@ impl Calibration {
     }
 
     /// The loss, and the Newton step for the scale and then for each bias.
-    fn assess(&self, margins: &[f32], labels: &[u32], class_weights: &[f32], scale_prior: f64) -> (f64, Vec<f64>) {
+    fn assess(
+        &self,
+        margins: &[f32],
+        labels: &[u32],
+        class_weights: &[f32],
+        scale_prior: f64,
+    ) -> (f64, Vec<f64>) {
         let classes = self.biases.len();
         // Softened targets keep the scale finite when no validation row is wrong.
         let doubt = 1.0 / (labels.len() as f64 + 2.0);
         let biases = || self.biases.iter().map(|&bias| f64::from(bias));
         let mut loss: f64 = biases().map(|bias| RIDGE / 2.0 * bias * bias).sum();
-        let mut slopes: Vec<f64> = [0.0].into_iter().chain(biases().map(|bias| RIDGE * bias)).collect();
+        let mut slopes: Vec<f64> = [0.0]
+            .into_iter()
+            .chain(biases().map(|bias| RIDGE * bias))
+            .collect();
         let mut curvatures: Vec<f64> = [1e-9].into_iter().chain(biases().map(|_| RIDGE)).collect();
         let scale = f64::from(self.scale);
         if scale_prior > 0.0 && scale < 1.0 {
@@ -71,13 +91,25 @@ impl Calibration {
             curvatures[0] += scale_prior / (scale * scale);
         }
         let probabilities = self.probabilities(margins.to_vec());
-        for ((margins, shares), &label) in margins.chunks(classes).zip(probabilities.chunks(classes)).zip(labels) {
+        for ((margins, shares), &label) in margins
+            .chunks(classes)
+            .zip(probabilities.chunks(classes))
+            .zip(labels)
+        {
             let weight = f64::from(class_weights[label as usize]);
-            let mean: f64 = margins.iter().zip(shares).map(|(margin, share)| f64::from(margin * share)).sum();
+            let mean: f64 = margins
+                .iter()
+                .zip(shares)
+                .map(|(margin, share)| f64::from(margin * share))
+                .sum();
             for class in 0..classes {
                 let margin = f64::from(margins[class]);
                 let share = f64::from(shares[class]);
-                let target = if class == label as usize { 1.0 - doubt } else { doubt / (classes - 1) as f64 };
+                let target = if class == label as usize {
+                    1.0 - doubt
+                } else {
+                    doubt / (classes - 1) as f64
+                };
                 loss -= weight * target * share.max(1e-30).ln();
                 slopes[0] += weight * (share - target) * margin;
                 curvatures[0] += weight * share * (margin - mean).powi(2);
@@ -85,6 +117,13 @@ impl Calibration {
                 curvatures[1 + class] += weight * share * (1.0 - share);
             }
         }
-        (loss, slopes.iter().zip(curvatures).map(|(slope, curvature)| slope / curvature).collect())
+        (
+            loss,
+            slopes
+                .iter()
+                .zip(curvatures)
+                .map(|(slope, curvature)| slope / curvature)
+                .collect(),
+        )
     }
 }

@@ -38,7 +38,12 @@ impl<'a> Learned<'a> {
         for &ngram in documents().flatten() {
             holders[ngram as usize] = holders[ngram as usize].saturating_add(1);
         }
-        let held_by = |least| holders[ngrams.words..].iter().filter(|&&holders| holders >= least).count();
+        let held_by = |least| {
+            holders[ngrams.words..]
+                .iter()
+                .filter(|&&holders| holders >= least)
+                .count()
+        };
         let shared = words + held_by(2);
         let count = words + held_by(1);
         let mut features = numbers;
@@ -46,26 +51,44 @@ impl<'a> Learned<'a> {
         let mut next = [words, shared];
         features.resize(holders.len(), 0);
         let mut learn = |document: &[u32]| {
-            let mut row = Row { shared: Vec::with_capacity(1 + document.len()), lone: 0 };
+            let mut row = Row {
+                shared: Vec::with_capacity(1 + document.len()),
+                lone: 0,
+            };
             row.shared.push(0);
             for ngram in document.iter().map(|&ngram| ngram as usize) {
                 if features[ngram] == 0 {
                     let feature = &mut next[usize::from(holders[ngram] == 1)];
-                    bigrams[*feature - words] =
-                        ngrams.bigrams[ngram - ngrams.words].map(|word| features[word as usize] as f32);
+                    bigrams[*feature - words] = ngrams.bigrams[ngram - ngrams.words]
+                        .map(|word| features[word as usize] as f32);
                     features[ngram] = *feature as u32;
                     *feature += 1;
                 }
-                if holders[ngram] == 1 { row.lone += 1 } else { row.shared.push(features[ngram]) }
+                if holders[ngram] == 1 {
+                    row.lone += 1
+                } else {
+                    row.shared.push(features[ngram])
+                }
             }
             row
         };
-        Self { rows: documents().map(|document| learn(document)).collect(), ngrams, features, shared, count, bigrams }
+        Self {
+            rows: documents().map(|document| learn(document)).collect(),
+            ngrams,
+            features,
+            shared,
+            count,
+            bigrams,
+        }
     }
 
     /// The known features of any row of the corpus, as [`Features::of`] would find them in its text.
     pub fn of(&self, row: u32) -> Vec<u32> {
-        distinct(self.ngrams.documents[row as usize].iter().map(|&ngram| self.features[ngram as usize]))
+        distinct(
+            self.ngrams.documents[row as usize]
+                .iter()
+                .map(|&ngram| self.features[ngram as usize]),
+        )
     }
 }
 
@@ -77,8 +100,15 @@ pub struct Features {
 
 impl Features {
     pub fn from_bigrams(pairs: &[f32], words: usize) -> Self {
-        let pairs = pairs.as_chunks::<2>().0.iter().map(|pair| pair.map(|word| word as u32));
-        Self { words, bigrams: pairs.zip(words as u32..).collect() }
+        let pairs = pairs
+            .as_chunks::<2>()
+            .0
+            .iter()
+            .map(|pair| pair.map(|word| word as u32));
+        Self {
+            words,
+            bigrams: pairs.zip(words as u32..).collect(),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -86,8 +116,15 @@ impl Features {
     }
 
     pub fn of(&self, document: &[Token]) -> Vec<u32> {
-        let bigrams = document.windows(2).filter_map(|pair| self.bigrams.get(&[pair[0].word(), pair[1].word()]));
-        distinct(document.iter().map(|token| token.word()).chain(bigrams.copied()))
+        let bigrams = document
+            .windows(2)
+            .filter_map(|pair| self.bigrams.get(&[pair[0].word(), pair[1].word()]));
+        distinct(
+            document
+                .iter()
+                .map(|token| token.word())
+                .chain(bigrams.copied()),
+        )
     }
 }
 

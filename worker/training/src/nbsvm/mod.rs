@@ -24,13 +24,22 @@ use crate::family::{Labelled, Predictor, Trainable};
 use crate::job::{Job, Observer, TrainError, Trained};
 
 impl Trainable for Nbsvm {
-    fn train(&self, job: &Job, _: Device, observer: &mut dyn Observer) -> Result<Trained, TrainError> {
+    fn train(
+        &self,
+        job: &Job,
+        _: Device,
+        observer: &mut dyn Observer,
+    ) -> Result<Trained, TrainError> {
         train(self, job, observer)
     }
 
     fn load(&self, mut checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays> {
         let vocabulary = Vocabulary::new(checkpoint.vocabulary);
-        Ok(Box::new(Model::load(&mut checkpoint.arrays, vocabulary, checkpoint.classes.len())?))
+        Ok(Box::new(Model::load(
+            &mut checkpoint.arrays,
+            vocabulary,
+            checkpoint.classes.len(),
+        )?))
     }
 }
 
@@ -51,19 +60,33 @@ fn separators(classes: usize) -> usize {
 fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Trained, TrainError> {
     let corpus = job.data.derived::<Corpus>();
     let started = Instant::now();
-    let [training, validation, test] = [Role::Training, Role::Validation, Role::Test].map(|role| job.split.rows(role));
+    let [training, validation, test] =
+        [Role::Training, Role::Validation, Role::Test].map(|role| job.split.rows(role));
     let both = [&training[..], &validation].concat();
     let vocabulary = corpus.vocabulary(&both, usize::MAX, usize::MAX);
     let labels = job.labels(&both);
     let ngrams = job.data.derived::<Ngrams>();
-    let learned = Learned::new(&ngrams, &both, corpus.numbers(&vocabulary), vocabulary.size());
-    let margins =
-        |weights: &[f32], rows: &[u32]| margins(weights, learned.count, rows.iter().map(|&row| learned.of(row)));
+    let learned = Learned::new(
+        &ngrams,
+        &both,
+        corpus.numbers(&vocabulary),
+        vocabulary.size(),
+    );
+    let margins = |weights: &[f32], rows: &[u32]| {
+        margins(
+            weights,
+            learned.count,
+            rows.iter().map(|&row| learned.of(row)),
+        )
+    };
     let mut calibration = Calibration::none(job.classes());
     let mut validation_scores = None;
     if !validation.is_empty() {
         let (training, held_out) = labels.split_at(training.len());
-        let margins = margins(&fit(settings, job, &learned, training, observer), &validation);
+        let margins = margins(
+            &fit(settings, job, &learned, training, observer),
+            &validation,
+        );
         calibration = Calibration::fit(
             &margins,
             held_out,
@@ -86,21 +109,49 @@ fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Tra
         train_seconds,
     };
     let checkpoint = job.checkpoint(vocabulary.words(), save(weights, learned, calibration));
-    Ok(Trained { outcome, predictions: Predictions { probabilities, attention: Vec::new() }, checkpoint })
+    Ok(Trained {
+        outcome,
+        predictions: Predictions {
+            probabilities,
+            attention: Vec::new(),
+        },
+        checkpoint,
+    })
 }
 
 /// Each class against the rest; of two classes, only the second. It learns from as many rows as there are `labels`.
-fn fit(settings: &Nbsvm, job: &Job, learned: &Learned, labels: &[u32], observer: &mut dyn Observer) -> Vec<f32> {
+fn fit(
+    settings: &Nbsvm,
+    job: &Job,
+    learned: &Learned,
+    labels: &[u32],
+    observer: &mut dyn Observer,
+) -> Vec<f32> {
     let classes = job.classes();
     let class_weights = job.class_weights(settings.class_weights, labels);
-    let costs: Vec<f32> = labels.iter().map(|&label| settings.c as f32 * class_weights[label as usize]).collect();
+    let costs: Vec<f32> = labels
+        .iter()
+        .map(|&label| settings.c as f32 * class_weights[label as usize])
+        .collect();
     let mut weights = Vec::with_capacity(separators(classes) * learned.count);
     let rows = &learned.rows[..labels.len()];
     let shared = learned.shared;
     for class in classes - separators(classes)..classes {
-        let positive: Vec<bool> = labels.iter().map(|&label| label as usize == class).collect();
-        let problem = svm::Problem { rows, positive: &positive, costs: &costs, shared };
-        weights.extend(problem.solve(settings.beta as f32, generator(job.task.seed, "svm", &[class as u64]), observer));
+        let positive: Vec<bool> = labels
+            .iter()
+            .map(|&label| label as usize == class)
+            .collect();
+        let problem = svm::Problem {
+            rows,
+            positive: &positive,
+            costs: &costs,
+            shared,
+        };
+        weights.extend(problem.solve(
+            settings.beta as f32,
+            generator(job.task.seed, "svm", &[class as u64]),
+            observer,
+        ));
         weights.resize(weights.len().next_multiple_of(learned.count), 0.0);
     }
     weights
@@ -110,7 +161,11 @@ fn fit(settings: &Nbsvm, job: &Job, learned: &Learned, labels: &[u32], observer:
 fn margins(weights: &[f32], features: usize, rows: impl Iterator<Item = Vec<u32>>) -> Vec<f32> {
     let mut margins = Vec::new();
     for row in rows {
-        let margin = |weights: &[f32]| row.iter().map(|&feature| weights[feature as usize]).sum::<f32>();
+        let margin = |weights: &[f32]| {
+            row.iter()
+                .map(|&feature| weights[feature as usize])
+                .sum::<f32>()
+        };
         margins.extend(weights.chunks_exact(features).map(margin));
         if weights.len() == features {
             margins.insert(margins.len() - 1, -margins[margins.len() - 1]);
@@ -120,34 +175,58 @@ fn margins(weights: &[f32], features: usize, rows: impl Iterator<Item = Vec<u32>
 }
 
 fn save(weights: Vec<f32>, learned: Learned, calibration: Calibration) -> Arrays {
-    let array = |values: Vec<f32>, width: usize| Array { shape: [values.len() / width, width], values };
+    let array = |values: Vec<f32>, width: usize| Array {
+        shape: [values.len() / width, width],
+        values,
+    };
     let classes = calibration.biases.len();
     Arrays::from([
         ("weights".into(), array(weights, learned.count)),
         ("bigrams".into(), array(learned.bigrams.into_flattened(), 2)),
-        ("calibration.scale".into(), array(vec![calibration.scale], 1)),
-        ("calibration.bias".into(), array(calibration.biases, classes)),
+        (
+            "calibration.scale".into(),
+            array(vec![calibration.scale], 1),
+        ),
+        (
+            "calibration.bias".into(),
+            array(calibration.biases, classes),
+        ),
     ])
 }
 
 impl Predictor for Model {
     fn predict(&self, texts: &[String], _: bool) -> Labelled {
-        let rows = texts.iter().map(|text| self.features.of(&self.vocabulary.encode(text, usize::MAX)));
-        let probabilities = self.calibration.probabilities(margins(&self.weights, self.features.count(), rows));
-        Labelled { probabilities, attention: Vec::new() }
+        let rows = texts
+            .iter()
+            .map(|text| self.features.of(&self.vocabulary.encode(text, usize::MAX)));
+        let probabilities =
+            self.calibration
+                .probabilities(margins(&self.weights, self.features.count(), rows));
+        Labelled {
+            probabilities,
+            attention: Vec::new(),
+        }
     }
 }
 
 impl Model {
-    fn load(arrays: &mut Arrays, vocabulary: Vocabulary, classes: usize) -> Result<Self, BadArrays> {
+    fn load(
+        arrays: &mut Arrays,
+        vocabulary: Vocabulary,
+        classes: usize,
+    ) -> Result<Self, BadArrays> {
         let words = vocabulary.size();
         let bigrams = arrays.get("bigrams").map_or(0, |array| array.shape[0]);
-        let features = Features::from_bigrams(&arrays::take(arrays, "bigrams", [bigrams, 2])?.values, words);
+        let features = Features::from_bigrams(
+            &arrays::take(arrays, "bigrams", [bigrams, 2])?.values,
+            words,
+        );
         if features.count() != words + bigrams {
             return Err(BadArrays::Misfit("bigrams".into()));
         }
         Ok(Self {
-            weights: arrays::take(arrays, "weights", [separators(classes), features.count()])?.values,
+            weights: arrays::take(arrays, "weights", [separators(classes), features.count()])?
+                .values,
             calibration: Calibration {
                 scale: arrays::take(arrays, "calibration.scale", [1, 1])?.values[0],
                 biases: arrays::take(arrays, "calibration.bias", [1, classes])?.values,

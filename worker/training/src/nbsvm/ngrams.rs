@@ -25,7 +25,10 @@ impl Derived for Ngrams {
         let distinct = |document: &Document| {
             held.clear();
             held.extend(document.iter().map(|token| token.word()));
-            for pair in document.windows(2).map(|pair| [pair[0].word(), pair[1].word()]) {
+            for pair in document
+                .windows(2)
+                .map(|pair| [pair[0].word(), pair[1].word()])
+            {
                 held.push(*numbers.entry(pair).or_insert_with(|| {
                     bigrams.push(pair);
                     (words + bigrams.len() - 1) as u32
@@ -38,6 +41,10 @@ impl Derived for Ngrams {
             }
             held[..].into()
         };
-        Self { documents: corpus.documents().iter().map(distinct).collect(), words, bigrams }
+        Self {
+            documents: corpus.documents().iter().map(distinct).collect(),
+            words,
+            bigrams,
+        }
     }
 }

@@ -42,7 +42,9 @@ struct Ratios {
 fn sum_over(row: &[u32], features: &[Feature], term: impl Fn(Feature) -> f32) -> f32 {
     let (fours, rest) = row.as_chunks::<4>();
     let term = |&feature: &u32| term(features[feature as usize]);
-    let sums = fours.iter().fold([0.0; 4], |sums, four| std::array::from_fn(|at| sums[at] + term(&four[at])));
+    let sums = fours.iter().fold([0.0; 4], |sums, four| {
+        std::array::from_fn(|at| sums[at] + term(&four[at]))
+    });
     sums.into_iter().chain(rest.iter().map(term)).sum()
 }
 
@@ -53,10 +55,20 @@ impl Problem<'_> {
         let duals = self.descend(&mut ratios, generator, observer);
         let lone = duals.iter().enumerate().flat_map(|(at, dual)| {
             let ratio = ratios.lone[usize::from(self.positive[at])];
-            std::iter::repeat_n(Feature { ratio, weight: dual * self.sign(at) * ratio }, self.rows[at].lone)
+            std::iter::repeat_n(
+                Feature {
+                    ratio,
+                    weight: dual * self.sign(at) * ratio,
+                },
+                self.rows[at].lone,
+            )
         });
         let features = ratios.shared[1..].iter().copied().chain(lone);
-        let magnitude = features.clone().map(|feature| f64::from(feature.weight.abs())).sum::<f64>() / ratios.seen;
+        let magnitude = features
+            .clone()
+            .map(|feature| f64::from(feature.weight.abs()))
+            .sum::<f64>()
+            / ratios.seen;
         let mut weights = vec![beta * ratios.shared[0].weight];
         for f in features {
             weights.push(f.ratio * ((1.0 - beta) * magnitude as f32 + beta * f.weight));
@@ -84,22 +96,44 @@ impl Problem<'_> {
             0 => 0.0,
             _ => ((positive + 1) as f32 / (negative + 1) as f32 * balance).ln(),
         };
-        let mut shared: Vec<_> =
-            counts.into_iter().map(|counts| Feature { ratio: ratio(counts), weight: 0.0 }).collect();
+        let mut shared: Vec<_> = counts
+            .into_iter()
+            .map(|counts| Feature {
+                ratio: ratio(counts),
+                weight: 0.0,
+            })
+            .collect();
         shared[0].ratio = 1.0;
-        Ratios { shared, lone: [[1, 0], [0, 1]].map(ratio), seen }
+        Ratios {
+            shared,
+            lone: [[1, 0], [0, 1]].map(ratio),
+            seen,
+        }
     }
 
     /// Sets the shared features' weights, and returns each row's dual variable.
-    fn descend(&self, ratios: &mut Ratios, mut generator: Generator, observer: &mut dyn Observer) -> Vec<f32> {
+    fn descend(
+        &self,
+        ratios: &mut Ratios,
+        mut generator: Generator,
+        observer: &mut dyn Observer,
+    ) -> Vec<f32> {
         let features = &mut ratios.shared[..];
         let coordinate = |row: usize| {
             let shared = &self.rows[row].shared[..];
             let lone = self.rows[row].lone;
             // A lone feature's weight follows its row's dual alone, just as the squared hinge's own term does.
-            let ridge = 0.5 / self.costs[row] + lone as f32 * ratios.lone[usize::from(self.positive[row])].powi(2);
+            let ridge = 0.5 / self.costs[row]
+                + lone as f32 * ratios.lone[usize::from(self.positive[row])].powi(2);
             let curvature = ridge + sum_over(shared, features, |f| f.ratio * f.ratio);
-            Coordinate { row, shared, sign: self.sign(row), ridge, curvature, dual: 0.0 }
+            Coordinate {
+                row,
+                shared,
+                sign: self.sign(row),
+                ridge,
+                curvature,
+                dual: 0.0,
+            }
         };
         let mut all: Vec<Coordinate> = (0..self.rows.len()).map(coordinate).collect();
         let mut active = all.len();
@@ -125,7 +159,11 @@ impl Problem<'_> {
                 kept += 1;
             }
             observer.advanced();
-            (active, far) = if worst < TOLERANCE { (all.len(), f32::INFINITY) } else { (kept, worst) };
+            (active, far) = if worst < TOLERANCE {
+                (all.len(), f32::INFINITY)
+            } else {
+                (kept, worst)
+            };
             if worst < TOLERANCE && complete {
                 break;
             }
@@ -150,7 +188,8 @@ struct Coordinate<'a> {
 
 impl Coordinate<'_> {
     fn gradient(&self, features: &[Feature]) -> f32 {
-        self.sign * sum_over(self.shared, features, |f| f.ratio * f.weight) - 1.0 + self.ridge * self.dual
+        self.sign * sum_over(self.shared, features, |f| f.ratio * f.weight) - 1.0
+            + self.ridge * self.dual
     }
 
     fn descend(&mut self, gradient: f32, features: &mut [Feature]) {
@@ -177,21 +216,47 @@ mod tests {
     #[test]
     fn lone_features_get_the_weights_that_visiting_them_would_give() {
         let mut dice = generator(0, "rows", &[]);
-        let mut row =
-            |at: usize| Row { shared: (0..30).filter(|&f| f == 0 || dice.random_bool(0.2)).collect(), lone: at % 7 };
+        let mut row = |at: usize| Row {
+            shared: (0..30)
+                .filter(|&f| f == 0 || dice.random_bool(0.2))
+                .collect(),
+            lone: at % 7,
+        };
         let folded: Vec<Row> = (0..200).map(&mut row).collect();
         let mut next = 30..;
         let spell_out = |row: &Row| Row {
-            shared: row.shared.iter().copied().chain(next.by_ref().take(row.lone)).collect(),
+            shared: row
+                .shared
+                .iter()
+                .copied()
+                .chain(next.by_ref().take(row.lone))
+                .collect(),
             lone: 0,
         };
         let spelled: Vec<Row> = folded.iter().map(spell_out).collect();
-        let positive: Vec<bool> = folded.iter().map(|row| row.shared.contains(&1) || row.lone == 3).collect();
-        let [found, expected] = [(&folded, 30), (&spelled, next.start as usize)].map(|(rows, shared)| {
-            let problem = Problem { rows, positive: &positive, costs: &[1.0; 200], shared };
-            problem.solve(0.9, generator(0, "svm", &[]), &mut Silent)
-        });
-        assert!(found.len() == expected.len() && expected[30..].iter().any(|weight| weight.abs() > 0.05));
-        assert!(found.iter().zip(&expected).all(|(found, expected)| (found - expected).abs() < 1e-3));
+        let positive: Vec<bool> = folded
+            .iter()
+            .map(|row| row.shared.contains(&1) || row.lone == 3)
+            .collect();
+        let [found, expected] =
+            [(&folded, 30), (&spelled, next.start as usize)].map(|(rows, shared)| {
+                let problem = Problem {
+                    rows,
+                    positive: &positive,
+                    costs: &[1.0; 200],
+                    shared,
+                };
+                problem.solve(0.9, generator(0, "svm", &[]), &mut Silent)
+            });
+        assert!(
+            found.len() == expected.len()
+                && expected[30..].iter().any(|weight| weight.abs() > 0.05)
+        );
+        assert!(
+            found
+                .iter()
+                .zip(&expected)
+                .all(|(found, expected)| (found - expected).abs() < 1e-3)
+        );
     }
 }

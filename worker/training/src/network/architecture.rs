@@ -43,9 +43,12 @@ impl Architecture {
     /// `None` if the model is no network.
     pub fn of(spec: &Spec) -> Option<Self> {
         match spec {
-            Spec::Cnn(cnn) => {
-                Some(Self { encoder: Encoder::Cnn { filters: cnn.filters }, settings: cnn.network.clone() })
-            }
+            Spec::Cnn(cnn) => Some(Self {
+                encoder: Encoder::Cnn {
+                    filters: cnn.filters,
+                },
+                settings: cnn.network.clone(),
+            }),
             Spec::Lstm(recurrent) => Some(Self::recurrent(Cell::Lstm, recurrent)),
             Spec::Gru(recurrent) => Some(Self::recurrent(Cell::Gru, recurrent)),
             Spec::Mlstm(recurrent) => Some(Self::recurrent(Cell::Mlstm, recurrent)),
@@ -54,10 +57,34 @@ impl Architecture {
     }
 
     fn recurrent(cell: Cell, recurrent: &Recurrent) -> Self {
-        let Recurrent { pooling, bidirectional, layers, hidden, attention_size, penalty, .. } = *recurrent;
-        let hops = if pooling == Pooling::SelfAttention { recurrent.hops } else { 1 };
-        let rnn = Rnn { cell, pooling, bidirectional, layers, hidden, attention_size, hops, penalty };
-        Self { encoder: Encoder::Rnn(rnn), settings: recurrent.network.clone() }
+        let Recurrent {
+            pooling,
+            bidirectional,
+            layers,
+            hidden,
+            attention_size,
+            penalty,
+            ..
+        } = *recurrent;
+        let hops = if pooling == Pooling::SelfAttention {
+            recurrent.hops
+        } else {
+            1
+        };
+        let rnn = Rnn {
+            cell,
+            pooling,
+            bidirectional,
+            layers,
+            hidden,
+            attention_size,
+            hops,
+            penalty,
+        };
+        Self {
+            encoder: Encoder::Rnn(rnn),
+            settings: recurrent.network.clone(),
+        }
     }
 }
 
@@ -73,16 +100,32 @@ impl Rnn {
 }
 
 impl Trainable for Architecture {
-    fn train(&self, job: &Job, device: Device, observer: &mut dyn Observer) -> Result<Trained, TrainError> {
-        let training = Training { architecture: self, job, device, observer };
-        device.run(training).unwrap_or(Err(TrainError::Misfit("this build has no support for its device")))
+    fn train(
+        &self,
+        job: &Job,
+        device: Device,
+        observer: &mut dyn Observer,
+    ) -> Result<Trained, TrainError> {
+        let training = Training {
+            architecture: self,
+            job,
+            device,
+            observer,
+        };
+        device.run(training).unwrap_or(Err(TrainError::Misfit(
+            "this build has no support for its device",
+        )))
     }
 
     fn load(&self, mut checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays> {
         let vocabulary = Vocabulary::new(checkpoint.vocabulary);
         let network = Network::new(self.clone(), vocabulary.size(), checkpoint.classes.len());
         let weights = network.load(&mut checkpoint.arrays, "", &Default::default())?;
-        Ok(Box::new(Loaded { vocabulary, network, weights }))
+        Ok(Box::new(Loaded {
+            vocabulary,
+            network,
+            weights,
+        }))
     }
 }
 
@@ -97,7 +140,13 @@ impl OnDevice for Training<'_> {
     type Output = Result<Trained, TrainError>;
 
     fn on<L: Learner>(self, device: &burn::tensor::Device<L::Backend>) -> Self::Output {
-        learning::train::<L>(self.architecture, self.job, device, self.device.kind(), self.observer)
+        learning::train::<L>(
+            self.architecture,
+            self.job,
+            device,
+            self.device.kind(),
+            self.observer,
+        )
     }
 }
 
@@ -110,12 +159,18 @@ struct Loaded {
 impl Predictor for Loaded {
     fn predict(&self, texts: &[String], explain: bool) -> Labelled {
         let max_length = self.network.settings.max_length;
-        let documents: Vec<Document> = texts.iter().map(|text| self.vocabulary.encode(text, max_length)).collect();
-        self.network.predict::<Cpu>(&self.weights, &documents, explain)
+        let documents: Vec<Document> = texts
+            .iter()
+            .map(|text| self.vocabulary.encode(text, max_length))
+            .collect();
+        self.network
+            .predict::<Cpu>(&self.weights, &documents, explain)
     }
 
     fn has_attention(&self) -> bool {
-        self.network.rnn().is_some_and(|rnn| rnn.pooling.is_attention())
+        self.network
+            .rnn()
+            .is_some_and(|rnn| rnn.pooling.is_attention())
     }
 
     fn prefer_speed(&mut self) {

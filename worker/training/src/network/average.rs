@@ -21,7 +21,11 @@ impl<B: Backend> Average<B> {
     pub fn new(steps: usize, enabled: bool) -> Self {
         Self {
             steps,
-            stride: if enabled { steps.div_ceil(SAMPLES).max(MIN_STRIDE) } else { steps },
+            stride: if enabled {
+                steps.div_ceil(SAMPLES).max(MIN_STRIDE)
+            } else {
+                steps
+            },
             samples: 0,
             sum: Weights::new(),
         }
@@ -31,13 +35,19 @@ impl<B: Backend> Average<B> {
         if (self.steps - 1 - step).is_multiple_of(self.stride) {
             self.samples += 1;
             for (name, weight) in weights() {
-                let sum = self.sum.remove(&name).map_or_else(|| weight.clone(), |sum| sum + weight.clone());
+                let sum = self
+                    .sum
+                    .remove(&name)
+                    .map_or_else(|| weight.clone(), |sum| sum + weight.clone());
                 self.sum.insert(name, sum);
             }
         }
     }
 
     pub fn finish(self) -> Weights<B> {
-        self.sum.into_iter().map(|(name, sum)| (name, sum / self.samples as f32)).collect()
+        self.sum
+            .into_iter()
+            .map(|(name, sum)| (name, sum / self.samples as f32))
+            .collect()
     }
 }

@@ -22,11 +22,17 @@ impl Level {
         for position in Self::reading_order(&packing) {
             packed[position] = sources.next().expect("there is a source for each position");
         }
-        Self { packing: Arc::new(packing), sources: packed.into() }
+        Self {
+            packing: Arc::new(packing),
+            sources: packed.into(),
+        }
     }
 
     fn reading_order(packing: &Packing) -> impl Iterator<Item = usize> {
-        packing.sequence_of().iter().flat_map(|&sequence| packing.positions_of(sequence as usize))
+        packing
+            .sequence_of()
+            .iter()
+            .flat_map(|&sequence| packing.positions_of(sequence as usize))
     }
 }
 
@@ -42,7 +48,11 @@ pub struct Batch {
 impl Batch {
     pub fn new(documents: &[&[Token]], hierarchical: bool) -> Self {
         let lengths: Vec<usize> = if hierarchical {
-            documents.iter().flat_map(|document| sentences(document)).map(<[Token]>::len).collect()
+            documents
+                .iter()
+                .flat_map(|document| sentences(document))
+                .map(<[Token]>::len)
+                .collect()
         } else {
             documents.iter().map(|document| document.len()).collect()
         };
@@ -56,25 +66,47 @@ impl Batch {
         };
         let tokens = Level::new(&lengths, documents.iter().copied().flatten().map(place));
         let sentences = hierarchical.then(|| {
-            let lengths: Vec<usize> = documents.iter().map(|document| sentences(document).count()).collect();
+            let lengths: Vec<usize> = documents
+                .iter()
+                .map(|document| sentences(document).count())
+                .collect();
             Level::new(&lengths, tokens.packing.sequence_of().iter().copied())
         });
-        Self { words: words.into(), tokens, sentences }
+        Self {
+            words: words.into(),
+            tokens,
+            sentences,
+        }
     }
 
     /// Each document's attention, from one weight for each position of each level. In a hierarchy a word's weight
     /// within its sentence is multiplied by the sentence's.
-    pub fn attention<'a>(&self, documents: impl Iterator<Item = &'a [Token]>, levels: &[Vec<f32>]) -> Vec<Attention> {
-        let mut of_words = Level::reading_order(&self.tokens.packing).map(|position| levels[0][position]);
-        let of_sentences = self.sentences.iter().flat_map(|level| Level::reading_order(&level.packing));
+    pub fn attention<'a>(
+        &self,
+        documents: impl Iterator<Item = &'a [Token]>,
+        levels: &[Vec<f32>],
+    ) -> Vec<Attention> {
+        let mut of_words =
+            Level::reading_order(&self.tokens.packing).map(|position| levels[0][position]);
+        let of_sentences = self
+            .sentences
+            .iter()
+            .flat_map(|level| Level::reading_order(&level.packing));
         let mut of_sentences = of_sentences.map(|position| levels[1][position]);
         let explain = |document| {
             let mut attention = Attention::default();
             for sentence in sentences(document) {
                 let start = attention.words.len();
                 let scale = of_sentences.next().unwrap_or(1.0);
-                attention.words.extend(of_words.by_ref().take(sentence.len()).map(|weight| weight * scale));
-                attention.sentences.push(attention.words[start..].iter().sum());
+                attention.words.extend(
+                    of_words
+                        .by_ref()
+                        .take(sentence.len())
+                        .map(|weight| weight * scale),
+                );
+                attention
+                    .sentences
+                    .push(attention.words[start..].iter().sum());
             }
             attention
         };

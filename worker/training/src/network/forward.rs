@@ -12,7 +12,8 @@ use tenfold_common::seed::Generator;
 use super::batch::{Batch, Level};
 use super::{Encoder, Network, Rnn, WINDOWS, Weights};
 use crate::ops::{
-    Convolve, CrossEntropy, Engine, Gather, Linear, Matrix, Max, Packing, Recur, Softmax, Tanh, WeightedSum, matrix,
+    Convolve, CrossEntropy, Engine, Gather, Linear, Matrix, Max, Packing, Recur, Softmax, Tanh,
+    WeightedSum, matrix,
 };
 
 pub struct Output<B: Backend> {
@@ -34,16 +35,30 @@ pub struct Forward<'a, E: Engine> {
 
 impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
     pub fn predicting(network: &'a Network, weights: &'a Weights<B>) -> Self {
-        Self { network, weights, precision: network.prediction_precision, noise: None, attention: Vec::new() }
+        Self {
+            network,
+            weights,
+            precision: network.prediction_precision,
+            noise: None,
+            attention: Vec::new(),
+        }
     }
 
     pub fn training(network: &'a Network, weights: &'a Weights<B>, noise: Generator) -> Self {
-        Self { precision: network.settings.precision, noise: Some(noise), ..Self::predicting(network, weights) }
+        Self {
+            precision: network.settings.precision,
+            noise: Some(noise),
+            ..Self::predicting(network, weights)
+        }
     }
 
     /// `words` holds the vector of each of the batch's distinct words.
     pub fn run(mut self, batch: &Batch, words: Matrix<B>) -> Output<B> {
-        let words = self.drop_out(words, self.network.settings.input_dropout, self.network.settings.word_dropout);
+        let words = self.drop_out(
+            words,
+            self.network.settings.input_dropout,
+            self.network.settings.word_dropout,
+        );
         let mut pooled = match &self.network.encoder {
             Encoder::Rnn(rnn) => self.level(rnn, "words", &batch.tokens, words),
             Encoder::Cnn { .. } => self.convolve(&batch.tokens, &words),
@@ -53,29 +68,61 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
             pooled = self.level(rnn, "sentences", sentences, pooled);
         }
         let pooled = self.dropout(pooled);
-        let documents = batch.sentences.as_ref().unwrap_or(&batch.tokens).packing.sequence_of();
-        Output { logits: E::run(Gather(documents.into()), [self.linear("output", pooled)]), attention: self.attention }
+        let documents = batch
+            .sentences
+            .as_ref()
+            .unwrap_or(&batch.tokens)
+            .packing
+            .sequence_of();
+        Output {
+            logits: E::run(Gather(documents.into()), [self.linear("output", pooled)]),
+            attention: self.attention,
+        }
     }
 
     /// The mean cross-entropy, each row weighted by its class, plus self-attention's penalty. `[1, 1]`
-    pub fn loss(self, batch: &Batch, words: Matrix<B>, labels: &[u32], class_weights: &[f32]) -> Matrix<B> {
+    pub fn loss(
+        self,
+        batch: &Batch,
+        words: Matrix<B>,
+        labels: &[u32],
+        class_weights: &[f32],
+    ) -> Matrix<B> {
         let device = words.device();
-        let self_attention = self.network.rnn().filter(|rnn| rnn.pooling == Pooling::SelfAttention);
-        let Output { logits, mut attention } = self.run(batch, words);
+        let self_attention = self
+            .network
+            .rnn()
+            .filter(|rnn| rnn.pooling == Pooling::SelfAttention);
+        let Output {
+            logits,
+            mut attention,
+        } = self.run(batch, words);
         let rows = labels.len();
         let classes = class_weights.len();
         let mut targets = vec![0.0; rows * classes];
         for (row, &label) in targets.chunks_exact_mut(classes).zip(labels) {
             row[label as usize] = class_weights[label as usize];
         }
-        let mut total = E::run_plain(CrossEntropy, [logits, matrix(targets, [rows, classes], &device)]);
+        let mut total = E::run_plain(
+            CrossEntropy,
+            [logits, matrix(targets, [rows, classes], &device)],
+        );
         if let Some((weights, rnn)) = attention.pop().zip(self_attention) {
             // Lin et al. 2017: ‖AAᵀ − I‖²
             let hops = rnn.hops;
-            let identity = (0..hops * hops).map(|at| f32::from(at % (hops + 1) == 0)).collect();
-            let overlap = E::run(WeightedSum(batch.tokens.packing.clone()), [weights.clone(), weights]);
+            let identity = (0..hops * hops)
+                .map(|at| f32::from(at % (hops + 1) == 0))
+                .collect();
+            let overlap = E::run(
+                WeightedSum(batch.tokens.packing.clone()),
+                [weights.clone(), weights],
+            );
             total = total
-                + (overlap - matrix(identity, [1, hops * hops], &device)).square().sum().unsqueeze() * rnn.penalty;
+                + (overlap - matrix(identity, [1, hops * hops], &device))
+                    .square()
+                    .sum()
+                    .unsqueeze()
+                    * rnn.penalty;
         }
         total / rows as f32
     }
@@ -103,13 +150,21 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
     /// Zeroes a `share` of single values, and a share of whole rows. Only the first is made up for by scaling: a
     /// dropped word reads as an unknown one, and the other words stay as they will be met.
     fn drop_out(&mut self, x: Matrix<B>, share: f64, row_share: f64) -> Matrix<B> {
-        let Some(noise) = self.noise.as_mut().filter(|_| share + row_share > 0.0) else { return x };
+        let Some(noise) = self.noise.as_mut().filter(|_| share + row_share > 0.0) else {
+            return x;
+        };
         let mut draws = vec![0_u16; x.shape().num_elements()];
         noise.fill_bytes(bytemuck::cast_slice_mut(&mut draws));
         let threshold = (share * 65_536.0) as u16;
         let scale = (1.0 - share).recip() as f32;
-        let mut mask: Vec<f32> = draws.iter().map(|&draw| if draw < threshold { 0.0 } else { scale }).collect();
-        for row in mask.chunks_mut(x.dims()[1]).filter(|_| noise.random_bool(row_share)) {
+        let mut mask: Vec<f32> = draws
+            .iter()
+            .map(|&draw| if draw < threshold { 0.0 } else { scale })
+            .collect();
+        for row in mask
+            .chunks_mut(x.dims()[1])
+            .filter(|_| noise.random_bool(row_share))
+        {
             row.fill(0.0);
         }
         let mask = matrix(mask, x.dims(), &x.device());
@@ -121,8 +176,14 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
             let packing = level.packing.clone();
             let sources = level.sources.clone();
             let part = format!("window{window}");
-            let convolve = Convolve { window, packing, sources, precision: self.precision };
-            E::run(convolve, [words.clone(), self.weight(&part, "weight")]) + self.weight(&part, "bias")
+            let convolve = Convolve {
+                window,
+                packing,
+                sources,
+                precision: self.precision,
+            };
+            E::run(convolve, [words.clone(), self.weight(&part, "weight")])
+                + self.weight(&part, "bias")
         });
         relu(Tensor::cat(features.into(), 1))
     }
@@ -139,9 +200,20 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
             let encode = |&(direction, reverse): &(&str, bool)| {
                 let part = format!("{name}.{layer}.{direction}");
                 let packing = level.packing.clone();
-                let recur =
-                    Recur { cell: rnn.cell, packing, sources: sources.clone(), reverse, precision: self.precision };
-                E::run(recur, [self.linear(&part, x.clone()), self.weight(&part, "recurrent")])
+                let recur = Recur {
+                    cell: rnn.cell,
+                    packing,
+                    sources: sources.clone(),
+                    reverse,
+                    precision: self.precision,
+                };
+                E::run(
+                    recur,
+                    [
+                        self.linear(&part, x.clone()),
+                        self.weight(&part, "recurrent"),
+                    ],
+                )
             };
             states = rnn.directions().iter().map(encode).collect();
         }
@@ -149,14 +221,26 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
     }
 
     /// `directions` holds the states of each direction.
-    fn pool(&mut self, pooling: Pooling, name: &str, packing: &Arc<Packing>, directions: Vec<Matrix<B>>) -> Matrix<B> {
+    fn pool(
+        &mut self,
+        pooling: Pooling,
+        name: &str,
+        packing: &Arc<Packing>,
+        directions: Vec<Matrix<B>>,
+    ) -> Matrix<B> {
         let query = match pooling {
             Pooling::Last => return Self::final_states(packing, directions),
             Pooling::Max => return E::run(Max(packing.clone()), [concatenate(directions)]),
             Pooling::Mean => {
-                let shares = packing.owners().map(|owner| (packing.lengths()[owner as usize] as f32).recip()).collect();
+                let shares = packing
+                    .owners()
+                    .map(|owner| (packing.lengths()[owner as usize] as f32).recip())
+                    .collect();
                 let shares = matrix(shares, [packing.positions(), 1], &directions[0].device());
-                return E::run(WeightedSum(packing.clone()), [shares, concatenate(directions)]);
+                return E::run(
+                    WeightedSum(packing.clone()),
+                    [shares, concatenate(directions)],
+                );
             }
             Pooling::GlobalAttention => Some(Self::final_states(packing, directions.clone())),
             Pooling::SelfAttention | Pooling::HierarchicalAttention => None,
@@ -164,7 +248,11 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
         let states = concatenate(directions);
         let mut keys = self.linear(&format!("{name}.key"), states.clone());
         if let Some(query) = query {
-            keys = keys + E::run(Gather(packing.owners().collect()), [self.linear(&format!("{name}.query"), query)]);
+            keys = keys
+                + E::run(
+                    Gather(packing.owners().collect()),
+                    [self.linear(&format!("{name}.query"), query)],
+                );
         }
         let scores = self.linear(&format!("{name}.score"), E::run(Tanh, [keys]));
         let weights = E::run(Softmax(packing.clone()), [scores]);
@@ -178,12 +266,25 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
             let end = |(sequence, length): (usize, &usize)| {
                 packing.position(sequence, if reverse { 0 } else { length - 1 }) as u32
             };
-            E::run(Gather(packing.lengths().iter().enumerate().map(end).collect()), [states])
+            E::run(
+                Gather(packing.lengths().iter().enumerate().map(end).collect()),
+                [states],
+            )
         };
-        concatenate(directions.into_iter().zip([false, true]).map(last).collect())
+        concatenate(
+            directions
+                .into_iter()
+                .zip([false, true])
+                .map(last)
+                .collect(),
+        )
     }
 }
 
 fn concatenate<B: Backend>(mut parts: Vec<Matrix<B>>) -> Matrix<B> {
-    if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(parts, 1) }
+    if parts.len() == 1 {
+        parts.remove(0)
+    } else {
+        Tensor::cat(parts, 1)
+    }
 }

@@ -48,12 +48,21 @@ impl History {
 
     fn best_by<M: PartialOrd>(&self, merit: impl Fn(Scores) -> M) -> usize {
         let merit = |epoch: usize| self.curve[epoch].validation.map(&merit);
-        1 + (0..self.curve.len()).fold(0, |best, epoch| if merit(epoch) >= merit(best) { epoch } else { best })
+        1 + (0..self.curve.len()).fold(0, |best, epoch| {
+            if merit(epoch) >= merit(best) {
+                epoch
+            } else {
+                best
+            }
+        })
     }
 
     /// A falling log loss counts as progress too: accuracy can sit at the majority class for the first epochs.
     fn stalled_epochs(&self, metric: Metric) -> usize {
-        self.curve.len().saturating_sub(self.best_epoch(metric).max(self.best_by(|scores| -scores.log_loss)))
+        self.curve.len().saturating_sub(
+            self.best_epoch(metric)
+                .max(self.best_by(|scores| -scores.log_loss)),
+        )
     }
 }
 
@@ -75,14 +84,26 @@ pub fn train<L: Learner>(
     let settings = &architecture.settings;
     let metric = job.task.objective.metric;
     let vectors: Option<Vectors> = settings.vectors.map(|blob| job.open(blob)).transpose()?;
-    if vectors.as_ref().is_some_and(|vectors| vectors.width != settings.embedding) {
-        return Err(TrainError::Misfit("its vectors are not as wide as its embedding"));
+    if vectors
+        .as_ref()
+        .is_some_and(|vectors| vectors.width != settings.embedding)
+    {
+        return Err(TrainError::Misfit(
+            "its vectors are not as wide as its embedding",
+        ));
     }
     let corpus = job.data.derived::<Corpus>();
-    let vocabulary = corpus.vocabulary(&job.split.rows(Role::Training), settings.vocabulary, settings.max_length);
+    let vocabulary = corpus.vocabulary(
+        &job.split.rows(Role::Training),
+        settings.vocabulary,
+        settings.max_length,
+    );
     let examples = |role| {
         let rows = job.split.rows(role);
-        Examples { documents: corpus.encode(&rows, &vocabulary, settings.max_length), labels: job.labels(&rows) }
+        Examples {
+            documents: corpus.encode(&rows, &vocabulary, settings.max_length),
+            labels: job.labels(&rows),
+        }
     };
     let training = examples(Role::Training);
     let validation = examples(Role::Validation);
@@ -90,13 +111,20 @@ pub fn train<L: Learner>(
     let mut learning = match job.snapshot {
         Some(snapshot) => Learning::<L>::resume(job, &network, snapshot, device)?,
         None => {
-            let best = network.load(&mut network.initial(job.task.seed, &vocabulary, vectors.as_ref()), "", device)?;
+            let best = network.load(
+                &mut network.initial(job.task.seed, &vocabulary, vectors.as_ref()),
+                "",
+                device,
+            )?;
             Learning {
                 job,
                 network: &network,
                 optimiser: Optimiser::new(&network, best.clone()),
                 best,
-                history: History { device: Some(kind), ..History::default() },
+                history: History {
+                    device: Some(kind),
+                    ..History::default()
+                },
             }
         }
     };
@@ -109,16 +137,26 @@ pub fn train<L: Learner>(
         }
         learning.epoch(&training, &validation, device, observer)?;
     }
-    let Learning { best, history, optimiser, .. } = learning;
+    let Learning {
+        best,
+        history,
+        optimiser,
+        ..
+    } = learning;
     drop(optimiser);
     let test = examples(Role::Test);
     let probabilities = predict::<L>(&network, &best, &test, observer);
     let sample = (0..test.labels.len()).step_by(test.labels.len().div_ceil(EXPLAINED_ROWS).max(1));
     let (rows, documents): (Vec<_>, Vec<_>) = {
         let rows = job.split.rows(Role::Test);
-        sample.map(|at| (rows[at], test.documents[at].clone())).unzip()
+        sample
+            .map(|at| (rows[at], test.documents[at].clone()))
+            .unzip()
     };
-    let attention = rows.into_iter().zip(network.predict::<L>(&best, &documents, true).attention).collect();
+    let attention = rows
+        .into_iter()
+        .zip(network.predict::<L>(&best, &documents, true).attention)
+        .collect();
     let best_epoch = history.best_epoch(metric);
     let outcome = Outcome {
         device: kind,
@@ -131,7 +169,14 @@ pub fn train<L: Learner>(
         train_seconds: history.seconds,
     };
     let checkpoint = job.checkpoint(vocabulary.words(), save(best, "").collect());
-    Ok(Trained { outcome, predictions: Predictions { probabilities, attention }, checkpoint })
+    Ok(Trained {
+        outcome,
+        predictions: Predictions {
+            probabilities,
+            attention,
+        },
+        checkpoint,
+    })
 }
 
 fn predict<L: Learner>(
@@ -142,7 +187,9 @@ fn predict<L: Learner>(
 ) -> Vec<f32> {
     let part = |documents| {
         observer.advanced();
-        network.predict::<L>(weights, documents, false).probabilities
+        network
+            .predict::<L>(weights, documents, false)
+            .probabilities
     };
     rows.documents.chunks(2048).flat_map(part).collect()
 }
@@ -151,7 +198,8 @@ impl<'a, L: Learner> Learning<'a, L> {
     fn is_finished(&self) -> bool {
         let settings = &self.network.settings;
         self.history.curve.len() >= settings.epochs as usize
-            || self.history.stalled_epochs(self.job.task.objective.metric) >= settings.patience as usize
+            || self.history.stalled_epochs(self.job.task.objective.metric)
+                >= settings.patience as usize
     }
 
     fn epoch(
@@ -165,17 +213,26 @@ impl<'a, L: Learner> Learning<'a, L> {
         let epoch = self.history.curve.len();
         observer.began_epoch(epoch as u32 + 1);
         let started = Instant::now();
-        let class_weights = self.job.class_weights(self.network.settings.class_weights, &training.labels);
+        let class_weights = self
+            .job
+            .class_weights(self.network.settings.class_weights, &training.labels);
         let mut order: Vec<usize> = (0..training.labels.len()).collect();
         order.shuffle(&mut generator(seed, "order", &[epoch as u64]));
         let mut total = Tensor::zeros([1, 1], device);
         let batches = order.chunks(self.network.settings.batch_for(order.len()));
         let mut average = Average::new(batches.len(), self.network.settings.averaging);
         for (step, rows) in batches.enumerate() {
-            let batch = self.network.batch(&rows.iter().map(|&row| &training.documents[row][..]).collect::<Vec<_>>());
+            let batch = self.network.batch(
+                &rows
+                    .iter()
+                    .map(|&row| &training.documents[row][..])
+                    .collect::<Vec<_>>(),
+            );
             let labels: Vec<u32> = rows.iter().map(|&row| training.labels[row]).collect();
             let noise = generator(seed, "dropout", &[epoch as u64, step as u64]);
-            let (loss, gradients) = self.optimiser.gradients(&batch, &labels, &class_weights, noise);
+            let (loss, gradients) =
+                self.optimiser
+                    .gradients(&batch, &labels, &class_weights, noise);
             self.optimiser.apply(&batch, gradients);
             average.observe(step, || self.optimiser.weights());
             total = total + loss * rows.len() as f32;
@@ -190,9 +247,14 @@ impl<'a, L: Learner> Learning<'a, L> {
         if !train_loss.is_finite() {
             return Err(TrainError::Diverged);
         }
-        let validation =
-            self.job.scores(&validation.labels, &predict::<L>(self.network, &weights, validation, observer))?;
-        self.history.curve.push(Epoch { train_loss, validation });
+        let validation = self.job.scores(
+            &validation.labels,
+            &predict::<L>(self.network, &weights, validation, observer),
+        )?;
+        self.history.curve.push(Epoch {
+            train_loss,
+            validation,
+        });
         if self.history.best_epoch(self.job.task.objective.metric) == epoch + 1 {
             self.best = weights;
         }
@@ -214,6 +276,12 @@ impl<'a, L: Learner> Learning<'a, L> {
         let history = arrays::decode_header::<History>(snapshot)?;
         let mut arrays = arrays::decode(snapshot)?;
         let optimiser = Optimiser::load(network, &mut arrays, history.steps, device)?;
-        Ok(Self { job, network, optimiser, best: network.load(&mut arrays, "best.", device)?, history })
+        Ok(Self {
+            job,
+            network,
+            optimiser,
+            best: network.load(&mut arrays, "best.", device)?,
+            history,
+        })
     }
 }

@@ -38,8 +38,18 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(Architecture { encoder, settings }: Architecture, vocabulary: usize, classes: usize) -> Self {
-        Self { encoder, settings, prediction_precision: Precision::F32, vocabulary, classes }
+    pub fn new(
+        Architecture { encoder, settings }: Architecture,
+        vocabulary: usize,
+        classes: usize,
+    ) -> Self {
+        Self {
+            encoder,
+            settings,
+            prediction_precision: Precision::F32,
+            vocabulary,
+            classes,
+        }
     }
 
     fn rnn(&self) -> Option<&Rnn> {
@@ -53,11 +63,19 @@ impl Network {
         Batch::new(documents, self.rnn().is_some_and(Rnn::is_hierarchical))
     }
 
-    pub fn predict<E: Engine>(&self, weights: &Weights<E::Backend>, documents: &[Document], explain: bool) -> Labelled {
+    pub fn predict<E: Engine>(
+        &self,
+        weights: &Weights<E::Backend>,
+        documents: &[Document],
+        explain: bool,
+    ) -> Labelled {
         // Documents of like length go together: the last steps of a mixed batch would have few rows.
         let mut order: Vec<usize> = (0..documents.len()).collect();
         order.sort_by_key(|&row| documents[row].len());
-        let mut labelled = Labelled { probabilities: vec![0.0; documents.len() * self.classes], attention: Vec::new() };
+        let mut labelled = Labelled {
+            probabilities: vec![0.0; documents.len() * self.classes],
+            attention: Vec::new(),
+        };
         let mut rest = &order[..];
         while !rest.is_empty() {
             let mut tokens = 0;
@@ -67,15 +85,29 @@ impl Network {
             });
             let rows;
             (rows, rest) = rest.split_at(fitting.count());
-            let batch = self.batch(&rows.iter().map(|&row| &documents[row][..]).collect::<Vec<_>>());
+            let batch = self.batch(
+                &rows
+                    .iter()
+                    .map(|&row| &documents[row][..])
+                    .collect::<Vec<_>>(),
+            );
             let words = E::run(Gather(batch.words.clone()), [weights[EMBEDDING].clone()]);
             let output = Forward::<E>::predicting(self, weights).run(&batch, words);
-            for (&row, found) in rows.iter().zip(values(softmax(output.logits, 1)).chunks(self.classes)) {
+            for (&row, found) in rows
+                .iter()
+                .zip(values(softmax(output.logits, 1)).chunks(self.classes))
+            {
                 labelled.probabilities[row * self.classes..][..self.classes].copy_from_slice(found);
             }
             if explain && !output.attention.is_empty() {
-                labelled.attention.resize(documents.len(), Attention::default());
-                let levels: Vec<_> = output.attention.into_iter().map(|weights| values(weights.mean_dim(1))).collect();
+                labelled
+                    .attention
+                    .resize(documents.len(), Attention::default());
+                let levels: Vec<_> = output
+                    .attention
+                    .into_iter()
+                    .map(|weights| values(weights.mean_dim(1)))
+                    .collect();
                 let each = batch.attention(rows.iter().map(|&row| &documents[row][..]), &levels);
                 for (&row, attention) in rows.iter().zip(each) {
                     labelled.attention[row] = attention;

@@ -24,9 +24,19 @@ pub struct Optimiser<'a, L: Learner> {
 
 impl<'a, L: Learner> Optimiser<'a, L> {
     pub fn new(network: &'a Network, weights: Weights<L::Backend>) -> Self {
-        let at_rest =
-            |value: Matrix<L::Backend>| Moments { mean: value.zeros_like(), variance: value.zeros_like(), value };
-        Self { network, moments: weights.into_iter().map(|(name, value)| (name, at_rest(value))).collect(), steps: 0 }
+        let at_rest = |value: Matrix<L::Backend>| Moments {
+            mean: value.zeros_like(),
+            variance: value.zeros_like(),
+            value,
+        };
+        Self {
+            network,
+            moments: weights
+                .into_iter()
+                .map(|(name, value)| (name, at_rest(value)))
+                .collect(),
+            steps: 0,
+        }
     }
 
     pub fn weights(&self) -> Weights<L::Backend> {
@@ -34,7 +44,10 @@ impl<'a, L: Learner> Optimiser<'a, L> {
     }
 
     fn part(&self, part: fn(&Moments<L::Backend>) -> &Matrix<L::Backend>) -> Weights<L::Backend> {
-        self.moments.iter().map(|(name, moments)| (name.clone(), part(moments).clone())).collect()
+        self.moments
+            .iter()
+            .map(|(name, moments)| (name.clone(), part(moments).clone()))
+            .collect()
     }
 
     /// The loss and the gradient of each weight that trains. The embedding's has a row for each of `batch.words`.
@@ -48,31 +61,58 @@ impl<'a, L: Learner> Optimiser<'a, L> {
         let frozen = self.network.settings.vectors.is_some() && !self.network.settings.tune_vectors;
         let leaf = |(name, value): (String, Matrix<L::Backend>)| {
             let is_table = name == EMBEDDING;
-            let value = if is_table { L::run(Gather(batch.words.clone()), [value]) } else { value };
-            (name, Tensor::from_inner(value).set_require_grad(!(is_table && frozen)))
+            let value = if is_table {
+                L::run(Gather(batch.words.clone()), [value])
+            } else {
+                value
+            };
+            (
+                name,
+                Tensor::from_inner(value).set_require_grad(!(is_table && frozen)),
+            )
         };
         let leaves: Weights<_> = self.weights().into_iter().map(leaf).collect();
         let forward = Forward::<L::Recording>::training(self.network, &leaves, noise);
         let loss = forward.loss(batch, leaves[EMBEDDING].clone(), labels, class_weights);
         let mut found = loss.backward();
-        let gradients = leaves.into_iter().filter_map(|(name, leaf)| Some((name, leaf.grad_remove(&mut found)?)));
+        let gradients = leaves
+            .into_iter()
+            .filter_map(|(name, leaf)| Some((name, leaf.grad_remove(&mut found)?)));
         (loss.inner(), gradients.collect())
     }
 
     pub fn apply(&mut self, batch: &Batch, gradients: Weights<L::Backend>) {
         let settings = &self.network.settings;
         self.steps += 1;
-        let [first, second] = [BETA_1, BETA_2].map(|beta| 1.0 - f64::from(beta).powf(self.steps as f64));
-        let squares = gradients.values().map(|gradient| L::squared_norm(gradient.clone()));
-        let norm = squares.reduce(|sum, next| sum + next).expect("a network has weights").sqrt();
+        let [first, second] =
+            [BETA_1, BETA_2].map(|beta| 1.0 - f64::from(beta).powf(self.steps as f64));
+        let squares = gradients
+            .values()
+            .map(|gradient| L::squared_norm(gradient.clone()));
+        let norm = squares
+            .reduce(|sum, next| sum + next)
+            .expect("a network has weights")
+            .sqrt();
         let step = AdamStep {
             rate: (settings.learning_rate * second.sqrt() / first) as f32,
             epsilon: (EPSILON * second.sqrt()) as f32,
-            scale: if settings.clip > 0.0 { (norm / settings.clip).clamp_min(1.0).recip() } else { norm.ones_like() },
+            scale: if settings.clip > 0.0 {
+                (norm / settings.clip).clamp_min(1.0).recip()
+            } else {
+                norm.ones_like()
+            },
         };
         for (name, gradient) in gradients {
-            let weight = self.moments.remove(&name).expect("a gradient belongs to a weight");
-            let weight = L::adam(weight, gradient, (name == EMBEDDING).then_some(&batch.words), &step);
+            let weight = self
+                .moments
+                .remove(&name)
+                .expect("a gradient belongs to a weight");
+            let weight = L::adam(
+                weight,
+                gradient,
+                (name == EMBEDDING).then_some(&batch.words),
+                &step,
+            );
             self.moments.insert(name, weight);
         }
     }
@@ -90,8 +130,24 @@ impl<'a, L: Learner> Optimiser<'a, L> {
         device: &Device<L::Backend>,
     ) -> Result<Self, BadArrays> {
         let mut load = |prefix| network.load::<L::Backend>(arrays, prefix, device);
-        let parts = load("value.")?.into_iter().zip(load("mean.")?.into_values()).zip(load("variance.")?.into_values());
-        let moments = parts.map(|(((name, value), mean), variance)| (name, Moments { value, mean, variance }));
-        Ok(Self { network, moments: moments.collect(), steps })
+        let parts = load("value.")?
+            .into_iter()
+            .zip(load("mean.")?.into_values())
+            .zip(load("variance.")?.into_values());
+        let moments = parts.map(|(((name, value), mean), variance)| {
+            (
+                name,
+                Moments {
+                    value,
+                    mean,
+                    variance,
+                },
+            )
+        });
+        Ok(Self {
+            network,
+            moments: moments.collect(),
+            steps,
+        })
     }
 }

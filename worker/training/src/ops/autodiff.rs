@@ -21,7 +21,11 @@ impl<B: Backend, K: Kernel<B, N>, const N: usize> Backward<B, N> for Recorded<K>
 
     fn backward(self, ops: Ops<Self::State, N>, gradients: &mut Gradients, _: &mut Checkpointer) {
         let gradient = wrap(gradients.consume::<B>(&ops.node));
-        for (parent, gradient) in ops.parents.into_iter().zip(self.0.backward(&ops.state, gradient)) {
+        for (parent, gradient) in ops
+            .parents
+            .into_iter()
+            .zip(self.0.backward(&ops.state, gradient))
+        {
             if let (Some(parent), Some(gradient)) = (parent, gradient) {
                 gradients.register::<B>(parent.id, gradient.into_primitive().tensor());
             }
@@ -35,14 +39,30 @@ pub fn record<B: Backend, K: Kernel<B, N>, const N: usize>(
 ) -> Matrix<Autodiff<B>> {
     let tracked = inputs.map(|input| input.into_primitive().tensor());
     let wanted = tracked.each_ref().map(|input| input.is_tracked());
-    let inputs = tracked.each_ref().map(|input| wrap::<B>(input.primitive.clone()));
+    let inputs = tracked
+        .each_ref()
+        .map(|input| wrap::<B>(input.primitive.clone()));
     let (output, saved) = kernel.forward(&inputs, wanted.contains(&true));
     let result = output.clone().into_primitive().tensor();
     let nodes = tracked.each_ref().map(|input| input.node.clone());
-    wrap(match Recorded(kernel).prepare::<NoCheckpointing>(nodes).compute_bound().stateful() {
-        OpsKind::Tracked(step) => step.finish(Arc::new(Pass { inputs, output, saved, wanted }), result),
-        OpsKind::UnTracked(step) => step.finish(result),
-    })
+    wrap(
+        match Recorded(kernel)
+            .prepare::<NoCheckpointing>(nodes)
+            .compute_bound()
+            .stateful()
+        {
+            OpsKind::Tracked(step) => step.finish(
+                Arc::new(Pass {
+                    inputs,
+                    output,
+                    saved,
+                    wanted,
+                }),
+                result,
+            ),
+            OpsKind::UnTracked(step) => step.finish(result),
+        },
+    )
 }
 
 fn wrap<B: Backend>(primitive: FloatTensor<B>) -> Matrix<B> {

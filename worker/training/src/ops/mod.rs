@@ -125,7 +125,11 @@ pub trait Kernel<B: Backend, const N: usize>: Operation<N> {
     fn forward(&self, inputs: &[Matrix<B>; N], training: bool) -> (Matrix<B>, Self::Saved);
 
     /// The gradient of each input. One that is not `wanted` may be skipped.
-    fn backward(&self, pass: &Pass<B, Self::Saved, N>, gradient: Matrix<B>) -> [Option<Matrix<B>>; N];
+    fn backward(
+        &self,
+        pass: &Pass<B, Self::Saved, N>,
+        gradient: Matrix<B>,
+    ) -> [Option<Matrix<B>>; N];
 }
 
 /// An operation with a kernel for each kind of device in this build.
@@ -146,7 +150,10 @@ pub struct Pass<B: Backend, S, const N: usize> {
 pub trait Engine {
     type Backend: Backend;
 
-    fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Self::Backend>; N]) -> Matrix<Self::Backend>;
+    fn run<O: Tunable<N>, const N: usize>(
+        operation: O,
+        inputs: [Matrix<Self::Backend>; N],
+    ) -> Matrix<Self::Backend>;
 
     /// For an operation that has no kernels.
     fn run_plain<O: Operation<N>, const N: usize>(
@@ -225,7 +232,10 @@ impl Engine for Cpu {
 impl Engine for Tuned<Autodiff<Flex>> {
     type Backend = Autodiff<Flex>;
 
-    fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Self::Backend>; N]) -> Matrix<Self::Backend> {
+    fn run<O: Tunable<N>, const N: usize>(
+        operation: O,
+        inputs: [Matrix<Self::Backend>; N],
+    ) -> Matrix<Self::Backend> {
         autodiff::record::<Flex, O, N>(operation, inputs)
     }
 }

@@ -20,14 +20,23 @@ impl Packing {
         let mut order: Vec<usize> = (0..lengths.len()).collect();
         order.sort_by_key(|&item| Reverse(lengths[item]));
         let mut sequence_of = vec![0; lengths.len()];
-        (0..).zip(&order).for_each(|(sequence, &item)| sequence_of[item] = sequence);
+        (0..)
+            .zip(&order)
+            .for_each(|(sequence, &item)| sequence_of[item] = sequence);
         let lengths: Vec<usize> = order.iter().map(|&item| lengths[item]).collect();
-        assert!(lengths.last().is_some_and(|&shortest| shortest > 0), "a batch needs sequences, none of them empty");
+        assert!(
+            lengths.last().is_some_and(|&shortest| shortest > 0),
+            "a batch needs sequences, none of them empty"
+        );
         let mut starts = vec![0];
         for step in 0..lengths[0] {
             starts.push(starts[step] + lengths.partition_point(|&length| length > step));
         }
-        Self { lengths, starts, sequence_of }
+        Self {
+            lengths,
+            starts,
+            sequence_of,
+        }
     }
 
     pub fn lengths(&self) -> &[usize] {
@@ -61,7 +70,9 @@ impl Packing {
 
     /// The positions of one sequence, from its first step on.
     pub fn positions_of(&self, sequence: usize) -> impl Iterator<Item = usize> {
-        self.starts[..self.lengths[sequence]].iter().map(move |start| start + sequence)
+        self.starts[..self.lengths[sequence]]
+            .iter()
+            .map(move |start| start + sequence)
     }
 
     /// For each position, its sequence.

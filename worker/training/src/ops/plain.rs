@@ -5,8 +5,8 @@ use burn::tensor::TensorData;
 use burn::tensor::activation::{sigmoid, softmax};
 
 use super::{
-    AdamStep, BETA_1, BETA_2, Cell, Convolve, Gather, Linear, Matrix, Max, Moments, Operation, Packing, Recur, Softmax,
-    Tanh, WeightedSum,
+    AdamStep, BETA_1, BETA_2, Cell, Convolve, Gather, Linear, Matrix, Max, Moments, Operation,
+    Packing, Recur, Softmax, Tanh, WeightedSum,
 };
 
 /// Lower than any score, yet finite, so that no gradient is NaN.
@@ -24,16 +24,29 @@ fn gather<B: Backend>(matrix: Matrix<B>, rows: impl Iterator<Item = usize>) -> M
 }
 
 /// The rows named by `rows`, with `filler` where there is none.
-fn gather_or<B: Backend>(matrix: Matrix<B>, rows: impl Iterator<Item = Option<usize>>, filler: f32) -> Matrix<B> {
+fn gather_or<B: Backend>(
+    matrix: Matrix<B>,
+    rows: impl Iterator<Item = Option<usize>>,
+    filler: f32,
+) -> Matrix<B> {
     let [count, width] = matrix.dims();
     let filler = Tensor::full([1, width], filler, &matrix.device());
-    gather(Tensor::cat(vec![matrix, filler], 0), rows.map(|row| row.unwrap_or(count)))
+    gather(
+        Tensor::cat(vec![matrix, filler], 0),
+        rows.map(|row| row.unwrap_or(count)),
+    )
 }
 
 /// From `[positions, width]` to `[sequences, steps, width]`.
 fn pad<B: Backend>(packed: Matrix<B>, packing: &Packing, filler: f32) -> Tensor<B, 3> {
     let shape = [packing.sequences(), packing.steps(), packed.dims()[1]];
-    let row = |sequence| packing.positions_of(sequence).map(Some).chain(std::iter::repeat(None)).take(packing.steps());
+    let row = |sequence| {
+        packing
+            .positions_of(sequence)
+            .map(Some)
+            .chain(std::iter::repeat(None))
+            .take(packing.steps())
+    };
     gather_or(packed, (0..packing.sequences()).flat_map(row), filler).reshape(shape)
 }
 
@@ -61,15 +74,25 @@ impl Operation<2> for Recur {
         let device = weights.device();
         let fit = |state: Matrix<B>, rows: usize| match state.dims()[0] {
             held if held >= rows => state.narrow(0, 0, rows),
-            held => Tensor::cat(vec![state, Tensor::zeros([rows - held, hidden], &device)], 0),
+            held => Tensor::cat(
+                vec![state, Tensor::zeros([rows - held, hidden], &device)],
+                0,
+            ),
         };
         let mut h = Tensor::zeros([1, hidden], &device);
         let mut c = Tensor::zeros([1, hidden], &device);
         let mut states = Vec::new();
         for turn in 0..self.packing.steps() {
-            let positions = self.packing.step(if self.reverse { self.packing.steps() - 1 - turn } else { turn });
+            let positions = self.packing.step(if self.reverse {
+                self.packing.steps() - 1 - turn
+            } else {
+                turn
+            });
             let rows = positions.len();
-            let x = gather(projected.clone(), self.sources[positions].iter().map(|&row| row as usize));
+            let x = gather(
+                projected.clone(),
+                self.sources[positions].iter().map(|&row| row as usize),
+            );
             (h, c) = step(self.cell, x, fit(h, rows), fit(c, rows), &weights);
             states.push(h.clone());
         }
@@ -91,7 +114,11 @@ fn step<B: Backend>(
     let gated = cell.gates() * hidden;
     let gate = |all: &Matrix<B>, gate: usize| all.clone().narrow(1, gate * hidden, hidden);
     let rest = || weights.clone().narrow(0, gated, weights.dims()[0] - gated);
-    let read = if cell == Cell::Mlstm { gate(&x, 4) * h.clone().matmul(rest().transpose()) } else { h.clone() };
+    let read = if cell == Cell::Mlstm {
+        gate(&x, 4) * h.clone().matmul(rest().transpose())
+    } else {
+        h.clone()
+    };
     let product = read.matmul(weights.clone().narrow(0, 0, gated).transpose());
     let sum = |index: usize| gate(&x, index) + gate(&product, index);
     if cell == Cell::Gru {
@@ -106,19 +133,29 @@ impl Operation<1> for Softmax {
     fn plain<B: Backend>(&self, [scores]: [Matrix<B>; 1]) -> Matrix<B> {
         let steps = self.0.steps();
         let padded = softmax(pad(scores, &self.0, NEVER), 1).flatten(0, 1);
-        gather(padded, (0..steps).flat_map(|step| (0..self.0.step(step).len()).map(move |row| row * steps + step)))
+        gather(
+            padded,
+            (0..steps)
+                .flat_map(|step| (0..self.0.step(step).len()).map(move |row| row * steps + step)),
+        )
     }
 }
 
 impl Operation<2> for WeightedSum {
     fn plain<B: Backend>(&self, [weights, values]: [Matrix<B>; 2]) -> Matrix<B> {
-        pad(weights, &self.0, 0.0).swap_dims(1, 2).matmul(pad(values, &self.0, 0.0)).flatten(1, 2)
+        pad(weights, &self.0, 0.0)
+            .swap_dims(1, 2)
+            .matmul(pad(values, &self.0, 0.0))
+            .flatten(1, 2)
     }
 }
 
 impl Operation<1> for Max {
     fn plain<B: Backend>(&self, [values]: [Matrix<B>; 1]) -> Matrix<B> {
-        pad(values, &self.0, NEVER).swap_dims(1, 2).max_dim(2).flatten(1, 2)
+        pad(values, &self.0, NEVER)
+            .swap_dims(1, 2)
+            .max_dim(2)
+            .flatten(1, 2)
     }
 }
 
@@ -127,23 +164,46 @@ impl Operation<2> for Convolve {
         let filters = weights.dims()[0] / self.window;
         let projected = words.matmul(weights.transpose());
         let lengths = self.packing.lengths();
-        let windows = Packing::new(&lengths.iter().map(|length| length + self.window - 1).collect::<Vec<_>>());
+        let windows = Packing::new(
+            &lengths
+                .iter()
+                .map(|length| length + self.window - 1)
+                .collect::<Vec<_>>(),
+        );
         let responses = (0..self.window).map(|offset| {
             let word = |sequence: usize, end: usize| {
-                let step = (end + offset).checked_sub(self.window - 1).filter(|&step| step < lengths[sequence])?;
+                let step = (end + offset)
+                    .checked_sub(self.window - 1)
+                    .filter(|&step| step < lengths[sequence])?;
                 Some(self.sources[self.packing.position(sequence, step)] as usize)
             };
-            let rows = (0..windows.steps()).flat_map(|end| (0..windows.step(end).len()).map(move |row| word(row, end)));
-            gather_or(projected.clone().narrow(1, offset * filters, filters), rows, 0.0)
+            let rows = (0..windows.steps())
+                .flat_map(|end| (0..windows.step(end).len()).map(move |row| word(row, end)));
+            gather_or(
+                projected.clone().narrow(1, offset * filters, filters),
+                rows,
+                0.0,
+            )
         });
-        let sum = responses.reduce(|sum, response| sum + response).expect("a window holds a word");
+        let sum = responses
+            .reduce(|sum, response| sum + response)
+            .expect("a window holds a word");
         Max(windows.into()).plain([sum])
     }
 }
 
-pub fn adam<B: Backend>(old: Moments<B>, gradient: Matrix<B>, rows: Option<&[u32]>, step: &AdamStep<B>) -> Moments<B> {
-    let rows = rows.map(|rows| indices::<B>(rows.iter().map(|&row| row as usize), &gradient.device()));
-    let part = |whole: &Matrix<B>| rows.clone().map_or_else(|| whole.clone(), |rows| whole.clone().select(0, rows));
+pub fn adam<B: Backend>(
+    old: Moments<B>,
+    gradient: Matrix<B>,
+    rows: Option<&[u32]>,
+    step: &AdamStep<B>,
+) -> Moments<B> {
+    let rows =
+        rows.map(|rows| indices::<B>(rows.iter().map(|&row| row as usize), &gradient.device()));
+    let part = |whole: &Matrix<B>| {
+        rows.clone()
+            .map_or_else(|| whole.clone(), |rows| whole.clone().select(0, rows))
+    };
     let add = |whole: Matrix<B>, change: Matrix<B>| match rows.clone() {
         Some(rows) => whole.select_assign(0, rows, change, burn::tensor::IndexingUpdateOp::Add),
         None => whole + change,
@@ -153,8 +213,8 @@ pub fn adam<B: Backend>(old: Moments<B>, gradient: Matrix<B>, rows: Option<&[u32
     let variance = part(&old.variance);
     let mean_change = (gradient.clone() - mean.clone()) * (1.0 - BETA_1);
     let variance_change = (gradient.square() - variance.clone()) * (1.0 - BETA_2);
-    let change =
-        (mean + mean_change.clone()) * -step.rate / ((variance + variance_change.clone()).sqrt() + step.epsilon);
+    let change = (mean + mean_change.clone()) * -step.rate
+        / ((variance + variance_change.clone()).sqrt() + step.epsilon);
     Moments {
         value: add(old.value, change),
         mean: add(old.mean, mean_change),
@@ -164,6 +224,8 @@ pub fn adam<B: Backend>(old: Moments<B>, gradient: Matrix<B>, rows: Option<&[u32
 
 impl Operation<2> for super::CrossEntropy {
     fn plain<B: Backend>(&self, [logits, targets]: [Matrix<B>; 2]) -> Matrix<B> {
-        (burn::tensor::activation::log_softmax(logits, 1) * -targets).sum().unsqueeze()
+        (burn::tensor::activation::log_softmax(logits, 1) * -targets)
+            .sum()
+            .unsqueeze()
     }
 }

@@ -8,7 +8,10 @@ use tenfold_training::parity::{models, worst_difference};
 fn cpu_kernels_match_the_plain_operations() {
     for settings in models(70) {
         let (quantity, difference) = worst_difference::<Cpu>(&settings, 111, &Default::default());
-        assert!(difference < 1e-3, "{quantity} of {settings:?} is off by {difference}");
+        assert!(
+            difference < 1e-3,
+            "{quantity} of {settings:?} is off by {difference}"
+        );
     }
 }
 
@@ -21,8 +24,14 @@ fn bfloat16_kernels_round_and_stay_within_that_rounding() {
         let (_, unrounded) = worst_difference::<Cpu>(&model, 111, &Default::default());
         model.settings.precision = Precision::Mixed;
         let (quantity, difference) = worst_difference::<Cpu>(&model, 111, &Default::default());
-        assert!(difference > unrounded, "no bfloat16 kernel ran for {model:?}");
-        assert!(difference < 0.1, "{quantity} of {model:?} is off by {difference}");
+        assert!(
+            difference > unrounded,
+            "no bfloat16 kernel ran for {model:?}"
+        );
+        assert!(
+            difference < 0.1,
+            "{quantity} of {model:?} is off by {difference}"
+        );
     }
 }
 
@@ -30,5 +39,8 @@ fn bfloat16_kernels_round_and_stay_within_that_rounding() {
 #[test]
 fn gpu_kernels_match_the_plain_operations_through_wgpu() {
     let probe = tenfold_training::device::Device::Wgpu.probe(true).unwrap();
-    assert!(probe.worst_difference > 0.0 && probe.worst_difference < 1e-3, "{probe:?}");
+    assert!(
+        probe.worst_difference > 0.0 && probe.worst_difference < 1e-3,
+        "{probe:?}"
+    );
 }

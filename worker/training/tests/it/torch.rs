@@ -24,8 +24,13 @@ fn assert_close(found: &[f32], expected: &[f32], what: &str) {
 
 fn check<L: Learner<Backend = Flex>>() {
     let fixture: Value = serde_json::from_str(include_str!("../fixtures/torch.json")).unwrap();
-    let sentence =
-        |words: &Vec<u32>| words.iter().enumerate().map(|(at, &word)| Token::new(word, at == 0)).collect::<Vec<_>>();
+    let sentence = |words: &Vec<u32>| {
+        words
+            .iter()
+            .enumerate()
+            .map(|(at, &word)| Token::new(word, at == 0))
+            .collect::<Vec<_>>()
+    };
     let documents: Vec<Document> = parse::<Vec<Vec<Vec<u32>>>>(&fixture["documents"])
         .iter()
         .map(|all| all.iter().flat_map(sentence).collect())
@@ -36,37 +41,76 @@ fn check<L: Learner<Backend = Flex>>() {
         let mut table = model["settings"].clone();
         let what = |name: &str| format!("{name} of {}", model["settings"]);
         table["precision"] = "f32".into();
-        let network = Network::new(Architecture::of(crate::settings(table).spec()).unwrap(), 9, 3);
+        let network = Network::new(
+            Architecture::of(crate::settings(table).spec()).unwrap(),
+            9,
+            3,
+        );
         let array = |(name, array): (&String, &Value)| {
-            (name.clone(), Array { shape: parse(&array["shape"]), values: parse(&array["values"]) })
+            (
+                name.clone(),
+                Array {
+                    shape: parse(&array["shape"]),
+                    values: parse(&array["values"]),
+                },
+            )
         };
-        let mut arrays = model["weights"].as_object().unwrap().iter().map(array).collect();
+        let mut arrays = model["weights"]
+            .as_object()
+            .unwrap()
+            .iter()
+            .map(array)
+            .collect();
         let weights = network.load(&mut arrays, "", &Default::default()).unwrap();
         assert!(arrays.is_empty(), "{}", what("unused weights"));
 
         let labelled = network.predict::<L>(&weights, &documents, true);
-        assert_close(&labelled.probabilities, &parse::<Vec<f32>>(&model["probabilities"]), &what("probabilities"));
-        let attention: Vec<f32> = labelled.attention.iter().flat_map(|found| found.words.clone()).collect();
-        assert_close(&attention, &parse::<Vec<Vec<f32>>>(&model["attention"]).concat(), &what("attention"));
+        assert_close(
+            &labelled.probabilities,
+            &parse::<Vec<f32>>(&model["probabilities"]),
+            &what("probabilities"),
+        );
+        let attention: Vec<f32> = labelled
+            .attention
+            .iter()
+            .flat_map(|found| found.words.clone())
+            .collect();
+        assert_close(
+            &attention,
+            &parse::<Vec<Vec<f32>>>(&model["attention"]).concat(),
+            &what("attention"),
+        );
 
         let batch = network.batch(&documents.iter().map(Vec::as_slice).collect::<Vec<_>>());
         let mut optimiser = Optimiser::<L>::new(&network, weights);
-        let step =
-            |optimiser: &Optimiser<L>| optimiser.gradients(&batch, &labels, &class_weights, generator(0, "", &[]));
+        let step = |optimiser: &Optimiser<L>| {
+            optimiser.gradients(&batch, &labels, &class_weights, generator(0, "", &[]))
+        };
         let (loss, gradients) = step(&optimiser);
         assert_close(&values(loss), &[parse(&model["loss"])], &what("loss"));
-        assert_eq!(gradients.len(), model["gradients"].as_object().unwrap().len());
+        assert_eq!(
+            gradients.len(),
+            model["gradients"].as_object().unwrap().len()
+        );
         for (name, gradient) in gradients {
             let mut expected: Vec<f32> = parse(&model["gradients"][&name]);
             if name == EMBEDDING {
-                expected = batch.words.iter().flat_map(|&word| expected[word as usize * 4..][..4].to_vec()).collect();
+                expected = batch
+                    .words
+                    .iter()
+                    .flat_map(|&word| expected[word as usize * 4..][..4].to_vec())
+                    .collect();
             }
             assert_close(&values(gradient), &expected, &what(&name));
         }
         for _ in 0..3 {
             optimiser.apply(&batch, step(&optimiser).1);
         }
-        assert_close(&values(step(&optimiser).0), &[parse(&model["loss_after_three_steps"])], &what("loss after Adam"));
+        assert_close(
+            &values(step(&optimiser).0),
+            &[parse(&model["loss_after_three_steps"])],
+            &what("loss after Adam"),
+        );
     }
 }
 

@@ -15,7 +15,10 @@ impl Learner for Cpu {
 
     fn squared_norm(matrix: Matrix<Flex>) -> Matrix<Flex> {
         let rows = Rows::of(&matrix);
-        output(vec![vectorised!(simd => dot(simd, rows.values(), rows.values()))], 1)
+        output(
+            vec![vectorised!(simd => dot(simd, rows.values(), rows.values()))],
+            1,
+        )
     }
 
     fn adam(
@@ -30,8 +33,10 @@ impl Learner for Cpu {
         let rate = step.rate;
         let epsilon = step.epsilon;
         // Weights and moments are made whole and only ever changed here, so their storage is their rows.
-        let mut tensors = [weight.value, weight.mean, weight.variance].map(|matrix| matrix.into_primitive().tensor());
-        let [values, means, variances] = tensors.each_mut().map(|tensor| tensor.storage_mut::<f32>());
+        let mut tensors = [weight.value, weight.mean, weight.variance]
+            .map(|matrix| matrix.into_primitive().tensor());
+        let [values, means, variances] =
+            tensors.each_mut().map(|tensor| tensor.storage_mut::<f32>());
         vectorised!(_simd => for (at, gradient) in gradient.values().chunks_exact(width).enumerate() {
             let at = rows.map_or(at, |rows| rows[at] as usize);
             let moments = row_mut(means, width, at).iter_mut().zip(row_mut(variances, width, at));
@@ -42,7 +47,12 @@ impl Learner for Cpu {
                 *value -= rate * *mean / (variance.sqrt() + epsilon);
             }
         });
-        let [value, mean, variance] = tensors.map(|tensor| Tensor::from_primitive(TensorPrimitive::Float(tensor)));
-        Moments { value, mean, variance }
+        let [value, mean, variance] =
+            tensors.map(|tensor| Tensor::from_primitive(TensorPrimitive::Float(tensor)));
+        Moments {
+            value,
+            mean,
+            variance,
+        }
     }
 }

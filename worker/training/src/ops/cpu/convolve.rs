@@ -14,7 +14,8 @@ impl Convolve {
     #[inline(always)]
     fn word(&self, sequence: usize, end: usize, offset: usize) -> Option<usize> {
         let step = (end + offset + 1).wrapping_sub(self.window);
-        (step < self.packing.lengths()[sequence]).then(|| self.sources[self.packing.position(sequence, step)] as usize)
+        (step < self.packing.lengths()[sequence])
+            .then(|| self.sources[self.packing.position(sequence, step)] as usize)
     }
 }
 
@@ -26,7 +27,8 @@ impl Kernel<Flex, 2> for Convolve {
         let [words, weights] = inputs.each_ref().map(Rows::of);
         let filters = weights.count / self.window;
         let mut projected = vec![0.0; words.count * weights.count];
-        Factor::new(weights.values(), weights.width, true, self.precision).multiply(words.values(), &mut projected);
+        Factor::new(weights.values(), weights.width, true, self.precision)
+            .multiply(words.values(), &mut projected);
         let mut peaks = vec![f32::NEG_INFINITY; self.packing.sequences() * filters];
         let mut winners = vec![0; peaks.len()];
         let mut response = vec![0.0; filters];
@@ -46,23 +48,51 @@ impl Kernel<Flex, 2> for Convolve {
         (output(peaks, filters), winners)
     }
 
-    fn backward(&self, pass: &Pass<Flex, Vec<u32>, 2>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 2] {
+    fn backward(
+        &self,
+        pass: &Pass<Flex, Vec<u32>, 2>,
+        gradient: Matrix<Flex>,
+    ) -> [Option<Matrix<Flex>>; 2] {
         let [words, weights] = pass.inputs.each_ref().map(Rows::of);
         let gradient = Rows::of(&gradient);
         let filters = gradient.width;
         // Each word of a winning window meets one row of the weights. Dropout and the rectifier leave most out.
         let mut meetings = Vec::with_capacity(gradient.values().len() * self.window);
-        for (at, &value) in gradient.values().iter().enumerate().filter(|(_, value)| **value != 0.0) {
+        for (at, &value) in gradient
+            .values()
+            .iter()
+            .enumerate()
+            .filter(|(_, value)| **value != 0.0)
+        {
             let sequence = at / filters;
             let filter = at % filters;
             for offset in 0..self.window {
-                let Some(word) = self.word(sequence, pass.saved[at] as usize, offset) else { continue };
-                meetings.push(Entry { row: (offset * filters + filter) as u32, column: word as u32, value });
+                let Some(word) = self.word(sequence, pass.saved[at] as usize, offset) else {
+                    continue;
+                };
+                meetings.push(Entry {
+                    row: (offset * filters + filter) as u32,
+                    column: word as u32,
+                    value,
+                });
             }
         }
-        let transposed = meetings.iter().map(|entry| Entry { row: entry.column, column: entry.row, ..*entry });
-        let d_words = pass.wanted[0].then(|| sparse_product(transposed, words.count, weights.values(), words.width));
-        let d_weights = sparse_product(meetings.iter().copied(), weights.count, words.values(), words.width);
-        [d_words.map(|d_words| output(d_words, words.width)), Some(output(d_weights, words.width))]
+        let transposed = meetings.iter().map(|entry| Entry {
+            row: entry.column,
+            column: entry.row,
+            ..*entry
+        });
+        let d_words = pass.wanted[0]
+            .then(|| sparse_product(transposed, words.count, weights.values(), words.width));
+        let d_weights = sparse_product(
+            meetings.iter().copied(),
+            weights.count,
+            words.values(),
+            words.width,
+        );
+        [
+            d_words.map(|d_words| output(d_words, words.width)),
+            Some(output(d_weights, words.width)),
+        ]
     }
 }

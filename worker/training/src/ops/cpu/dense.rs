@@ -12,7 +12,10 @@ const BLOCK_ROWS: usize = 48;
 
 /// Empty past the last one.
 fn nth_block<T>(values: &[T], width: usize, block: usize) -> &[T] {
-    values.chunks(BLOCK_ROWS * width).nth(block).unwrap_or_default()
+    values
+        .chunks(BLOCK_ROWS * width)
+        .nth(block)
+        .unwrap_or_default()
 }
 
 impl Kernel<Flex, 3> for Linear {
@@ -33,15 +36,23 @@ impl Kernel<Flex, 3> for Linear {
         (output(out, bias.width), ())
     }
 
-    fn backward(&self, pass: &Pass<Flex, (), 3>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 3] {
+    fn backward(
+        &self,
+        pass: &Pass<Flex, (), 3>,
+        gradient: Matrix<Flex>,
+    ) -> [Option<Matrix<Flex>>; 3] {
         let [x, weights, _] = pass.inputs.each_ref().map(Rows::of);
         let gradient = Rows::of(&gradient);
-        let mut factor = pass.wanted[0].then(|| Factor::new(weights.values(), x.width, false, self.0));
+        let mut factor =
+            pass.wanted[0].then(|| Factor::new(weights.values(), x.width, false, self.0));
         let mut d_x = Vec::with_capacity(if pass.wanted[0] { x.count * x.width } else { 0 });
         let mut d_weights = OuterSum::new(gradient.width, x.width, self.0);
         let mut d_bias = vec![0.0; gradient.width];
         let blocks = gradient.values().chunks(BLOCK_ROWS * gradient.width);
-        for (block, (d_out, rows)) in blocks.zip(x.values().chunks(BLOCK_ROWS * x.width)).enumerate() {
+        for (block, (d_out, rows)) in blocks
+            .zip(x.values().chunks(BLOCK_ROWS * x.width))
+            .enumerate()
+        {
             vectorised!(simd => for d_out in d_out.chunks_exact(gradient.width) {
                 add_scaled(simd, &mut d_bias, 1.0, d_out);
             });
@@ -56,7 +67,11 @@ impl Kernel<Flex, 3> for Linear {
             }
         }
         let d_x = pass.wanted[0].then(|| output(d_x, x.width));
-        [d_x, Some(output(d_weights.finish(), x.width)), Some(output(d_bias, gradient.width))]
+        [
+            d_x,
+            Some(output(d_weights.finish(), x.width)),
+            Some(output(d_bias, gradient.width)),
+        ]
     }
 }
 
@@ -71,10 +86,21 @@ impl Kernel<Flex, 1> for Tanh {
         (output(out, x.width), ())
     }
 
-    fn backward(&self, pass: &Pass<Flex, (), 1>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 1] {
+    fn backward(
+        &self,
+        pass: &Pass<Flex, (), 1>,
+        gradient: Matrix<Flex>,
+    ) -> [Option<Matrix<Flex>>; 1] {
         let y = Rows::of(&pass.output);
         let gradient = Rows::of(&gradient);
-        [Some(output(y.values().iter().zip(gradient.values()).map(|(y, d_y)| d_y * (1.0 - y * y)).collect(), y.width))]
+        [Some(output(
+            y.values()
+                .iter()
+                .zip(gradient.values())
+                .map(|(y, d_y)| d_y * (1.0 - y * y))
+                .collect(),
+            y.width,
+        ))]
     }
 }
 
@@ -85,11 +111,17 @@ impl Kernel<Flex, 1> for Gather {
         let x = Rows::of(x);
         let values = x.values();
         let mut out = Vec::with_capacity(self.0.len() * x.width);
-        self.0.iter().for_each(|&source| out.extend_from_slice(row(values, x.width, source as usize)));
+        self.0
+            .iter()
+            .for_each(|&source| out.extend_from_slice(row(values, x.width, source as usize)));
         (output(out, x.width), ())
     }
 
-    fn backward(&self, pass: &Pass<Flex, (), 1>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 1] {
+    fn backward(
+        &self,
+        pass: &Pass<Flex, (), 1>,
+        gradient: Matrix<Flex>,
+    ) -> [Option<Matrix<Flex>>; 1] {
         let [count, width] = pass.inputs[0].dims();
         let gradient = Rows::of(&gradient);
         let mut d_x = vec![0.0; count * width];

@@ -48,11 +48,21 @@ impl Rows {
     fn of(matrix: &Matrix<Flex>) -> Self {
         let [count, width] = matrix.dims();
         let tensor = matrix.clone().into_primitive().tensor();
-        Self { tensor: if tensor.is_contiguous() { tensor } else { tensor.to_contiguous() }, count, width }
+        Self {
+            tensor: if tensor.is_contiguous() {
+                tensor
+            } else {
+                tensor.to_contiguous()
+            },
+            count,
+            width,
+        }
     }
 
     fn values(&self) -> &[f32] {
-        self.tensor.as_slice().expect("the tensor was made contiguous")
+        self.tensor
+            .as_slice()
+            .expect("the tensor was made contiguous")
     }
 }
 

@@ -10,7 +10,9 @@ use crate::ops::{Kernel, Matrix, Max, Packing, Pass, Softmax, WeightedSum};
 fn for_each_value(packing: &Packing, width: usize, mut visit: impl FnMut(usize, usize)) {
     for step in 0..packing.steps() {
         let positions = packing.step(step);
-        (positions.start * width..positions.end * width).enumerate().for_each(|(total, at)| visit(total, at));
+        (positions.start * width..positions.end * width)
+            .enumerate()
+            .for_each(|(total, at)| visit(total, at));
     }
 }
 
@@ -23,7 +25,9 @@ impl Kernel<Flex, 1> for Softmax {
         let mut weights = scores.values().to_vec();
         let mut peaks = vec![f32::MIN; self.0.sequences() * width];
         let mut sums = vec![0.0; peaks.len()];
-        for_each_value(&self.0, width, |total, at| peaks[total] = peaks[total].max(weights[at]));
+        for_each_value(&self.0, width, |total, at| {
+            peaks[total] = peaks[total].max(weights[at])
+        });
         for_each_value(&self.0, width, |total, at| {
             weights[at] = super::zero_below(super::NEGLIGIBLE, (weights[at] - peaks[total]).exp());
             sums[total] += weights[at];
@@ -32,14 +36,22 @@ impl Kernel<Flex, 1> for Softmax {
         (output(weights, width), ())
     }
 
-    fn backward(&self, pass: &Pass<Flex, (), 1>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 1] {
+    fn backward(
+        &self,
+        pass: &Pass<Flex, (), 1>,
+        gradient: Matrix<Flex>,
+    ) -> [Option<Matrix<Flex>>; 1] {
         let weights = Rows::of(&pass.output);
         let width = weights.width;
         let weights = weights.values();
         let mut gradient = Rows::of(&gradient).values().to_vec();
         let mut means = vec![0.0; self.0.sequences() * width];
-        for_each_value(&self.0, width, |total, at| means[total] += weights[at] * gradient[at]);
-        for_each_value(&self.0, width, |total, at| gradient[at] = weights[at] * (gradient[at] - means[total]));
+        for_each_value(&self.0, width, |total, at| {
+            means[total] += weights[at] * gradient[at]
+        });
+        for_each_value(&self.0, width, |total, at| {
+            gradient[at] = weights[at] * (gradient[at] - means[total])
+        });
         [Some(output(gradient, width))]
     }
 }
@@ -62,7 +74,11 @@ impl Kernel<Flex, 2> for WeightedSum {
         (output(sums, hops * width), ())
     }
 
-    fn backward(&self, pass: &Pass<Flex, (), 2>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 2] {
+    fn backward(
+        &self,
+        pass: &Pass<Flex, (), 2>,
+        gradient: Matrix<Flex>,
+    ) -> [Option<Matrix<Flex>>; 2] {
         let [weights, values] = pass.inputs.each_ref().map(Rows::of);
         let gradient = Rows::of(&gradient);
         let hops = weights.width;
@@ -111,10 +127,19 @@ impl Kernel<Flex, 1> for Max {
         (output(peaks, width), winners)
     }
 
-    fn backward(&self, pass: &Pass<Flex, Vec<u32>, 1>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 1] {
+    fn backward(
+        &self,
+        pass: &Pass<Flex, Vec<u32>, 1>,
+        gradient: Matrix<Flex>,
+    ) -> [Option<Matrix<Flex>>; 1] {
         let [positions, width] = pass.inputs[0].dims();
         let mut d_values = vec![0.0; positions * width];
-        for (at, (&winner, &d_peak)) in pass.saved.iter().zip(Rows::of(&gradient).values()).enumerate() {
+        for (at, (&winner, &d_peak)) in pass
+            .saved
+            .iter()
+            .zip(Rows::of(&gradient).values())
+            .enumerate()
+        {
             d_values[winner as usize * width + at % width] = d_peak;
         }
         [Some(output(d_values, width))]

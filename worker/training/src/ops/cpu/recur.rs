@@ -27,12 +27,21 @@ impl Recur {
         let mut tiles = Vec::new();
         let mut last = 0..0;
         for turn in 0..self.packing.steps() {
-            let step = self.packing.step(if self.reverse { self.packing.steps() - 1 - turn } else { turn });
+            let step = self.packing.step(if self.reverse {
+                self.packing.steps() - 1 - turn
+            } else {
+                turn
+            });
             let carried = last.len().min(step.len());
             for (part, before) in [(0..carried, Some(last.start)), (carried..step.len(), None)] {
                 for first in part.clone().step_by(TILE_ROWS) {
-                    let from = |start: usize| start + first..start + part.end.min(first + TILE_ROWS);
-                    tiles.push(Tile { sequences: from(0), positions: from(step.start), before: before.map(from) });
+                    let from =
+                        |start: usize| start + first..start + part.end.min(first + TILE_ROWS);
+                    tiles.push(Tile {
+                        sequences: from(0),
+                        positions: from(step.start),
+                        before: before.map(from),
+                    });
                 }
             }
             last = step;
@@ -78,7 +87,8 @@ impl Kernel<Flex, 2> for Recur {
         let gated = self.cell.gates() * hidden;
         let (gate_weights, rest) = weights.values().split_at(gated * hidden);
         let mut to_gates = Factor::new(gate_weights, hidden, true, self.precision);
-        let mut to_factors = (self.cell == Cell::Mlstm).then(|| Factor::new(rest, hidden, true, self.precision));
+        let mut to_factors =
+            (self.cell == Cell::Mlstm).then(|| Factor::new(rest, hidden, true, self.precision));
         let mut states = vec![0.0; self.packing.positions() * hidden];
         let mut memory = vec![0.0; self.packing.sequences() * hidden];
         let mut product = vec![0.0; TILE_ROWS * gated];
@@ -91,14 +101,22 @@ impl Kernel<Flex, 2> for Recur {
             let mut tape = training.then(|| Tape::new(rows, hidden, self.precision));
             if tile.before.is_some() {
                 for at in 0..rows {
-                    let (gates, for_m) = row(inputs, projected.width, self.source(&tile, at)).split_at(gated);
+                    let (gates, for_m) =
+                        row(inputs, projected.width, self.source(&tile, at)).split_at(gated);
                     to_gates.prefetch(gates);
-                    to_factors.iter_mut().for_each(|to_factors| to_factors.prefetch(for_m));
+                    to_factors
+                        .iter_mut()
+                        .for_each(|to_factors| to_factors.prefetch(for_m));
                 }
                 tape.iter().for_each(|tape| to_gates.prefetch(tape.span()));
                 to_gates.prefetch(&states[scaled(&tile.positions, hidden)]);
             }
-            match (tile.before.as_ref().map(|before| &states[scaled(before, hidden)]), &mut to_factors) {
+            match (
+                tile.before
+                    .as_ref()
+                    .map(|before| &states[scaled(before, hidden)]),
+                &mut to_factors,
+            ) {
                 (None, _) => product.fill(0.0),
                 (Some(old), None) => to_gates.multiply(old, product),
                 (Some(old), Some(to_factors)) => {
@@ -124,7 +142,11 @@ impl Kernel<Flex, 2> for Recur {
         (output(states, hidden), saved)
     }
 
-    fn backward(&self, pass: &Pass<Flex, Vec<Saved>, 2>, gradient: Matrix<Flex>) -> [Option<Matrix<Flex>>; 2] {
+    fn backward(
+        &self,
+        pass: &Pass<Flex, Vec<Saved>, 2>,
+        gradient: Matrix<Flex>,
+    ) -> [Option<Matrix<Flex>>; 2] {
         let [projected, weights] = pass.inputs.each_ref().map(Rows::of);
         let states = Rows::of(&pass.output);
         let gradient = Rows::of(&gradient);
@@ -160,19 +182,33 @@ impl Kernel<Flex, 2> for Recur {
                 };
                 if self.cell == Cell::Gru { step.gru(simd) } else { step.lstm(simd) }
             });
-            let Some(old) = tile.before.as_ref().map(|before| &states[scaled(before, hidden)]) else { continue };
+            let Some(old) = tile
+                .before
+                .as_ref()
+                .map(|before| &states[scaled(before, hidden)])
+            else {
+                continue;
+            };
             gate_link.weights.prefetch(old);
             if let Some((next, saved)) = tiles.peek() {
                 gate_link.weights.prefetch(saved.tape.span());
                 for at in 0..next.sequences.len() {
-                    gate_link.weights.prefetch(row(&d_projected, projected.width, self.source(next, at)));
+                    gate_link.weights.prefetch(row(
+                        &d_projected,
+                        projected.width,
+                        self.source(next, at),
+                    ));
                 }
-                gate_link.weights.prefetch(&d_output[scaled(&next.positions, hidden)]);
+                gate_link
+                    .weights
+                    .prefetch(&d_output[scaled(&next.positions, hidden)]);
                 if let Some(link) = &mut factor_link {
                     link.weights.prefetch(&saved.factors[..]);
                     for at in 0..next.sequences.len() {
-                        link.weights
-                            .prefetch(&row(projected.values(), projected.width, self.source(next, at))[gated..]);
+                        link.weights.prefetch(
+                            &row(projected.values(), projected.width, self.source(next, at))
+                                [gated..],
+                        );
                     }
                 }
             }
@@ -197,7 +233,10 @@ impl Kernel<Flex, 2> for Recur {
             None if self.cell == Cell::Gru => d_weights.extend(d_bias),
             None => {}
         }
-        [Some(output(d_projected, projected.width)), Some(output(d_weights, hidden))]
+        [
+            Some(output(d_projected, projected.width)),
+            Some(output(d_weights, hidden)),
+        ]
     }
 }
 

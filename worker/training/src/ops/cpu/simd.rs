@@ -39,7 +39,11 @@ pub struct Lanes<S: Simd> {
 impl<S: Simd> Lanes<S> {
     #[inline(always)]
     pub fn first(simd: S) -> Self {
-        Self { simd, start: 0, count: S::f32s::LEN }
+        Self {
+            simd,
+            start: 0,
+            count: S::f32s::LEN,
+        }
     }
 
     #[inline(always)]
@@ -49,18 +53,31 @@ impl<S: Simd> Lanes<S> {
 
     #[inline(always)]
     pub fn next(self) -> Self {
-        Self { start: self.end(), ..self }
+        Self {
+            start: self.end(),
+            ..self
+        }
     }
 
     #[inline(always)]
     pub fn cut_at(self, length: usize) -> Option<Self> {
-        if self.start < length { Some(Self { count: length - self.start, ..self }) } else { None }
+        if self.start < length {
+            Some(Self {
+                count: length - self.start,
+                ..self
+            })
+        } else {
+            None
+        }
     }
 
     /// The same lanes, `offset` values further on.
     #[inline(always)]
     pub fn at(self, offset: usize) -> Self {
-        Self { start: self.start + offset, ..self }
+        Self {
+            start: self.start + offset,
+            ..self
+        }
     }
 
     #[inline(always)]
@@ -92,7 +109,9 @@ impl<S: Simd> Lanes<S> {
     /// With the values below [`super::NEGLIGIBLE`] set to zero.
     #[inline(always)]
     pub fn flush(self, x: S::f32s) -> S::f32s {
-        x.abs().simd_lt(self.splat(super::NEGLIGIBLE)).select(self.splat(0.0), x)
+        x.abs()
+            .simd_lt(self.splat(super::NEGLIGIBLE))
+            .select(self.splat(0.0), x)
     }
 
     /// eˣ = 2ⁿ eʳ with |r| ≤ ½ ln 2, where six terms of the series reach single precision.

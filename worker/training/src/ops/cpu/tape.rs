@@ -21,7 +21,10 @@ impl Tape {
     pub fn new(rows: usize, hidden: usize, precision: Precision) -> Self {
         let rounded = precision == Precision::Mixed;
         let words = (rows * hidden.next_multiple_of(MAX_LANES) * SLOPES) >> usize::from(rounded);
-        Self { words: Vec::with_capacity(words), rounded }
+        Self {
+            words: Vec::with_capacity(words),
+            rounded,
+        }
     }
 
     /// The memory that is, or will be, written.
@@ -35,7 +38,9 @@ impl Tape {
             let high = slopes[2 * at].to_bits();
             let low = slopes[2 * at + 1].to_bits();
             if self.rounded {
-                self.words.extend_from_slice((((high + 0x8000) & HIGH_HALF) | ((low + 0x8000) >> 16)).as_slice());
+                self.words.extend_from_slice(
+                    (((high + 0x8000) & HIGH_HALF) | ((low + 0x8000) >> 16)).as_slice(),
+                );
             } else {
                 self.words.extend_from_slice(high.as_slice());
                 self.words.extend_from_slice(low.as_slice());
@@ -44,7 +49,10 @@ impl Tape {
     }
 
     pub fn replay(&self) -> Replay<'_> {
-        Replay { words: &self.words, rounded: self.rounded }
+        Replay {
+            words: &self.words,
+            rounded: self.rounded,
+        }
     }
 }
 
@@ -59,14 +67,24 @@ impl Replay<'_> {
         let mut slopes = [S::f32s::splat(simd, 0.0); SLOPES];
         for at in 0..SLOPES / 2 {
             let first = self.vector(simd);
-            let (high, low) = if self.rounded { (first & HIGH_HALF, first << 16) } else { (first, self.vector(simd)) };
-            (slopes[2 * at], slopes[2 * at + 1]) = (S::f32s::from_bits(high), S::f32s::from_bits(low));
+            let (high, low) = if self.rounded {
+                (first & HIGH_HALF, first << 16)
+            } else {
+                (first, self.vector(simd))
+            };
+            (slopes[2 * at], slopes[2 * at + 1]) =
+                (S::f32s::from_bits(high), S::f32s::from_bits(low));
         }
         slopes
     }
 
     #[inline(always)]
     fn vector<S: Simd>(&mut self, simd: S) -> S::u32s {
-        S::u32s::from_slice(simd, self.words.split_off(..S::u32s::LEN).expect("the forward pass wrote this step"))
+        S::u32s::from_slice(
+            simd,
+            self.words
+                .split_off(..S::u32s::LEN)
+                .expect("the forward pass wrote this step"),
+        )
     }
 }

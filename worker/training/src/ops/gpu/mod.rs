@@ -17,7 +17,10 @@ use burn_cubecl::tensor::CubeTensor;
 use burn_cubecl::{CubeBackend, CubeRuntime};
 use cubecl::prelude::{ArrayArg, ComputeClient, CubeCount, CubeDim};
 
-use super::{AdamStep, Engine, Kernel, Learner, Matrix, Moments, Operation, Packing, Pass, Tunable, Tuned, autodiff};
+use super::{
+    AdamStep, Engine, Kernel, Learner, Matrix, Moments, Operation, Packing, Pass, Tunable, Tuned,
+    autodiff,
+};
 
 /// Booleans are words, because wgpu has no bytes.
 pub type Gpu<R> = CubeBackend<R, f32, i32, u32>;
@@ -28,7 +31,11 @@ const THREADS: u32 = 128;
 
 /// A [`Kernel`] for every CubeCL runtime at once.
 pub trait GpuKernel<const N: usize>: Operation<N> {
-    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Gpu<R>>; N], training: bool) -> (Matrix<Gpu<R>>, Saved<R>);
+    fn forward<R: CubeRuntime>(
+        &self,
+        inputs: &[Matrix<Gpu<R>>; N],
+        training: bool,
+    ) -> (Matrix<Gpu<R>>, Saved<R>);
 
     fn backward<R: CubeRuntime>(
         &self,
@@ -44,7 +51,11 @@ impl<R: CubeRuntime, K: GpuKernel<N>, const N: usize> Kernel<Gpu<R>, N> for K {
         GpuKernel::forward(self, inputs, training)
     }
 
-    fn backward(&self, pass: &Pass<Gpu<R>, Saved<R>, N>, gradient: Matrix<Gpu<R>>) -> [Option<Matrix<Gpu<R>>>; N] {
+    fn backward(
+        &self,
+        pass: &Pass<Gpu<R>, Saved<R>, N>,
+        gradient: Matrix<Gpu<R>>,
+    ) -> [Option<Matrix<Gpu<R>>>; N] {
         GpuKernel::backward(self, pass, gradient)
     }
 }
@@ -52,7 +63,10 @@ impl<R: CubeRuntime, K: GpuKernel<N>, const N: usize> Kernel<Gpu<R>, N> for K {
 impl<R: CubeRuntime> Engine for Tuned<Gpu<R>> {
     type Backend = Gpu<R>;
 
-    fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Gpu<R>>; N]) -> Matrix<Gpu<R>> {
+    fn run<O: Tunable<N>, const N: usize>(
+        operation: O,
+        inputs: [Matrix<Gpu<R>>; N],
+    ) -> Matrix<Gpu<R>> {
         GpuKernel::forward(&operation, &inputs, false).0
     }
 }
@@ -60,7 +74,10 @@ impl<R: CubeRuntime> Engine for Tuned<Gpu<R>> {
 impl<R: CubeRuntime> Engine for Tuned<Autodiff<Gpu<R>>> {
     type Backend = Autodiff<Gpu<R>>;
 
-    fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Self::Backend>; N]) -> Matrix<Self::Backend> {
+    fn run<O: Tunable<N>, const N: usize>(
+        operation: O,
+        inputs: [Matrix<Self::Backend>; N],
+    ) -> Matrix<Self::Backend> {
         autodiff::record::<Gpu<R>, O, N>(operation, inputs)
     }
 }
@@ -93,17 +110,34 @@ impl<R: CubeRuntime> Launcher<R> {
     /// Rows with no gaps between them, holding whatever was there before.
     fn empty(&self, shape: [usize; 2]) -> Matrix<Gpu<R>> {
         let handle = self.client.empty(size_of::<f32>() * shape[0] * shape[1]);
-        wrap(CubeTensor::new_contiguous(self.client.clone(), self.device.clone(), shape.into(), handle, DType::F32))
+        wrap(CubeTensor::new_contiguous(
+            self.client.clone(),
+            self.device.clone(),
+            shape.into(),
+            handle,
+            DType::F32,
+        ))
     }
 
     fn upload<T: bytemuck::Pod>(&self, values: &[T], dtype: DType) -> ArrayArg<R> {
         let handle = self.client.create_from_slice(bytemuck::cast_slice(values));
-        CubeTensor::new_contiguous(self.client.clone(), self.device.clone(), [values.len()].into(), handle, dtype)
-            .into_array_arg()
+        CubeTensor::new_contiguous(
+            self.client.clone(),
+            self.device.clone(),
+            [values.len()].into(),
+            handle,
+            dtype,
+        )
+        .into_array_arg()
     }
 
     fn numbers(&self, numbers: impl IntoIterator<Item = usize>) -> ArrayArg<R> {
-        self.indices(&numbers.into_iter().map(|number| number as u32).collect::<Vec<_>>())
+        self.indices(
+            &numbers
+                .into_iter()
+                .map(|number| number as u32)
+                .collect::<Vec<_>>(),
+        )
     }
 
     fn indices(&self, indices: &[u32]) -> ArrayArg<R> {
@@ -120,7 +154,11 @@ impl<R: CubeRuntime> Launcher<R> {
 
     /// At least one thread for each value of `matrix`.
     fn cover(&self, matrix: &Matrix<Gpu<R>>) -> CubeCount {
-        cubecl::calculate_cube_count_elemwise(&self.client, matrix.shape().num_elements(), threads())
+        cubecl::calculate_cube_count_elemwise(
+            &self.client,
+            matrix.shape().num_elements(),
+            threads(),
+        )
     }
 }
 

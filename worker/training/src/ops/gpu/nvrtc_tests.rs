@@ -28,24 +28,58 @@ fn kernels() -> Vec<(&'static str, KernelDefinition)> {
     let mut kernels = vec![
         define!(rows::gather, [index, read, write], 300),
         define!(rows::sum_segments, [index, index, read, write], 1024),
-        define!(rows::adam_step, [index, read, read, read, write, write, write], 300),
+        define!(
+            rows::adam_step,
+            [index, read, read, read, write, write, write],
+            300
+        ),
         define!(pooling::softmax, [index, index, read, write], 4),
         define!(pooling::softmax_back, [index, index, read, read, write], 4),
-        define!(pooling::weighted_sum, [index, index, read, read, write], 4, 256),
-        define!(pooling::weighted_sum_back, [index, read, read, read, write, write], 4, 256),
-        define!(pooling::window_max, [index, index, index, read, write, write], 5, 100),
-        define!(pooling::window_max_back, [index, index, read, read, write], 5, 100),
+        define!(
+            pooling::weighted_sum,
+            [index, index, read, read, write],
+            4,
+            256
+        ),
+        define!(
+            pooling::weighted_sum_back,
+            [index, read, read, read, write, write],
+            4,
+            256
+        ),
+        define!(
+            pooling::window_max,
+            [index, index, index, read, write, write],
+            5,
+            100
+        ),
+        define!(
+            pooling::window_max_back,
+            [index, index, read, read, write],
+            5,
+            100
+        ),
     ];
     for (cell, reverse) in [(Cell::Lstm, false), (Cell::Gru, true), (Cell::Mlstm, false)] {
-        let plan = recur::Plan { cell, hidden: 256, reverse, training: true };
+        let plan = recur::Plan {
+            cell,
+            hidden: 256,
+            reverse,
+            training: true,
+        };
         kernels.push(define!(
             recur::forward,
-            [index, index, index, read, read, write, write, write, write, write, write],
+            [
+                index, index, index, read, read, write, write, write, write, write, write
+            ],
             plan
         ));
         kernels.push(define!(
             recur::backward,
-            [index, index, index, read, read, read, read, write, write, write, write, write, write],
+            [
+                index, index, index, read, read, read, read, write, write, write, write, write,
+                write
+            ],
             plan
         ));
     }
@@ -61,7 +95,12 @@ fn every_kernel_compiles_for_ampere_and_hopper() {
     for (name, definition) in kernels() {
         let address = AddressType::U32.unsigned_type();
         let source = CudaCompiler::default()
-            .compile(definition, &Default::default(), ExecutionMode::Checked, address)
+            .compile(
+                definition,
+                &Default::default(),
+                ExecutionMode::Checked,
+                address,
+            )
             .unwrap()
             .to_string();
         let source = CString::new(source).unwrap();
@@ -69,11 +108,22 @@ fn every_kernel_compiles_for_ampere_and_hopper() {
             let program = nvrtc::create_program(&source, None).unwrap();
             // SAFETY: the program was just made, from a source that outlives it, and is destroyed once.
             unsafe {
-                let compiled = nvrtc::compile_program(program, &[architecture, &includes[0], &includes[1]]);
-                let log: Vec<u8> =
-                    nvrtc::get_program_log(program).unwrap().into_iter().map(|byte| byte as u8).collect();
-                assert!(compiled.is_ok(), "{name} {architecture}: {}", String::from_utf8_lossy(&log));
-                assert!(nvrtc::get_ptx(program).unwrap().len() > 1000, "{name} compiled to next to nothing");
+                let compiled =
+                    nvrtc::compile_program(program, &[architecture, &includes[0], &includes[1]]);
+                let log: Vec<u8> = nvrtc::get_program_log(program)
+                    .unwrap()
+                    .into_iter()
+                    .map(|byte| byte as u8)
+                    .collect();
+                assert!(
+                    compiled.is_ok(),
+                    "{name} {architecture}: {}",
+                    String::from_utf8_lossy(&log)
+                );
+                assert!(
+                    nvrtc::get_ptx(program).unwrap().len() > 1000,
+                    "{name} compiled to next to nothing"
+                );
                 nvrtc::destroy_program(program).unwrap();
             }
         }

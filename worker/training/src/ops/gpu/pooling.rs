@@ -103,7 +103,8 @@ pub fn weighted_sum_back(
         let mut sum = 0.0f32;
         for column in 0..width {
             sum += values[position * width + column]
-                * gradient[(owners[position] as usize * hops + ABSOLUTE_POS % hops) * width + column];
+                * gradient
+                    [(owners[position] as usize * hops + ABSOLUTE_POS % hops) * width + column];
         }
         d_weights[ABSOLUTE_POS] = sum;
     }
@@ -132,7 +133,8 @@ pub fn window_max(
                 let shifted = end + offset + 1;
                 if shifted >= window && shifted < length + window {
                     let word = sources[starts[shifted - window] as usize + sequence] as usize;
-                    response += projected[(word * window + offset) * filters + ABSOLUTE_POS % filters];
+                    response +=
+                        projected[(word * window + offset) * filters + ABSOLUTE_POS % filters];
                 }
             }
             if end == 0 || response > peak {
@@ -165,7 +167,11 @@ pub fn window_max_back(
 }
 
 impl GpuKernel<1> for Softmax {
-    fn forward<R: CubeRuntime>(&self, [scores]: &[Matrix<Gpu<R>>; 1], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
+    fn forward<R: CubeRuntime>(
+        &self,
+        [scores]: &[Matrix<Gpu<R>>; 1],
+        _: bool,
+    ) -> (Matrix<Gpu<R>>, Saved<R>) {
         let on = Launcher::beside(scores);
         let [lengths, starts] = on.layout(&self.0);
         let out = on.empty(scores.dims());
@@ -206,7 +212,11 @@ impl GpuKernel<1> for Softmax {
 }
 
 impl GpuKernel<2> for WeightedSum {
-    fn forward<R: CubeRuntime>(&self, [weights, values]: &[Matrix<Gpu<R>>; 2], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
+    fn forward<R: CubeRuntime>(
+        &self,
+        [weights, values]: &[Matrix<Gpu<R>>; 2],
+        _: bool,
+    ) -> (Matrix<Gpu<R>>, Saved<R>) {
         let on = Launcher::beside(values);
         let hops = weights.dims()[1];
         let width = values.dims()[1];
@@ -292,7 +302,8 @@ fn peaks_back<R: CubeRuntime>(
 ) -> Matrix<Gpu<R>> {
     let on = Launcher::beside(gradient);
     let filters = gradient.dims()[1];
-    let steps = on.numbers((0..packing.steps()).flat_map(|step| packing.step(step).map(move |_| step)));
+    let steps =
+        on.numbers((0..packing.steps()).flat_map(|step| packing.step(step).map(move |_| step)));
     let owners = on.indices(&packing.owners().collect::<Vec<_>>());
     let out = on.empty([packing.positions(), window * filters]);
     window_max_back::launch(
@@ -312,8 +323,17 @@ fn peaks_back<R: CubeRuntime>(
 
 /// A convolution with windows of one position.
 impl GpuKernel<1> for Max {
-    fn forward<R: CubeRuntime>(&self, [values]: &[Matrix<Gpu<R>>; 1], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
-        peaks(&self.0, &(0..self.0.positions() as u32).collect::<Vec<_>>(), values, 1)
+    fn forward<R: CubeRuntime>(
+        &self,
+        [values]: &[Matrix<Gpu<R>>; 1],
+        _: bool,
+    ) -> (Matrix<Gpu<R>>, Saved<R>) {
+        peaks(
+            &self.0,
+            &(0..self.0.positions() as u32).collect::<Vec<_>>(),
+            values,
+            1,
+        )
     }
 
     fn backward<R: CubeRuntime>(
@@ -326,9 +346,18 @@ impl GpuKernel<1> for Max {
 }
 
 impl GpuKernel<2> for Convolve {
-    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Gpu<R>>; 2], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
+    fn forward<R: CubeRuntime>(
+        &self,
+        inputs: &[Matrix<Gpu<R>>; 2],
+        _: bool,
+    ) -> (Matrix<Gpu<R>>, Saved<R>) {
         let [words, weights] = inputs.clone();
-        peaks(&self.packing, &self.sources, &words.matmul(weights.transpose()), self.window)
+        peaks(
+            &self.packing,
+            &self.sources,
+            &words.matmul(weights.transpose()),
+            self.window,
+        )
     }
 
     fn backward<R: CubeRuntime>(
@@ -342,6 +371,9 @@ impl GpuKernel<2> for Convolve {
             &self.sources,
             words.dims()[0],
         );
-        [pass.wanted[0].then(|| d_projected.clone().matmul(weights)), Some(d_projected.transpose().matmul(words))]
+        [
+            pass.wanted[0].then(|| d_projected.clone().matmul(weights)),
+            Some(d_projected.transpose().matmul(words)),
+        ]
     }
 }

@@ -53,7 +53,13 @@ fn barrier() {
 }
 
 #[cube]
-fn position(starts: &Array<u32>, sequence: usize, length: usize, turn: usize, #[comptime] reverse: bool) -> usize {
+fn position(
+    starts: &Array<u32>,
+    sequence: usize,
+    length: usize,
+    turn: usize,
+    #[comptime] reverse: bool,
+) -> usize {
     let mut step = turn;
     if reverse {
         step = length - 1 - turn;
@@ -141,12 +147,26 @@ pub fn forward(
     let first = CUBE_POS * TILE;
     for turn in 0..lengths[first] as usize {
         if comptime!(plan.cell == Cell::Mlstm) {
-            multiply(h, weights, m, comptime!([hidden, rows, hidden]), gated, comptime!([hidden, 1, hidden]), false);
+            multiply(
+                h,
+                weights,
+                m,
+                comptime!([hidden, rows, hidden]),
+                gated,
+                comptime!([hidden, 1, hidden]),
+                false,
+            );
             for item in range_stepped(UNIT_POS as usize, TILE * hidden, CUBE_DIM as usize) {
                 let sequence = first + item / hidden;
                 let unit = item % hidden;
                 if turn < lengths[sequence] as usize {
-                    let at = position(starts, sequence, lengths[sequence] as usize, turn, comptime!(plan.reverse));
+                    let at = position(
+                        starts,
+                        sequence,
+                        lengths[sequence] as usize,
+                        turn,
+                        comptime!(plan.reverse),
+                    );
                     let factor = m[first * hidden + item];
                     let modulated = factor * projected[sources[at] as usize * width + gated + unit];
                     m[first * hidden + item] = modulated;
@@ -181,7 +201,13 @@ pub fn forward(
             let sequence = first + item / hidden;
             let unit = item % hidden;
             if turn < lengths[sequence] as usize {
-                let at = position(starts, sequence, lengths[sequence] as usize, turn, comptime!(plan.reverse));
+                let at = position(
+                    starts,
+                    sequence,
+                    lengths[sequence] as usize,
+                    turn,
+                    comptime!(plan.reverse),
+                );
                 let input = sources[at] as usize * width + unit;
                 let sum = sequence * gated + unit;
                 let own = first * hidden + item;
@@ -249,7 +275,13 @@ pub fn backward(
             let sequence = first + item / hidden;
             let unit = item % hidden;
             if turn < lengths[sequence] as usize {
-                let at = position(starts, sequence, lengths[sequence] as usize, turn, comptime!(plan.reverse));
+                let at = position(
+                    starts,
+                    sequence,
+                    lengths[sequence] as usize,
+                    turn,
+                    comptime!(plan.reverse),
+                );
                 let input = at * width + unit;
                 let sum = sequence * gated + unit;
                 let own = first * hidden + item;
@@ -305,10 +337,18 @@ pub fn backward(
                 let sequence = first + item / hidden;
                 let unit = item % hidden;
                 if turn < lengths[sequence] as usize {
-                    let at = position(starts, sequence, lengths[sequence] as usize, turn, comptime!(plan.reverse));
+                    let at = position(
+                        starts,
+                        sequence,
+                        lengths[sequence] as usize,
+                        turn,
+                        comptime!(plan.reverse),
+                    );
                     let d_modulated = d_m[first * hidden + item];
-                    let d_factor = d_modulated * projected[sources[at] as usize * width + gated + unit];
-                    d_inputs[at * width + gated + unit] = d_modulated * saved[at * kept + FACTORS * hidden + unit];
+                    let d_factor =
+                        d_modulated * projected[sources[at] as usize * width + gated + unit];
+                    d_inputs[at * width + gated + unit] =
+                        d_modulated * saved[at * kept + FACTORS * hidden + unit];
                     d_inner[at * hidden + unit] = d_factor;
                     d_m[first * hidden + item] = d_factor;
                 }
@@ -352,11 +392,24 @@ impl Recur {
     fn set_up<R: CubeRuntime>(&self, on: &Launcher<R>, hidden: usize, training: bool) -> Setup<R> {
         let packing = &self.packing;
         let rows = self.packing.sequences().next_multiple_of(TILE);
-        let lengths = on.numbers(packing.lengths().iter().copied().chain(std::iter::repeat(0)).take(rows));
-        let zeros =
-            |vectors: usize| flat(&Tensor::<Gpu<R>, 1>::zeros([rows * vectors * hidden], &on.device).unsqueeze());
+        let lengths = on.numbers(
+            packing
+                .lengths()
+                .iter()
+                .copied()
+                .chain(std::iter::repeat(0))
+                .take(rows),
+        );
+        let zeros = |vectors: usize| {
+            flat(&Tensor::<Gpu<R>, 1>::zeros([rows * vectors * hidden], &on.device).unsqueeze())
+        };
         Setup {
-            plan: Plan { cell: self.cell, hidden, reverse: self.reverse, training },
+            plan: Plan {
+                cell: self.cell,
+                hidden,
+                reverse: self.reverse,
+                training,
+            },
             count: CubeCount::new_1d((rows / TILE) as u32),
             dim: CubeDim::new_1d(hidden.next_multiple_of(32).min(MAX_THREADS) as u32),
             layout: [
@@ -378,8 +431,13 @@ impl GpuKernel<2> for Recur {
         let on = Launcher::beside(weights);
         let hidden = weights.dims()[1];
         let positions = self.packing.positions();
-        let Setup { plan, count, dim, layout: [lengths, starts, sources], carried: [h, c, m, product] } =
-            self.set_up(&on, hidden, training);
+        let Setup {
+            plan,
+            count,
+            dim,
+            layout: [lengths, starts, sources],
+            carried: [h, c, m, product],
+        } = self.set_up(&on, hidden, training);
         let states = on.empty([positions, hidden]);
         let saved = on.empty([if training { positions } else { 1 }, plan.kept()]);
         let projected = flat(projected);
@@ -414,27 +472,48 @@ impl GpuKernel<2> for Recur {
         let on = Launcher::beside(&gradient);
         let [positions, hidden] = gradient.dims();
         let [words, width] = projected.dims();
-        let Setup { plan, count, dim, layout: [lengths, starts, sources], carried: [d_h, d_c, d_m, d_product] } =
-            self.set_up(&on, hidden, true);
+        let Setup {
+            plan,
+            count,
+            dim,
+            layout: [lengths, starts, sources],
+            carried: [d_h, d_c, d_m, d_product],
+        } = self.set_up(&on, hidden, true);
         let d_inputs = on.empty([positions, width]);
-        let d_inner = on.empty([if self.cell == Cell::Lstm { 1 } else { positions }, hidden]);
+        let d_inner = on.empty([
+            if self.cell == Cell::Lstm {
+                1
+            } else {
+                positions
+            },
+            hidden,
+        ]);
         let [projected, weights, kept, d_states, inputs, inner] =
             [projected, weights, saved, &gradient, &d_inputs, &d_inner].map(flat);
         backward::launch(
-            &on.client, count, dim, lengths, starts, sources, projected, weights, kept, d_states, d_h, d_c, d_m,
-            d_product, inputs, inner, plan,
+            &on.client, count, dim, lengths, starts, sources, projected, weights, kept, d_states,
+            d_h, d_c, d_m, d_product, inputs, inner, plan,
         );
         let outer = |left: Matrix<Gpu<R>>, vector: usize| {
-            left.transpose().matmul(saved.clone().narrow(1, vector * hidden, hidden))
+            left.transpose()
+                .matmul(saved.clone().narrow(1, vector * hidden, hidden))
         };
         let gates = |count: usize| d_inputs.clone().narrow(1, 0, count * hidden);
         let d_weights = match self.cell {
             Cell::Lstm => outer(d_inputs.clone(), OLD_H),
-            Cell::Gru => {
-                Tensor::cat(vec![outer(gates(2), OLD_H), outer(d_inner.clone(), OLD_H), d_inner.sum_dim(0)], 0)
-            }
+            Cell::Gru => Tensor::cat(
+                vec![
+                    outer(gates(2), OLD_H),
+                    outer(d_inner.clone(), OLD_H),
+                    d_inner.sum_dim(0),
+                ],
+                0,
+            ),
             Cell::Mlstm => Tensor::cat(vec![outer(gates(4), M), outer(d_inner, OLD_H)], 0),
         };
-        [Some(sum_by_source(&d_inputs, &self.sources, words)), Some(d_weights)]
+        [
+            Some(sum_by_source(&d_inputs, &self.sources, words)),
+            Some(d_weights),
+        ]
     }
 }

@@ -6,7 +6,9 @@ use burn_cubecl::kernel::into_contiguous;
 use cubecl::prelude::*;
 
 use super::{Gpu, GpuKernel, Launcher, Saved, flat, threads, wrap};
-use crate::ops::{AdamStep, BETA_1, BETA_2, Gather, Linear, Matrix, Moments, Operation, Pass, Tanh};
+use crate::ops::{
+    AdamStep, BETA_1, BETA_2, Gather, Linear, Matrix, Moments, Operation, Pass, Tanh,
+};
 
 #[cube(launch)]
 pub fn gather(rows: &Array<u32>, x: &Array<f32>, out: &mut Array<f32>, #[comptime] width: usize) {
@@ -58,9 +60,15 @@ pub fn adam_step(
 }
 
 /// The reverse of gathering `sources` from `count` rows: each row gets the sum of the rows of `x` that read it.
-pub fn sum_by_source<R: CubeRuntime>(x: &Matrix<Gpu<R>>, sources: &[u32], count: usize) -> Matrix<Gpu<R>> {
+pub fn sum_by_source<R: CubeRuntime>(
+    x: &Matrix<Gpu<R>>,
+    sources: &[u32],
+    count: usize,
+) -> Matrix<Gpu<R>> {
     let mut starts = vec![0_u32; count + 1];
-    sources.iter().for_each(|&source| starts[source as usize + 1] += 1);
+    sources
+        .iter()
+        .for_each(|&source| starts[source as usize + 1] += 1);
     (0..count).for_each(|row| starts[row + 1] += starts[row]);
     let mut next = starts.clone();
     let mut members = vec![0; sources.len()];
@@ -95,10 +103,17 @@ pub fn adam<R: CubeRuntime>(
     let [count, width] = gradient.dims();
     let [value, mean, variance] = [weight.value, weight.mean, weight.variance].map(|matrix| {
         let tensor = matrix.into_primitive().tensor();
-        wrap(into_contiguous(if tensor.can_mut() { tensor } else { tensor.copy() }))
+        wrap(into_contiguous(if tensor.can_mut() {
+            tensor
+        } else {
+            tensor.copy()
+        }))
     });
     let rows = rows.map_or_else(|| on.numbers(0..count), |rows| on.indices(rows));
-    let numbers = on.upload(&[step.rate, step.epsilon, 1.0 - BETA_1, 1.0 - BETA_2], DType::F32);
+    let numbers = on.upload(
+        &[step.rate, step.epsilon, 1.0 - BETA_1, 1.0 - BETA_2],
+        DType::F32,
+    );
     adam_step::launch(
         &on.client,
         on.cover(gradient),
@@ -112,15 +127,31 @@ pub fn adam<R: CubeRuntime>(
         flat(&variance),
         width,
     );
-    Moments { value, mean, variance }
+    Moments {
+        value,
+        mean,
+        variance,
+    }
 }
 
 impl GpuKernel<1> for Gather {
-    fn forward<R: CubeRuntime>(&self, [x]: &[Matrix<Gpu<R>>; 1], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
+    fn forward<R: CubeRuntime>(
+        &self,
+        [x]: &[Matrix<Gpu<R>>; 1],
+        _: bool,
+    ) -> (Matrix<Gpu<R>>, Saved<R>) {
         let on = Launcher::beside(x);
         let width = x.dims()[1];
         let out = on.empty([self.0.len(), width]);
-        gather::launch(&on.client, on.cover(&out), threads(), on.indices(&self.0), flat(x), flat(&out), width);
+        gather::launch(
+            &on.client,
+            on.cover(&out),
+            threads(),
+            on.indices(&self.0),
+            flat(x),
+            flat(&out),
+            width,
+        );
         (out, Vec::new())
     }
 
@@ -129,13 +160,21 @@ impl GpuKernel<1> for Gather {
         pass: &Pass<Gpu<R>, Saved<R>, 1>,
         gradient: Matrix<Gpu<R>>,
     ) -> [Option<Matrix<Gpu<R>>>; 1] {
-        [Some(sum_by_source(&gradient, &self.0, pass.inputs[0].dims()[0]))]
+        [Some(sum_by_source(
+            &gradient,
+            &self.0,
+            pass.inputs[0].dims()[0],
+        ))]
     }
 }
 
 /// burn's own products serve here.
 impl GpuKernel<3> for Linear {
-    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Gpu<R>>; 3], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
+    fn forward<R: CubeRuntime>(
+        &self,
+        inputs: &[Matrix<Gpu<R>>; 3],
+        _: bool,
+    ) -> (Matrix<Gpu<R>>, Saved<R>) {
         (self.plain(inputs.clone()), Vec::new())
     }
 
@@ -152,7 +191,11 @@ impl GpuKernel<3> for Linear {
 }
 
 impl GpuKernel<1> for Tanh {
-    fn forward<R: CubeRuntime>(&self, inputs: &[Matrix<Gpu<R>>; 1], _: bool) -> (Matrix<Gpu<R>>, Saved<R>) {
+    fn forward<R: CubeRuntime>(
+        &self,
+        inputs: &[Matrix<Gpu<R>>; 1],
+        _: bool,
+    ) -> (Matrix<Gpu<R>>, Saved<R>) {
         (self.plain(inputs.clone()), Vec::new())
     }
 
@@ -161,6 +204,8 @@ impl GpuKernel<1> for Tanh {
         pass: &Pass<Gpu<R>, Saved<R>, 1>,
         gradient: Matrix<Gpu<R>>,
     ) -> [Option<Matrix<Gpu<R>>>; 1] {
-        [Some(gradient.clone() - gradient * pass.output.clone() * pass.output.clone())]
+        [Some(
+            gradient.clone() - gradient * pass.output.clone() * pass.output.clone(),
+        )]
     }
 }

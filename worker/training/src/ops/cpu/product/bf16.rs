@@ -92,7 +92,15 @@ impl Panels {
     }
 
     /// `out[rows, columns of one panel] (+)= left × panel`, where `out`'s rows are as wide as this matrix.
-    fn multiply(&self, left: Left, rows: usize, column: usize, out: &mut [f32], add: bool, wanted: &mut &[*const i8]) {
+    fn multiply(
+        &self,
+        left: Left,
+        rows: usize,
+        column: usize,
+        out: &mut [f32],
+        add: bool,
+        wanted: &mut &[*const i8],
+    ) {
         let columns = (self.width - column).min(PANEL);
         let panel = &self.lines[self.line(0, column)..][..self.pairs * PANEL_VECTORS];
         assert!((rows - 1) * left.row_step + (self.pairs - 1) * left.pair_step < left.pairs.len());
@@ -107,7 +115,9 @@ impl Panels {
                 out_width: self.width,
                 last_mask: mask(columns - (columns - 1) / LANES * LANES),
                 add,
-                wanted: wanted.split_off(..wanted.len().min(self.pairs / 2)).unwrap_or_default(),
+                wanted: wanted
+                    .split_off(..wanted.len().min(self.pairs / 2))
+                    .unwrap_or_default(),
             };
             // SAFETY: making `self` took a `Cpu`, and the assertions above cover every row of the tile.
             unsafe { TILES[(rows - first).min(TILE_ROWS) - 1][columns.div_ceil(LANES) - 1](&tile) }
@@ -138,9 +148,17 @@ pub struct Factor {
 
 impl Factor {
     pub fn new(cpu: Cpu, values: &[f32], width: usize, transposed: bool) -> Self {
-        let (depth, columns) = if transposed { (width, values.len() / width) } else { (values.len() / width, width) };
-        let mut factor =
-            Self { panels: Panels::new(cpu, depth, columns), depth, block: Vec::new(), wanted: Vec::new() };
+        let (depth, columns) = if transposed {
+            (width, values.len() / width)
+        } else {
+            (values.len() / width, width)
+        };
+        let mut factor = Self {
+            panels: Panels::new(cpu, depth, columns),
+            depth,
+            block: Vec::new(),
+            wanted: Vec::new(),
+        };
         if !transposed {
             factor.panels.push(values);
             return factor;
@@ -152,24 +170,39 @@ impl Factor {
             for pair in 0..factor.panels.pairs {
                 let at = factor.panels.line(pair, column);
                 let down = pairs_of(&factor.block)[pair..].iter().step_by(step);
-                factor.panels.lines[at].0.iter_mut().zip(down).for_each(|(lane, &pair)| *lane = pair);
+                factor.panels.lines[at]
+                    .0
+                    .iter_mut()
+                    .zip(down)
+                    .for_each(|(lane, &pair)| *lane = pair);
             }
         }
         factor
     }
 
     pub fn prefetch(&mut self, start: *const i8, bytes: usize) {
-        self.wanted.extend((0..bytes.div_ceil(size_of::<Line>())).map(|at| start.wrapping_add(at * size_of::<Line>())));
+        self.wanted.extend(
+            (0..bytes.div_ceil(size_of::<Line>()))
+                .map(|at| start.wrapping_add(at * size_of::<Line>())),
+        );
     }
 
     pub fn product(&mut self, rows: &[f32], out: &mut [f32], add: bool) {
         let mut wanted = &self.wanted[..];
-        for (rows, out) in rows.chunks(BLOCK_ROWS * self.depth).zip(out.chunks_mut(BLOCK_ROWS * self.panels.width)) {
+        for (rows, out) in rows
+            .chunks(BLOCK_ROWS * self.depth)
+            .zip(out.chunks_mut(BLOCK_ROWS * self.panels.width))
+        {
             // SAFETY: making `self` took a `Cpu`.
             let row_step = unsafe { round_rows(rows, self.depth, &mut self.block) };
-            let left = Left { pairs: pairs_of(&self.block), row_step, pair_step: 1 };
+            let left = Left {
+                pairs: pairs_of(&self.block),
+                row_step,
+                pair_step: 1,
+            };
             for column in (0..self.panels.width).step_by(PANEL) {
-                self.panels.multiply(left, rows.len() / self.depth, column, out, add, &mut wanted);
+                self.panels
+                    .multiply(left, rows.len() / self.depth, column, out, add, &mut wanted);
             }
         }
         self.wanted.clear();
@@ -178,10 +211,24 @@ impl Factor {
 
 /// `sum += leftᵀ × right`, which empties both.
 pub fn drain_outer_product(left: &mut Panels, right: &mut Panels, sum: &mut [f32]) {
-    for (first, out) in (0..).step_by(PANEL).zip(sum.chunks_mut(PANEL * right.width)) {
-        let pairs = Left { pairs: pairs_of(&left.lines[left.line(0, first)..]), row_step: 1, pair_step: PANEL };
+    for (first, out) in (0..)
+        .step_by(PANEL)
+        .zip(sum.chunks_mut(PANEL * right.width))
+    {
+        let pairs = Left {
+            pairs: pairs_of(&left.lines[left.line(0, first)..]),
+            row_step: 1,
+            pair_step: PANEL,
+        };
         for column in (0..right.width).step_by(PANEL) {
-            right.multiply(pairs, (left.width - first).min(PANEL), column, out, true, &mut &[][..]);
+            right.multiply(
+                pairs,
+                (left.width - first).min(PANEL),
+                column,
+                out,
+                true,
+                &mut &[][..],
+            );
         }
     }
     (left.pairs, right.pairs) = (0, 0);
@@ -192,7 +239,10 @@ pub fn drain_outer_product(left: &mut Panels, right: &mut Panels, sum: &mut [f32
 fn round_rows(rows: &[f32], width: usize, lines: &mut Vec<Line>) -> usize {
     let row_lines = width.div_ceil(2 * LANES);
     lines.resize(rows.len() / width * row_lines, Line([0; LANES]));
-    for (row, lines) in rows.chunks_exact(width).zip(lines.chunks_exact_mut(row_lines)) {
+    for (row, lines) in rows
+        .chunks_exact(width)
+        .zip(lines.chunks_exact_mut(row_lines))
+    {
         for (column, line) in (0..).step_by(2 * LANES).zip(lines) {
             let [low, high] = load(row, column);
             *line = to_line(round(low, high));
@@ -218,7 +268,10 @@ fn load<const N: usize>(values: &[f32], start: usize) -> [__m512; N] {
         *vector = unsafe {
             match whole {
                 true => _mm512_loadu_ps(from.add(start)),
-                false => _mm512_maskz_loadu_ps(mask(values.len().saturating_sub(start)), from.wrapping_add(start)),
+                false => _mm512_maskz_loadu_ps(
+                    mask(values.len().saturating_sub(start)),
+                    from.wrapping_add(start),
+                ),
             }
         };
     }
@@ -256,11 +309,22 @@ struct Tile<'a> {
 type TileFn = unsafe fn(&Tile);
 
 const fn tiles<const ROWS: usize>() -> [TileFn; PANEL_VECTORS] {
-    [tile::<ROWS, 1>, tile::<ROWS, 2>, tile::<ROWS, 3>, tile::<ROWS, 4>]
+    [
+        tile::<ROWS, 1>,
+        tile::<ROWS, 2>,
+        tile::<ROWS, 3>,
+        tile::<ROWS, 4>,
+    ]
 }
 
-const TILES: [[TileFn; PANEL_VECTORS]; TILE_ROWS] =
-    [tiles::<1>(), tiles::<2>(), tiles::<3>(), tiles::<4>(), tiles::<5>(), tiles::<6>()];
+const TILES: [[TileFn; PANEL_VECTORS]; TILE_ROWS] = [
+    tiles::<1>(),
+    tiles::<2>(),
+    tiles::<3>(),
+    tiles::<4>(),
+    tiles::<5>(),
+    tiles::<6>(),
+];
 
 /// # Safety
 /// The CPU has the instructions. `left` holds `ROWS` rows of as many pairs as the panel, and `out` holds `ROWS` rows
@@ -272,7 +336,11 @@ unsafe fn tile<const ROWS: usize, const VECTORS: usize>(tile: &Tile) {
         let mut sums = [[_mm512_setzero_ps(); VECTORS]; ROWS];
         if tile.add {
             for at in 0..ROWS * VECTORS {
-                _mm_prefetch::<_MM_HINT_T0>(tile.out.add(at / VECTORS * tile.out_width + at % VECTORS * LANES).cast());
+                _mm_prefetch::<_MM_HINT_T0>(
+                    tile.out
+                        .add(at / VECTORS * tile.out_width + at % VECTORS * LANES)
+                        .cast(),
+                );
             }
         }
         for (pair, lines) in tile.panel.as_chunks::<PANEL_VECTORS>().0.iter().enumerate() {
@@ -280,7 +348,9 @@ unsafe fn tile<const ROWS: usize, const VECTORS: usize>(tile: &Tile) {
                 _mm_prefetch::<_MM_HINT_T1>(line);
             }
             for (row, sums) in sums.iter_mut().enumerate() {
-                let left = _mm512_set1_epi32(*tile.left.add(row * tile.row_step + pair * tile.pair_step) as i32);
+                let left = _mm512_set1_epi32(
+                    *tile.left.add(row * tile.row_step + pair * tile.pair_step) as i32,
+                );
                 for (sum, line) in sums.iter_mut().zip(lines) {
                     *sum = _mm512_dpbf16_ps(
                         *sum,
@@ -292,9 +362,17 @@ unsafe fn tile<const ROWS: usize, const VECTORS: usize>(tile: &Tile) {
         }
         for (row, sums) in sums.iter().enumerate() {
             for (vector, &sum) in sums.iter().enumerate() {
-                let mask = if vector + 1 == VECTORS { tile.last_mask } else { u16::MAX };
+                let mask = if vector + 1 == VECTORS {
+                    tile.last_mask
+                } else {
+                    u16::MAX
+                };
                 let out = tile.out.add(row * tile.out_width + vector * LANES);
-                let sum = if tile.add { _mm512_add_ps(sum, _mm512_maskz_loadu_ps(mask, out)) } else { sum };
+                let sum = if tile.add {
+                    _mm512_add_ps(sum, _mm512_maskz_loadu_ps(mask, out))
+                } else {
+                    sum
+                };
                 _mm512_mask_storeu_ps(out, mask, sum);
             }
         }

@@ -27,8 +27,12 @@ fn view(values: &[f32], width: usize, transposed: bool) -> Matrix<'_> {
 }
 
 fn gemm(out: &mut [f32], a: Matrix, b: GemmInputB<f32>, add: bool) {
-    let options = GemmOptions { beta: f32::from(add), ..Default::default() };
-    GEMM.with(|gemm| gemm.gemm(out, GemmInputA::Unpacked(a), b, options)).expect("the shapes of a product agree");
+    let options = GemmOptions {
+        beta: f32::from(add),
+        ..Default::default()
+    };
+    GEMM.with(|gemm| gemm.gemm(out, GemmInputA::Unpacked(a), b, options))
+        .expect("the shapes of a product agree");
 }
 
 /// The right factor of many products, laid out once for the kernel.
@@ -48,8 +52,15 @@ impl Factor {
         if let Some(cpu) = bf16::Cpu::for_precision(precision) {
             return Self::Bf16(bf16::Factor::new(cpu, values, width, transposed));
         }
-        let depth = if transposed { width } else { values.len() / width };
-        Self::F32 { packed: GEMM.with(|gemm| gemm.prepack_b(view(values, width, transposed))), depth }
+        let depth = if transposed {
+            width
+        } else {
+            values.len() / width
+        };
+        Self::F32 {
+            packed: GEMM.with(|gemm| gemm.prepack_b(view(values, width, transposed))),
+            depth,
+        }
     }
 
     /// Has the next product bring this memory into the cache as it goes. A product leaves the memory bus idle, and
@@ -75,7 +86,12 @@ impl Factor {
     fn product(&mut self, rows: &[f32], out: &mut [f32], add: bool) {
         match self {
             _ if rows.is_empty() => {}
-            Self::F32 { packed, depth } => gemm(out, view(rows, *depth, false), GemmInputB::Packed(packed), add),
+            Self::F32 { packed, depth } => gemm(
+                out,
+                view(rows, *depth, false),
+                GemmInputB::Packed(packed),
+                add,
+            ),
             #[cfg(target_arch = "x86_64")]
             Self::Bf16(factor) => factor.product(rows, out, add),
         }
@@ -104,9 +120,15 @@ impl OuterSum {
         let widths = [left_width, right_width];
         let waiting = Waiting::F32(Default::default());
         #[cfg(target_arch = "x86_64")]
-        let waiting = bf16::Cpu::for_precision(precision)
-            .map_or(waiting, |cpu| Waiting::Bf16(widths.map(|width| bf16::Panels::new(cpu, Self::DEPTH, width))));
-        Self { widths, sum: vec![0.0; left_width * right_width], waiting, waiting_rows: 0 }
+        let waiting = bf16::Cpu::for_precision(precision).map_or(waiting, |cpu| {
+            Waiting::Bf16(widths.map(|width| bf16::Panels::new(cpu, Self::DEPTH, width)))
+        });
+        Self {
+            widths,
+            sum: vec![0.0; left_width * right_width],
+            waiting,
+            waiting_rows: 0,
+        }
     }
 
     pub fn add(&mut self, left: &[f32], right: &[f32]) {
@@ -114,7 +136,9 @@ impl OuterSum {
         while !sides[0].is_empty() {
             let rows = (sides[0].len() / self.widths[0]).min(Self::DEPTH - self.waiting_rows);
             for (side, rest) in sides.iter_mut().enumerate() {
-                let taken = rest.split_off(..rows * self.widths[side]).expect("both sides have as many rows");
+                let taken = rest
+                    .split_off(..rows * self.widths[side])
+                    .expect("both sides have as many rows");
                 match &mut self.waiting {
                     Waiting::F32(buffers) => buffers[side].extend_from_slice(taken),
                     #[cfg(target_arch = "x86_64")]

@@ -25,7 +25,9 @@ pub fn sparse_product(
 ) -> Vec<f32> {
     // A counting sort by row. Placing the entries moves each row's bound from its start to its end.
     let mut bounds = vec![0; rows + 1];
-    entries.clone().for_each(|entry| bounds[entry.row as usize + 1] += 1);
+    entries
+        .clone()
+        .for_each(|entry| bounds[entry.row as usize + 1] += 1);
     (0..rows).for_each(|row| bounds[row + 1] += bounds[row]);
     let mut sorted = vec![(0, 0.0); bounds[rows]];
     for Entry { row, column, value } in entries {
