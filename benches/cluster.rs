@@ -1,5 +1,5 @@
-//! A real coordinator process, with simulated workers on real gRPC and TLS over loopback. Each measurement is a line
-//! of JSON. `cluster.py` runs Optuna beside it.
+//! A real coordinator process, with simulated workers on real gRPC and TLS over loopback. Each
+//! measurement is a line of JSON. `cluster.py` runs Optuna beside it.
 
 use std::error::Error;
 use std::path::Path;

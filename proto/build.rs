@@ -1,4 +1,5 @@
-//! Generates the protocol's code with a compiler written in Rust, so that building needs no `protoc`.
+//! Generates the protocol's code with a compiler written in Rust, so that building needs no
+//! `protoc`.
 
 use std::path::Path;
 

@@ -107,7 +107,8 @@ pub struct Reading {
     /// A column whose rows must stay on one side of every split, such as an author or a product
     #[arg(long, value_name = "COLUMN")]
     pub group: Option<String>,
-    /// The class that precision, recall and f1 are of [default: of two, one named 1, true, yes or positive, else the rarer]
+    /// The class that precision, recall and f1 are of [default: of two, one named 1, true, yes or
+    /// positive, else the rarer]
     #[arg(long, value_name = "CLASS", allow_hyphen_values = true)]
     pub positive: Option<String>,
     /// Whether near copies of a text stay on one side of every split [default: true]
@@ -314,7 +315,8 @@ pub struct Place {
     /// Dial this address in place of the access file's
     #[arg(long, env = "TENFOLD_COORDINATOR", value_name = "ADDR")]
     pub coordinator: Option<String>,
-    /// A state folder, whether or not a coordinator is running on it [env: TENFOLD_STATE] [default: .tenfold]
+    /// A state folder, whether or not a coordinator is running on it [env: TENFOLD_STATE] [default:
+    /// .tenfold]
     #[arg(long, value_name = "DIR")]
     pub state: Option<PathBuf>,
 }
@@ -382,7 +384,8 @@ pub struct Coordinator {
         default_value = "127.0.0.1:7010"
     )]
     pub listen: String,
-    /// The address to write into the access files [default: the one listened on, or this machine's name]
+    /// The address to write into the access files [default: the one listened on, or this machine's
+    /// name]
     #[arg(long, env = "TENFOLD_ADVERTISE", value_name = "ADDR")]
     pub advertise: Option<String>,
     /// Where to serve the dashboard and the metrics, or `off`. Off loopback they use TLS
@@ -433,7 +436,8 @@ pub struct Worker {
     /// Exit after this long without a task [default when given bare: 30s]
     #[arg(long, env = "TENFOLD_EXIT_WHEN_IDLE", value_name = "DURATION", value_parser = at_least_a_second, num_args = 0..=1, default_missing_value = "30s")]
     pub exit_when_idle: Option<Duration>,
-    /// Answer GET /healthz here once the devices work, whether or not the coordinator can be reached
+    /// Answer GET /healthz here once the devices work, whether or not the coordinator can be
+    /// reached
     #[arg(long, env = "TENFOLD_HEALTH", value_name = "ADDR")]
     pub health: Option<String>,
 }
@@ -451,7 +455,8 @@ pub struct Status {
 
 #[derive(Debug, Args)]
 pub struct Named {
-    /// A study's file or name, which means all the submissions of one file, or the number of one, as in '#3'
+    /// A study's file or name, which means all the submissions of one file, or the number of one,
+    /// as in '#3'
     pub study: String,
     #[command(flatten)]
     pub place: Place,
@@ -501,7 +506,8 @@ pub struct Predict {
     /// A folder that `export` wrote
     #[arg(value_name = "DIR")]
     pub model: PathBuf,
-    /// A text on each line, or a table if it is named like one or --text is given [default: standard input]
+    /// A text on each line, or a table if it is named like one or --text is given [default:
+    /// standard input]
     pub file: Option<String>,
     /// Show each word's and sentence's attention: in colour on a terminal, and else as JSON
     #[arg(long)]
@@ -509,10 +515,12 @@ pub struct Predict {
     /// Print a line of JSON for each text in place of CSV
     #[arg(long)]
     pub json: bool,
-    /// Run networks in bfloat16 where the CPU has it. Probabilities then differ slightly between machines
+    /// Run networks in bfloat16 where the CPU has it. Probabilities then differ slightly between
+    /// machines
     #[arg(long)]
     pub fast: bool,
-    /// A table's column of texts, by name or by position from 1. Give it several times to join columns
+    /// A table's column of texts, by name or by position from 1. Give it several times to join
+    /// columns
     #[arg(long, value_name = "COLUMN")]
     pub text: Vec<String>,
     #[command(flatten)]

@@ -1,4 +1,5 @@
-//! A coordinator and a worker inside this process, and the choice between them and a coordinator elsewhere.
+//! A coordinator and a worker inside this process, and the choice between them and a coordinator
+//! elsewhere.
 
 use std::path::Path;
 
@@ -35,8 +36,9 @@ pub fn connect(dial: &AccessSource) -> Result<Connection, Fault> {
     Ok(Connection::new(&dial.access()?)?)
 }
 
-/// Does `work` with a coordinator of this process's own, and with a worker too if there is `training`. If the user stops
-/// it, its studies are marked as interrupted, and `after_interrupt` runs while the coordinator still answers.
+/// Does `work` with a coordinator of this process's own, and with a worker too if there is
+/// `training`. If the user stops it, its studies are marked as interrupted, and `after_interrupt`
+/// runs while the coordinator still answers.
 pub async fn with_own(
     mut coordinator: Coordinator,
     state: &Path,
@@ -79,7 +81,8 @@ pub async fn with_own(
     result
 }
 
-/// Does `work` with the coordinator that the flags lead to, which is this process's own if a state folder has none.
+/// Does `work` with the coordinator that the flags lead to, which is this process's own if a state
+/// folder has none.
 pub async fn at(
     place: &Place,
     training: Option<&Training>,
@@ -109,7 +112,8 @@ pub async fn at(
         path: state.join(LOCAL_ACCESS),
         address: None,
     };
-    // A coordinator that is starting or stopping holds the folder a moment longer than it can be dialled.
+    // A coordinator that is starting or stopping holds the folder a moment longer than it can be
+    // dialled.
     for _ in 0..100 {
         match Coordinator::start(config.clone()).await {
             Err(StartError::InUse(_)) if state.join(LOCAL_ACCESS).exists() => {

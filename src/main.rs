@@ -1,4 +1,5 @@
-//! The `tenfold` command line. Results go to standard output, and progress and logs to standard error.
+//! The `tenfold` command line. Results go to standard output, and progress and logs to standard
+//! error.
 
 mod args;
 mod commands;

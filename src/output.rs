@@ -36,11 +36,11 @@ pub fn results(results: &Results) -> String {
             dataset.classes.len()
         )));
         blocks.push(table(results.table(dataset)));
-        for sweep in results
+        let sweeps = results
             .sweeps
             .iter()
-            .filter(|sweep| sweep.dataset == dataset.name)
-        {
+            .filter(|sweep| sweep.dataset == dataset.name);
+        for sweep in sweeps {
             let shares: Vec<String> = sweep
                 .importance
                 .iter()

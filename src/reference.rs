@@ -1,4 +1,5 @@
-//! From what the user calls a study, which may be its name, its number or its file, to what the coordinator looks up.
+//! From what the user calls a study, which may be its name, its number or its file, to what the
+//! coordinator looks up.
 
 use std::path::Path;
 

@@ -39,7 +39,8 @@ pub async fn wait_for(connection: &Connection, id: StudyId, folder: &Path) -> Re
     )
 }
 
-/// After Ctrl-C, replaces the folder's report by that of the study so far, so that an earlier one is not taken for it.
+/// After Ctrl-C, replaces the folder's report by that of the study so far, so that an earlier one
+/// is not taken for it.
 pub async fn write_partial(connection: &Connection, id: StudyId, folder: &Path) {
     match remote::fetch_report(connection, request(id), folder).await {
         Ok(_) => tracing::info!(

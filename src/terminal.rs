@@ -57,7 +57,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
     }
 }
 
-/// Commands that are no `service` tell of tasks through their progress, so the parts that they start stay quiet.
+/// Commands that are no `service` tell of tasks through their progress, so the parts that they
+/// start stay quiet.
 pub fn start_logging(format: LogFormat, service: bool) {
     let usual = if service {
         "error,tenfold=info"
@@ -107,11 +108,11 @@ impl ProgressDisplay {
     }
 
     pub fn show(&mut self, progress: &Progress) {
-        for failure in progress
+        let new_failures = progress
             .failures
             .iter()
-            .filter(|failure| !self.told.contains(failure))
-        {
+            .filter(|failure| !self.told.contains(failure));
+        for failure in new_failures {
             tracing::warn!(
                 "{}",
                 failure

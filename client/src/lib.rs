@@ -1,4 +1,5 @@
-//! All that runs where the user's files are: reading data and study files, and a study's round trip to a coordinator.
+//! All that runs where the user's files are: reading data and study files, and a study's round trip
+//! to a coordinator.
 
 pub mod origin;
 pub mod read;

@@ -1,4 +1,5 @@
-//! Tells study files apart, so that two files with the same study name never stand for each other's submissions.
+//! Tells study files apart, so that two files with the same study name never stand for each other's
+//! submissions.
 
 use std::path::Path;
 
@@ -14,8 +15,8 @@ pub fn absolute(file: &Path) -> Option<Origin> {
     )))
 }
 
-/// The file's path from the folder that holds `state`, if it lies below that. A project that is moved with its state
-/// folder, or opened in another container, keeps this origin.
+/// The file's path from the folder that holds `state`, if it lies below that. A project that is
+/// moved with its state folder, or opened in another container, keeps this origin.
 pub fn beside_state(file: &Path, state: &Path) -> Option<Origin> {
     let state = state.canonicalize().ok()?;
     let file = file.canonicalize().ok()?;

@@ -64,7 +64,8 @@ pub async fn with_retries<T>(
     }
 }
 
-/// Uploads only what the coordinator lacks. A blob may be collected between the two steps, so they get a second try.
+/// Uploads only what the coordinator lacks. A blob may be collected between the two steps, so they
+/// get a second try.
 pub async fn submit(
     connection: &Connection,
     prepared: &Prepared,
@@ -151,8 +152,8 @@ pub async fn export(
     }
 }
 
-/// Writes a study's report to a folder, and returns the content of `results.json`. The files replace their earlier
-/// versions only once all of them have arrived.
+/// Writes a study's report to a folder, and returns the content of `results.json`. The files
+/// replace their earlier versions only once all of them have arrived.
 pub async fn fetch_report(
     connection: &Connection,
     request: ReportRequest,
@@ -205,7 +206,8 @@ pub fn begin_file(folder: &Path) -> io::Result<NamedTempFile> {
         .tempfile_in(folder)
 }
 
-/// A name as one part of a path. What could leave the folder or trouble a file system is written as `%XX`.
+/// A name as one part of a path. What could leave the folder or trouble a file system is written as
+/// `%XX`.
 pub fn file_name(name: &str) -> String {
     const MAX_BYTES: usize = 200;
     let escape = |(at, sign): (usize, char)| match sign {

@@ -25,8 +25,9 @@ pub enum VectorsError {
     Io(#[from] io::Error),
 }
 
-/// Reads the vectors of the tokens that `wanted` accepts. A token takes the entry that is spelled like it, or else
-/// the first one in other letter cases, which is the most frequent. The file must agree with all the `widths`.
+/// Reads the vectors of the tokens that `wanted` accepts. A token takes the entry that is spelled
+/// like it, or else the first one in other letter cases, which is the most frequent. The file must
+/// agree with all the `widths`.
 pub fn read(
     source: impl Read,
     widths: &[usize],
@@ -114,7 +115,8 @@ struct Layout {
 }
 
 impl Layout {
-    /// Tells the format from the head of a file, and returns the rest of the head from the first vector on.
+    /// Tells the format from the head of a file, and returns the rest of the head from the first
+    /// vector on.
     fn of(head: &[u8]) -> Result<(Self, &[u8]), VectorsError> {
         let first_line = |bytes: &'_ [u8]| {
             bytes

@@ -1,4 +1,5 @@
-//! The byte format of datasets, splits, word vectors and predictions: a tag with a version, then postcard.
+//! The byte format of datasets, splits, word vectors and predictions: a tag with a version, then
+//! postcard.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -18,7 +18,8 @@ pub struct Dataset {
     pub targets: Targets,
     /// The rows from this one on are a fixed test set.
     pub test_from: Option<u32>,
-    /// A hash of each group's name, by which the group keeps its fold when the data grows. Version 1 has none.
+    /// A hash of each group's name, by which the group keeps its fold when the data grows. Version
+    /// 1 has none.
     pub group_keys: Vec<u64>,
     /// In the order of their rows. Version 1 has none.
     pub near_copies: Vec<NearCopy>,
@@ -58,7 +59,8 @@ impl Dataset {
         }
     }
 
-    /// Every caller assumes that each row has one class, and must decide anew when there is another kind of target.
+    /// Every caller assumes that each row has one class, and must decide anew when there is another
+    /// kind of target.
     pub fn classes(&self) -> &Classes {
         let Targets::Classes(classes) = &self.targets;
         classes

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// The BLAKE3 hash of a blob or a task. It is written as 64 hex digits, so it can never name a path.
+/// The BLAKE3 hash of a blob or a task. It is written as 64 hex digits, so it can never name a
+/// path.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Hash([u8; 32]);

@@ -1,4 +1,5 @@
-//! Tenfold's domain: what every other crate means by a dataset, a fold, a model, a study and a task. It does no I/O.
+//! Tenfold's domain: what every other crate means by a dataset, a fold, a model, a study and a
+//! task. It does no I/O.
 
 pub mod allowed;
 pub mod blob;

@@ -1,4 +1,5 @@
-//! Finds texts that are copies of one another but for a small edit, so that folds can keep them together.
+//! Finds texts that are copies of one another but for a small edit, so that folds can keep them
+//! together.
 //!
 //! It reads no labels. `docs/data.md` describes the rules, and `benches/leaks.py` measures them.
 
@@ -204,8 +205,8 @@ impl Index {
         }
     }
 
-    /// Links each text to the last one before it that has the same pair of rare words. A large family thus becomes a
-    /// chain, and the work stays in proportion to the texts.
+    /// Links each text to the last one before it that has the same pair of rare words. A large
+    /// family thus becomes a chain, and the work stays in proportion to the texts.
     fn candidates(&self) -> Vec<Link> {
         // The hash of a pair of words in the high half, and a text in the low half.
         let mut entries: Vec<u64> = Vec::new();
@@ -247,8 +248,9 @@ impl Index {
         self.weights[rank as usize] * if rank < self.first_common { 2.0 } else { 1.0 }
     }
 
-    /// The weight of the shared words over the geometric mean of the texts' weights, or `None` if they are no copies.
-    /// Short texts of common words are often similar by chance, which is why they must also share enough.
+    /// The weight of the shared words over the geometric mean of the texts' weights, or `None` if
+    /// they are no copies. Short texts of common words are often similar by chance, which is why
+    /// they must also share enough.
     fn similarity(&self, link: Link) -> Option<f32> {
         let earlier = &self.texts[link.earlier as usize];
         let later = &self.texts[link.later as usize];

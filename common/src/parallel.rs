@@ -1,4 +1,5 @@
-//! Work that the command line and the coordinator spread over the cores. Trainers never do: each has one core.
+//! Work that the command line and the coordinator spread over the cores. Trainers never do: each
+//! has one core.
 
 /// `work` on each item, spread over the cores, with the results in order.
 pub fn parallel_map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {

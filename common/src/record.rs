@@ -1,7 +1,7 @@
 //! The record of what a study did: its variants, their tasks, and each model's winner.
 //!
-//! The coordinator writes each part when it is decided. Reports, exports and the dashboard read only this, so they do not
-//! depend on today's defaults or search algorithms.
+//! The coordinator writes each part when it is decided. Reports, exports and the dashboard read
+//! only this, so they do not depend on today's defaults or search algorithms.
 
 use serde::{Deserialize, Serialize};
 
@@ -68,7 +68,8 @@ pub enum VariantState {
     Complete,
     /// Racing found it to be behind.
     Dropped,
-    /// It diverged, or failed on every fold that it tried. In a sweep, that is a finding about its settings.
+    /// It diverged, or failed on every fold that it tried. In a sweep, that is a finding about its
+    /// settings.
     Failed,
 }
 
@@ -114,8 +115,8 @@ impl StudyRecord {
             .filter(move |model| model.dataset == dataset)
     }
 
-    /// The variants that a model's score is picked among. On a fixed test set the winner was picked by its validation
-    /// scores, so it is the only one, and every repeat is honest.
+    /// The variants that a model's score is picked among. On a fixed test set the winner was picked
+    /// by its validation scores, so it is the only one, and every repeat is honest.
     pub fn contenders(&self, model: &ModelRecord) -> Contenders {
         let layout = &self.layouts[model.dataset];
         let mut variants = Vec::new();

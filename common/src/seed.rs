@@ -1,4 +1,5 @@
-//! Every random choice comes from a seed, a purpose and counters, and never from what ran before it.
+//! Every random choice comes from a seed, a purpose and counters, and never from what ran before
+//! it.
 
 use rand::SeedableRng;
 

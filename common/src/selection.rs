@@ -1,4 +1,5 @@
-//! The one rule for which variant of a model is best, and for scoring that choice without flattering it.
+//! The one rule for which variant of a model is best, and for scoring that choice without
+//! flattering it.
 //!
 //! A merit is a score with its sign set so that more is better.
 
@@ -26,8 +27,8 @@ pub struct Contenders {
 }
 
 impl Contenders {
-    /// The folds that had no say in which variants exist. Later repeats test the searched rows again, so after a search
-    /// only the rest of the first repeat counts.
+    /// The folds that had no say in which variants exist. Later repeats test the searched rows
+    /// again, so after a search only the rest of the first repeat counts.
     pub fn honest_folds(&self) -> Range<usize> {
         match self.searched_folds {
             0 => 0..self.variants.first().map_or(0, |(_, merits)| merits.len()),
@@ -35,7 +36,8 @@ impl Contenders {
         }
     }
 
-    /// For a fold: the variant that is best on the other folds of its repeat, and its merit on this one.
+    /// For a fold: the variant that is best on the other folds of its repeat, and its merit on this
+    /// one.
     pub fn pick_for(&self, fold: usize) -> Option<(usize, f64)> {
         let start = fold - fold % self.folds_per_repeat;
         let others = || (start..start + self.folds_per_repeat).filter(|&other| other != fold);
@@ -46,8 +48,8 @@ impl Contenders {
         best(candidates).map(|((number, merits), _)| (*number, merits[fold]))
     }
 
-    /// The mean merit of the picks on the honest folds. Being picked never lowers a score, so anything above the
-    /// winner's own mean is the luck of those folds, and is cut off.
+    /// The mean merit of [`Self::pick_for`] over the honest folds, capped at the winner's mean over
+    /// all folds. The correction is meant to remove optimism, so it may never raise the score.
     pub fn honest_merit(&self) -> Option<f64> {
         let (_, winner) = best(
             self.variants

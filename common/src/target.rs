@@ -1,4 +1,5 @@
-//! What a dataset's rows are labelled with, and what follows from that for folds, predictions and metrics.
+//! What a dataset's rows are labelled with, and what follows from that for folds, predictions and
+//! metrics.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +12,8 @@ const POSITIVE_NAMES: [&str; 6] = ["1", "true", "yes", "positive", "pos", "+"];
 /// Classes are skewed if the largest has over this many times the rows of the smallest.
 const SKEW: usize = 3;
 
-/// A value for each row of a dataset. Methods that take `rows` look only at that many rows from the start, so that the
-/// labels of a fixed test set decide nothing.
+/// A value for each row of a dataset. Methods that take `rows` look only at that many rows from the
+/// start, so that the labels of a fixed test set decide nothing.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Targets {
     Classes(Classes),
@@ -49,7 +50,8 @@ impl Targets {
         }
     }
 
-    /// The stratum of each row, which is below [`Self::width`]. Every fold gets its share of each stratum.
+    /// The stratum of each row, which is below [`Self::width`]. Every fold gets its share of each
+    /// stratum.
     pub fn strata(&self) -> &[u32] {
         match self {
             Self::Classes(classes) => &classes.labels,
@@ -67,7 +69,8 @@ impl Targets {
         }
     }
 
-    /// What ranks the models unless the user chooses. On skewed classes, accuracy says little of the small ones.
+    /// What ranks the models unless the user chooses. On skewed classes, accuracy says little of
+    /// the small ones.
     pub fn default_metric(&self, rows: usize) -> Metric {
         match self {
             Self::Classes(classes) => {

@@ -126,7 +126,8 @@ pub struct Epoch {
 pub struct Predictions {
     /// `[test rows, classes]`, in the dataset's order.
     pub probabilities: Vec<f32>,
-    /// For a fixed sample of rows, each with its place in the dataset. Empty for models without attention.
+    /// For a fixed sample of rows, each with its place in the dataset. Empty for models without
+    /// attention.
     pub attention: Vec<(u32, Attention)>,
 }
 

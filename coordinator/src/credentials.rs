@@ -95,8 +95,8 @@ impl Credentials {
         })
     }
 
-    /// Reads what `folder` holds, and writes there whatever is missing. With `update`, the access files are brought
-    /// up to date as well; without, they are the operator's and stay as they are.
+    /// Reads what `folder` holds, and writes there whatever is missing. With `update`, the access
+    /// files are brought up to date as well; without, they are the operator's and stay as they are.
     pub fn load(folder: &Path, address: &str, update: bool) -> Result<Self, CredentialsError> {
         let in_file = |name: &str| {
             let path = folder.join(name);
@@ -127,7 +127,8 @@ impl Credentials {
                     .iter()
                     .flatten()
                     .find_map(|access| access.server_name.clone());
-                (credentials.certificate, credentials.key) = (certificate, key);
+                credentials.certificate = certificate;
+                credentials.key = key;
             }
             (None, None) => {
                 write_secret(&folder.join(KEY), &credentials.key).map_err(in_file(KEY))?;

@@ -1,5 +1,5 @@
-//! The thread that owns the core and the database. It takes whatever requests are waiting as one batch, commits
-//! them together, and only then acknowledges them.
+//! The thread that owns the core and the database. It takes whatever requests are waiting as one
+//! batch, commits them together, and only then acknowledges them.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -227,14 +227,16 @@ impl Driver {
         let mut now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let mut jobs = Vec::new();
         while !self.stopping && queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
-            // Time in which the coordinator itself stood still, suspended or busy, is not held against its workers.
+            // Time in which the coordinator itself stood still, suspended or busy, is not held
+            // against its workers.
             now += std::mem::replace(&mut last, Instant::now())
                 .elapsed()
                 .min(5 * TICK);
             let mut waiting = jobs.drain(..);
             let mut after = Vec::new();
             let changes = self.db.changes();
-            // The error is stored first, because callers look for it when they find that their request was dropped.
+            // The error is stored first, because callers look for it when they find that their
+            // request was dropped.
             let note = |error: Error| signals.note(Write::Rows, Some(error));
             if self
                 .batch(&mut waiting, &mut after, now, signals, note)
@@ -248,8 +250,10 @@ impl Driver {
                 }
                 continue;
             }
-            // As after a crash: workers dial again, say what they run, and hand in what was not acknowledged.
-            (self.core, self.resumed) = (new_core(), false);
+            // As after a crash: workers dial again, say what they run, and hand in what was not
+            // acknowledged.
+            self.core = new_core();
+            self.resumed = false;
             self.sessions.clear();
             if let Err(error) = self.db.roll_back() {
                 tracing::error!("cannot roll back: {error}");

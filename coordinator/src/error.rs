@@ -49,6 +49,14 @@ pub enum Error {
         submissions: Vec<String>,
     },
     #[error(
+        "\"{name}\" may not be this file's study: it came from {}. Give its name, or its number",
+        list(submissions)
+    )]
+    UnknownFile {
+        name: String,
+        submissions: Vec<String>,
+    },
+    #[error(
         "the data of \"{dataset}\" has changed since the study was run; run it again, or export '{study}' to refit on the \
          rows that it had then"
     )]
@@ -111,6 +119,7 @@ impl From<Error> for Status {
             | NoStudyNamed
             | NoChoice { .. }
             | SeveralFiles { .. }
+            | UnknownFile { .. }
             | DataChanged { .. } => Self::invalid_argument,
             Unknown { .. } | NotSubmitted { .. } => Self::not_found,
             Deleted(_)
@@ -129,7 +138,8 @@ impl From<Error> for Status {
     }
 }
 
-/// A row that cannot be parsed will not parse the next time either, so it is no failure of the storage.
+/// A row that cannot be parsed will not parse the next time either, so it is no failure of the
+/// storage.
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         use rusqlite::Error::{

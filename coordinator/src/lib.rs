@@ -33,8 +33,8 @@ use self::store::OpenError;
 #[derive(Debug, Clone)]
 pub struct Config {
     pub state: PathBuf,
-    /// `None` for a coordinator that serves only the command that starts it. Its credentials are never stored, and its
-    /// studies end with it.
+    /// `None` for a coordinator that serves only the command that starts it. Its credentials are
+    /// never stored, and its studies end with it.
     pub cluster: Option<Cluster>,
     pub web: Option<String>,
     pub policy: Policy,
@@ -119,7 +119,8 @@ fn on_this_machine(address: SocketAddr) -> String {
     .to_string()
 }
 
-/// An address that stands for all of this machine's goes by the advertised `host`, or else by the machine's name.
+/// An address that stands for all of this machine's goes by the advertised `host`, or else by the
+/// machine's name.
 fn from_elsewhere(address: SocketAddr, host: Option<&str>) -> String {
     let own = gethostname::gethostname();
     if address.ip().is_unspecified() {
@@ -231,7 +232,8 @@ impl Coordinator {
         }
     }
 
-    /// Stops the studies of a coordinator that serves only one command, so that their reports say what happened.
+    /// Stops the studies of a coordinator that serves only one command, so that their reports say
+    /// what happened.
     pub async fn interrupt_studies(&self) -> Result<(), error::Error> {
         self.shared
             .driver

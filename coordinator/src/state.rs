@@ -46,13 +46,14 @@ impl StateFolder {
         self.path.join("state.db")
     }
 
-    /// A database is created only where nothing has been stored. An empty one would disown every blob, and the
-    /// collector would then delete them all.
+    /// A database is created only where nothing has been stored. An empty one would disown every
+    /// blob, and the collector would then delete them all.
     pub fn open_database(&self) -> Result<Db, StartError> {
         let path = self.database();
         let failed = |error| StartError::Folder(self.path.clone(), error);
         let unopened = |error| StartError::Database(path.clone(), error);
-        // This file tells a database whose creation was cut short from one that has lost its content.
+        // This file tells a database whose creation was cut short from one that has lost its
+        // content.
         let creating = self.path.join("state.db.creating");
         let has_blobs = self
             .path
@@ -71,8 +72,8 @@ impl StateFolder {
         Ok(db)
     }
 
-    /// The database remembers where its blobs are. In S3 they get a prefix of their own, because a coordinator
-    /// collects every blob that it does not know.
+    /// The database remembers where its blobs are. In S3 they get a prefix of their own, because a
+    /// coordinator collects every blob that it does not know.
     pub fn blobs(&self, db: &Db, wanted: Option<&str>) -> Result<Blobs, StartError> {
         const KEY: &str = "blobs";
         const LOCAL: &str = "the state folder";

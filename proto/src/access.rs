@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// The name in a coordinator's certificate. Clients check it whatever address they dial, so port-forwards work.
+/// The name in a coordinator's certificate. Clients check it whatever address they dial, so
+/// port-forwards work.
 pub const SERVER_NAME: &str = "tenfold-coordinator";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

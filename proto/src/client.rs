@@ -118,7 +118,8 @@ pub fn causes(error: &dyn Error) -> String {
     }
 }
 
-/// Waits that double up to two seconds, which is less than a restarted coordinator waits for its workers.
+/// Waits that double up to two seconds, which is less than a restarted coordinator waits for its
+/// workers.
 #[derive(Default)]
 pub struct Backoff {
     failures: u32,

@@ -1,4 +1,5 @@
-//! Tenfold's gRPC protocol, and what every client of it needs: access files, connections and blob transfer.
+//! Tenfold's gRPC protocol, and what every client of it needs: access files, connections and blob
+//! transfer.
 
 pub mod access;
 pub mod client;

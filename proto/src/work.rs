@@ -12,10 +12,12 @@ pub const MAX_SLOTS: u32 = 1024;
 /// Well above what a worker can hold: an attempt in each slot, and as many results to hand in.
 pub const MAX_ATTEMPTS: usize = 4 * MAX_SLOTS as usize;
 
-/// What one device of a worker can do. A process with several devices makes an offer, on a stream, for each.
+/// What one device of a worker can do. A process with several devices makes an offer, on a stream,
+/// for each.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Offer {
-    /// Identifies the process. It stays the same when the worker reconnects, and changes when it restarts.
+    /// Identifies the process. It stays the same when the worker reconnects, and changes when it
+    /// restarts.
     pub instance: String,
     pub name: String,
     pub device: DeviceKind,

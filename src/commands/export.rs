@@ -98,8 +98,13 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
         } else {
             format!("an ensemble of {members}")
         };
+        let so_far = if exported.is_provisional {
+            " (the best so far of an unfinished sweep)"
+        } else {
+            ""
+        };
         Ok(output::print(printable(&format!(
-            "exported {} on {}, {form}, to {}",
+            "exported {}{so_far} on {}, {form}, to {}",
             exported.variant,
             exported.dataset,
             out.display()
@@ -108,7 +113,8 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
     .await
 }
 
-/// The coordinator holds the data as it was when the study ran. A study file stands for its data as it is now.
+/// The coordinator holds the data as it was when the study ran. A study file stands for its data as
+/// it is now.
 fn current_dataset_hashes(args: &Export) -> Result<HashMap<String, String>, Fault> {
     let mut hashes = HashMap::new();
     let Some(file) = study_file(&args.study)? else {
@@ -133,7 +139,8 @@ fn current_dataset_hashes(args: &Export) -> Result<HashMap<String, String>, Faul
             Ok(reading) => {
                 drop(hashes.insert(entry.name, reading.dataset.content_hash().to_string()))
             }
-            // The data may be on another machine, and then there is no newer version here to be mistaken about.
+            // The data may be on another machine, and then there is no newer version here to be
+            // mistaken about.
             Err(ReadError {
                 cause: Cause::Io(error),
                 ..

@@ -114,11 +114,11 @@ impl Printer<'_> {
                     .join(",")
             )?;
         }
-        for (at, (text, probabilities)) in texts
+        let rows = texts
             .iter()
             .zip(labelled.probabilities.chunks(classes.len()))
-            .enumerate()
-        {
+            .enumerate();
+        for (at, (text, probabilities)) in rows {
             let row = self.row + at;
             let class = predicted(probabilities);
             let attention = labelled.attention.get(at);

@@ -17,7 +17,8 @@ fn model(name: &str, hidden: u32, epochs: u32) -> String {
     )
 }
 
-/// Forwards connections to `target`, and cuts the first that has sent more than a heartbeat ever would.
+/// Forwards connections to `target`, and cuts the first that has sent more than a heartbeat ever
+/// would.
 fn cutting_proxy(target: String) -> (String, Arc<AtomicUsize>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let cuts = Arc::new(AtomicUsize::new(0));
@@ -109,7 +110,8 @@ fn a_study_survives_kills_a_frozen_worker_a_cut_upload_and_the_deletion_of_its_t
     );
     folder.succeed("run s.toml --state calm --out calm-out");
 
-    // No worker may run the command until the end, which keeps the study going however fast this machine is.
+    // No worker may run the command until the end, which keeps the study going however fast this
+    // machine is.
     let flags = format!("--listen {} --lease 2s --retries 30", free_address());
     let mut coordinator = folder.coordinator(&flags);
     let (proxy, cuts) = cutting_proxy(folder.address());
@@ -191,7 +193,8 @@ fn a_stopped_worker_gives_its_task_back_and_another_resumes_it_to_the_same_resul
     let _coordinator = folder.coordinator("--retries 0 --lease 6s");
     let first = folder.worker("--snapshot-every 0");
     let waiting = folder.start("submit s.toml --access hub/user.access --wait --out out");
-    // The dataset, two splits, and then a snapshot. A second one shows that the first has been committed.
+    // The dataset, two splits, and then a snapshot. A second one shows that the first has been
+    // committed.
     wait_for("two snapshots", || {
         (folder.count("hub/blobs") > 4).then_some(())
     });

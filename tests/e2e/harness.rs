@@ -214,7 +214,8 @@ impl Folder {
         self.run(arguments).with(0, &[])
     }
 
-    /// With its state in `hub`. Workers read the access file again each time that they dial, and so find each new port.
+    /// With its state in `hub`. Workers read the access file again each time that they dial, and so
+    /// find each new port.
     pub fn coordinator(&self, more: &str) -> Process {
         let listen = if more.contains("--listen") {
             ""
@@ -247,7 +248,8 @@ impl Folder {
     }
 }
 
-/// A port that nothing listens on, below those that the system hands out, so that it stays free across a restart.
+/// A port that nothing listens on, below those that the system hands out, so that it stays free
+/// across a restart.
 pub fn free_address() -> String {
     let addresses =
         std::iter::repeat_with(|| format!("127.0.0.1:{}", rand::random_range(12_000..30_000)));

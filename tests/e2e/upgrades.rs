@@ -1,8 +1,9 @@
-//! State folders and exports as released versions wrote them, each with the results that it gave then.
+//! State folders and exports as released versions wrote them, each with the results that it gave
+//! then.
 
 use rusqlite::Connection;
 
-use crate::harness::Folder;
+use crate::harness::{DATA, Folder};
 
 const STUDIES_2: &[u8] = include_bytes!("../stored/studies-2.tar.gz");
 
@@ -121,4 +122,20 @@ fn a_migration_that_fails_near_its_end_changes_nothing() {
     database().execute_batch("DROP TRIGGER obstacle").unwrap();
     folder.succeed("report tpe --state state --out out");
     assert_eq!(winners(&folder, "out"), folder.read("expected/tpe.txt"));
+}
+
+#[test]
+fn a_study_from_an_unknown_file_is_deleted_by_its_name_and_not_by_a_file() {
+    let folder = unpack(STUDIES_2);
+    folder.write(
+        "tpe.toml",
+        format!("cv.folds = 2\n{DATA}[models.m]\nkind = 'nbsvm'"),
+    );
+    folder
+        .run("delete tpe.toml --state state")
+        .with(2, &["an unknown file (#2)"]);
+    folder.succeed("run tpe.toml --state state");
+    folder
+        .run("delete tpe --state state")
+        .with(0, &["deleted 2"]);
 }

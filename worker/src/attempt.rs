@@ -1,4 +1,5 @@
-//! One attempt at a task: fetch, train, hand in. Each step that needs the coordinator waits until it is there.
+//! One attempt at a task: fetch, train, hand in. Each step that needs the coordinator waits until
+//! it is there.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -119,7 +120,8 @@ impl Context {
         }
     }
 
-    /// Runs until it has failed, or until the session drops it on the coordinator's acknowledgement.
+    /// Runs until it has failed, or until the session drops it on the coordinator's
+    /// acknowledgement.
     pub async fn attempt(self: Arc<Self>, assignment: Assignment, progress: Arc<Progress>) {
         let Err(failure) = self.try_attempt(&assignment, &progress).await;
         warn!(
@@ -128,7 +130,8 @@ impl Context {
             failure.kind,
             printable(&failure.message)
         );
-        // If this message is lost, the coordinator learns of it from the next hello, which omits this attempt.
+        // If this message is lost, the coordinator learns of it from the next hello, which omits
+        // this attempt.
         let _ = self
             .link(&progress)
             .await

@@ -1,7 +1,7 @@
 //! The worker's state folder: a bounded cache of blobs, and a scratch folder for each attempt.
 //!
-//! Several workers may share one. An attempt reads its blobs through hard links of its own, so any worker may evict
-//! any blob at any time.
+//! Several workers may share one. An attempt reads its blobs through hard links of its own, so any
+//! worker may evict any blob at any time.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -44,7 +44,8 @@ impl Cache {
         let opening = File::create(folder.join("lock"))?;
         opening.lock()?;
         for old in scratches.read_dir()?.flatten().map(|entry| entry.path()) {
-            // What a killed worker left. Its trainers may still be going down, so this can fail, until the next start.
+            // What a killed worker left. Its trainers may still be going down, so this can fail,
+            // until the next start.
             if File::open(&old).is_ok_and(|lock| lock.try_lock().is_ok()) {
                 let _ = fs::remove_dir_all(old);
             }
@@ -146,7 +147,8 @@ impl Cache {
             .await?;
         let own = folder.join(hash.to_string());
         partial.persist(&own).map_err(|error| error.error)?;
-        // Another worker may have been first, or the disk may have no hard links. The attempt has its copy either way.
+        // Another worker may have been first, or the disk may have no hard links. The attempt has
+        // its copy either way.
         if !skip_cache && fs::hard_link(own, self.blobs.join(hash.to_string())).is_ok() {
             self.checked().insert(hash);
             self.evict(self.max_bytes);

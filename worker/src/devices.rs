@@ -11,7 +11,8 @@ use tracing::{info, warn};
 use crate::pool::Pool;
 use crate::{Config, WorkerError, machine};
 
-/// What one fold at the paper's size takes of a GPU on long texts, with room for its allocator's slack.
+/// What one fold at the paper's size takes of a GPU on long texts, with room for its allocator's
+/// slack.
 const GPU_BYTES_PER_SLOT: u64 = 3 << 30;
 /// Beyond this the GPU is full, and the threads that feed it only compete.
 const MAX_GPU_SLOTS: u64 = 10;

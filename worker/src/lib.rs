@@ -1,4 +1,5 @@
-//! Tenfold's worker: dials a coordinator, fetches what its tasks need, and supervises the processes that train them.
+//! Tenfold's worker: dials a coordinator, fetches what its tasks need, and supervises the processes
+//! that train them.
 
 mod attempt;
 mod cache;
@@ -103,7 +104,8 @@ impl Worker {
         })
     }
 
-    /// Once `stop` is cancelled it hands in what has finished, gives the rest back, and returns within seconds.
+    /// Once `stop` is cancelled it hands in what has finished, gives the rest back, and returns
+    /// within seconds.
     pub async fn run(self, stop: CancellationToken) -> Result<(), WorkerError> {
         let stop = stop.child_token();
         let activity = self

@@ -5,7 +5,8 @@ use std::path::Path;
 /// What a network at the paper's size takes on long texts.
 const BYTES_PER_SLOT: u64 = 3 << 29;
 
-/// One for each core, as far as the memory goes. The standard library allows for CPU quotas and affinity.
+/// One for each core, as far as the memory goes. The standard library allows for CPU quotas and
+/// affinity.
 pub fn cpu_slots() -> u32 {
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
     let own = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();

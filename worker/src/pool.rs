@@ -24,7 +24,8 @@ use crate::trainer::{Event, Instruction, JobId, OutputTail, Request, Setup, kill
 /// An idle trainer ends after this long, which frees its memory. A GPU's is slower to start again.
 const CPU_IDLE_LIMIT: Duration = Duration::from_secs(10);
 const GPU_IDLE_LIMIT: Duration = Duration::from_secs(300);
-/// A job on a GPU that does not stop in this time is hung, and its trainer is killed to free the slot.
+/// A job on a GPU that does not stop in this time is hung, and its trainer is killed to free the
+/// slot.
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Pool {
@@ -36,11 +37,13 @@ pub struct Pool {
 
 struct Trainer {
     instructions: mpsc::UnboundedSender<Instruction>,
-    /// The channels need no bound: the slots limit the jobs, and each job sends only a few events a second.
+    /// The channels need no bound: the slots limit the jobs, and each job sends only a few events a
+    /// second.
     jobs: Mutex<(HashMap<JobId, mpsc::UnboundedSender<Event>>, Instant)>,
     /// The jobs that were told to stop and are still running, each with the time when it was told.
     stopping: Mutex<HashMap<JobId, Instant>>,
-    /// Cancelling this token kills the trainer. It is also cancelled when the trainer dies by itself.
+    /// Cancelling this token kills the trainer. It is also cancelled when the trainer dies by
+    /// itself.
     doomed: CancellationToken,
 }
 
@@ -217,8 +220,8 @@ impl Pool {
     }
 }
 
-/// A trainer leads a process group of its own: a terminal's Ctrl-C reaches only the worker, and one signal ends a
-/// trainer with all that it started.
+/// A trainer leads a process group of its own: a terminal's Ctrl-C reaches only the worker, and one
+/// signal ends a trainer with all that it started.
 fn command(setup: &Setup) -> io::Result<Command> {
     // An upgrade may have replaced this program on disk, and then only Linux still has it.
     let program = Some(std::env::current_exe()?)
@@ -238,7 +241,8 @@ fn command(setup: &Setup) -> io::Result<Command> {
     for (name, _) in std::env::vars_os().filter(|(name, _)| is_secret(name.as_encoded_bytes())) {
         command.env_remove(name);
     }
-    // Each batch frees and takes the same memory again. Giving it back to the system in between costs a tenth of the time.
+    // Each batch frees and takes the same memory again. Giving it back to the system in between
+    // costs a tenth of the time.
     command.env("MIMALLOC_PURGE_DELAY", "10000");
     Ok(command)
 }
@@ -273,7 +277,8 @@ async fn supervise(
             }
             Some(instruction) = queue.recv() => {
                 let line = serde_json::to_string(&instruction).unwrap_or_default() + "\n";
-                // A failed write needs no handling: if the trainer has died, the task that reads its output finds out.
+                // A failed write needs no handling: if the trainer has died, the task that reads
+                // its output finds out.
                 let _ = trainer.doomed.run_until_cancelled(stdin.write_all(line.as_bytes())).await;
             }
             read = stderr.read(&mut buffer), if stderr_open => match read {

@@ -1,4 +1,5 @@
-//! One device's standing conversation with the coordinator. Its attempts go on while the connection is down.
+//! One device's standing conversation with the coordinator. Its attempts go on while the connection
+//! is down.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -72,8 +73,8 @@ impl Session {
         self.active.subscribe()
     }
 
-    /// A worker that has never been let in gives up when refused. One that has been keeps trying, because its secrets
-    /// or the coordinator may be in the middle of being replaced.
+    /// A worker that has never been let in gives up when refused. One that has been keeps trying,
+    /// because its secrets or the coordinator may be in the middle of being replaced.
     pub async fn run(mut self, stop: CancellationToken) -> Result<(), WorkerError> {
         let mut backoff = Backoff::default();
         let started = Instant::now();
@@ -166,7 +167,8 @@ impl Session {
                 },
                 () = tokio::time::sleep_until(next_heartbeat) => {
                     next_heartbeat = Instant::now() + interval;
-                    // If the queue is full, the messages in it already show the coordinator that this worker is alive.
+                    // If the queue is full, the messages in it already show the coordinator that
+                    // this worker is alive.
                     let _ = link.sender.try_send(FromWorker::Heartbeat(self.attempts.iter().map(|(&id, (_, progress))| progress.pulse(id)).collect()));
                 }
                 () = tokio::time::sleep(Duration::from_millis(250)) => {}

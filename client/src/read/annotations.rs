@@ -5,7 +5,8 @@ use super::columns::LABEL_NAMES;
 use super::header::Header;
 use super::table::Table;
 
-/// For a table whose label the user has not named. An export with a plain column of labels is read like any table.
+/// For a table whose label the user has not named. An export with a plain column of labels is read
+/// like any table.
 pub fn refuse_export(table: &Table, header: &Header) -> Result<(), Cause> {
     let has = |name: &str| header.position(name).is_some();
     let any = |fits: fn(&str) -> bool| header.names.iter().any(|name| fits(name));
@@ -40,7 +41,8 @@ pub fn refuse_export(table: &Table, header: &Header) -> Result<(), Cause> {
     Err(Cause::AnnotationExport(tool))
 }
 
-/// The column that says whether the annotator accepted a row's label, rejected it or ignored the row.
+/// The column that says whether the annotator accepted a row's label, rejected it or ignored the
+/// row.
 pub fn prodigy_answers(header: &Header) -> Option<usize> {
     header
         .position("_input_hash")

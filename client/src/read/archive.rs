@@ -1,4 +1,5 @@
-//! Reads folders, zip, tar and gzip into memory. Nothing is ever unpacked to disk, so names in an archive are only text.
+//! Reads folders, zip, tar and gzip into memory. Nothing is ever unpacked to disk, so names in an
+//! archive are only text.
 
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read};
@@ -124,7 +125,8 @@ fn walk(root: &Path, is_left_out: fn(&str) -> bool) -> Result<Vec<Entry>, Cause>
     files.into_iter().map(read).collect()
 }
 
-/// A file with an empty name, or a folder's files with their names below it. Hidden files are left out.
+/// A file with an empty name, or a folder's files with their names below it. Hidden files are left
+/// out.
 pub fn files_under(path: &Path) -> Result<Vec<(String, Vec<u8>)>, ReadError> {
     let is_left_out = |path: &str| {
         path.split('/')
@@ -194,7 +196,8 @@ pub fn tar(bytes: &[u8]) -> Result<Vec<Entry>, Cause> {
             });
         }
     }
-    // A whole archive ends with a block of zeros; one that is cut between two files shows no other sign.
+    // A whole archive ends with a block of zeros; one that is cut between two files shows no other
+    // sign.
     if bytes.len() < 512 || bytes[bytes.len() - 512..].iter().any(|&byte| byte != 0) {
         return Err(Cause::damaged("tar")("it has no end"));
     }

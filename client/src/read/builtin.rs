@@ -1,4 +1,5 @@
-//! The paper's datasets and vectors, read from the data folder and downloaded from their authors when absent.
+//! The paper's datasets and vectors, read from the data folder and downloaded from their authors
+//! when absent.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

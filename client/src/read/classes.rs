@@ -8,7 +8,8 @@ use tenfold_common::text::{label_key, label_spelling};
 
 /// What tables hold where a value is missing. Naming one in `labels` makes it a class after all.
 const MISSING: [&str; 6] = ["", "na", "n/a", "#n/a", "nan", "null"];
-/// These stand for no label too, but only where they are rare beside named classes: `-` may be the opposite of `+`.
+/// These stand for no label too, but only where they are rare beside named classes: `-` may be the
+/// opposite of `+`.
 const PLACEHOLDERS: [&str; 5] = ["-", "--", "–", "—", "?"];
 /// A placeholder is rare if fewer than one row in this many has it.
 const RARE: usize = 10;
@@ -76,7 +77,8 @@ impl Classes {
         self.numbers.len()
     }
 
-    /// Settles which placeholders mean no label, from all the labels of a table before any of them is judged.
+    /// Settles which placeholders mean no label, from all the labels of a table before any of them
+    /// is judged.
     pub fn find_placeholders<'a>(&mut self, labels: impl Iterator<Item = &'a str> + Clone) {
         let is_placeholder = |label: &str| PLACEHOLDERS.contains(&label);
         let count = labels.clone().filter(|label| is_placeholder(label)).count();
@@ -98,8 +100,9 @@ impl Classes {
         }
     }
 
-    /// A label that joins others, as "joy,love" does. A name that merely holds a comma has parts that occur in no other
-    /// label, or only in the same position, as the state does in "Austin, TX".
+    /// A label that joins others, as "joy,love" does. A name that merely holds a comma has parts
+    /// that occur in no other label, or only in the same position, as the state does in "Austin,
+    /// TX".
     pub fn joined_label(&self) -> Option<&str> {
         let is_declared =
             |(from, to): (&String, &String)| parts(from).len() > 1 && *from == label_key(to);
@@ -116,11 +119,11 @@ impl Classes {
             .map(|(label, _)| (label.as_str(), parts(label)))
             .collect();
         let mut uses: HashMap<&str, PartUses> = HashMap::default();
-        for parts in labels
+        let distinct = labels
             .iter()
             .map(|(_, parts)| parts)
-            .collect::<HashSet<_>>()
-        {
+            .collect::<HashSet<_>>();
+        for parts in distinct {
             for (position, part) in parts.iter().enumerate() {
                 let uses = uses.entry(part).or_default();
                 uses.labels += 1;

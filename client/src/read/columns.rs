@@ -148,7 +148,8 @@ impl ColumnChooser<'_> {
         cells.iter().any(|cell| cell.contains(BETWEEN_ITEMS)) && words >= 1.5 * items.len() as f64
     }
 
-    /// Beside a column that is named as the text, other prose is a title or a note, unless its name says otherwise.
+    /// Beside a column that is named as the text, other prose is a title or a note, unless its name
+    /// says otherwise.
     fn is_second_text(&self, text: usize, other: usize) -> bool {
         let has_part = |column: usize, names: &[&str]| {
             fold_case(&self.header.names[column])
@@ -312,7 +313,8 @@ impl ColumnChooser<'_> {
         }
     }
 
-    /// The columns named for it; or the one with a usual name; or the one with by far the most words.
+    /// The columns named for it; or the one with a usual name; or the one with by far the most
+    /// words.
     pub fn text(&self, options: &Options, taken: &[usize]) -> Result<Vec<usize>, Cause> {
         if !options.text.is_empty() {
             return options
@@ -329,7 +331,8 @@ impl ColumnChooser<'_> {
             return Ok(vec![only]);
         }
         let mut profiles = self.profiles(&[taken, &labels].concat());
-        // A constant, or a few short values beside the only other column, cannot be what is classified.
+        // A constant, or a few short values beside the only other column, cannot be what is
+        // classified.
         let count = profiles.len();
         let varied = profiles
             .iter()

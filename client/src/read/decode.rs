@@ -85,8 +85,9 @@ fn detect(bytes: &[u8]) -> &'static Encoding {
             break;
         }
     }
-    // One damaged byte makes the detector rule out UTF-8. Text in other encodings has far more invalid sequences than
-    // valid ones, so a sample with fewer is given to it with the damage replaced.
+    // One damaged byte makes the detector rule out UTF-8. Text in other encodings has far more
+    // invalid sequences than valid ones, so a sample with fewer is given to it with the damage
+    // replaced.
     let repaired = String::from_utf8_lossy(&sample);
     let invalid = sample
         .utf8_chunks()
@@ -106,15 +107,16 @@ fn detect(bytes: &[u8]) -> &'static Encoding {
     detector.guess(None, Utf8Detection::Allow)
 }
 
-/// Hands `take` the lines of a stream, as many at a time as have arrived, so that neither waits for the other's end.
+/// Hands `take` the lines of a stream, as many at a time as have arrived, so that neither waits for
+/// the other's end.
 pub fn stream_lines<E: From<Cause>>(
     source: impl Read,
     mut encoding: Option<&'static Encoding>,
     mut take: impl FnMut(Vec<&str>) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut source = BufReader::with_capacity(1 << 18, source);
-    // UTF-16 cannot be cut into lines as bytes, so it becomes UTF-8 first. Other input must not go that way, because the
-    // transcoder waits for three bytes before it gives any.
+    // UTF-16 cannot be cut into lines as bytes, so it becomes UTF-8 first. Other input must not go
+    // that way, because the transcoder waits for three bytes before it gives any.
     let start = source.fill_buf().map_err(Cause::from)?;
     let is_utf16 = encoding.is_some_and(|chosen| [UTF_16LE, UTF_16BE].contains(&chosen))
         || Encoding::for_bom(start).is_some_and(|(marked, _)| marked != UTF_8);
@@ -152,7 +154,8 @@ pub fn stream_lines<E: From<Cause>>(
     Ok(())
 }
 
-/// Waits for one line, and adds those that have arrived with it. Returns false at the end of the stream.
+/// Waits for one line, and adds those that have arrived with it. Returns false at the end of the
+/// stream.
 fn read_arrived_lines(
     source: &mut BufReader<impl Read>,
     bytes: &mut Vec<u8>,

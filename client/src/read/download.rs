@@ -83,7 +83,8 @@ pub fn fetch(url: &str, checksum: Checksum, path: &Path) -> Result<(), Cause> {
     Ok(())
 }
 
-/// The file behind a user's URL. It is kept under its checksum, so another URL for it downloads nothing.
+/// The file behind a user's URL. It is kept under its checksum, so another URL for it downloads
+/// nothing.
 pub fn cached(url: &str, sha256: Option<&str>) -> Result<PathBuf, Cause> {
     let sha256 = sha256
         .filter(|hex| hex.len() == 64 && hex::decode(hex).is_ok())

@@ -78,7 +78,8 @@ impl Header {
         self.row.map_or(0, |row| row + 1)
     }
 
-    /// The number of the first record below the header. Rows are numbered from there, as pandas numbers them.
+    /// The number of the first record below the header. Rows are numbered from there, as pandas
+    /// numbers them.
     pub fn first_record(&self, table: &Table) -> u32 {
         self.row.map_or(0, |row| table.record(row) + 1)
     }
@@ -144,11 +145,11 @@ impl Fit {
         let below = table
             .sample(row + 1)
             .filter(|&other| !table.row(other).eq(table.row(row)));
-        for (column, own) in table
+        let filled = table
             .row(row)
             .enumerate()
-            .filter(|(_, cell)| !cell.is_empty())
-        {
+            .filter(|(_, cell)| !cell.is_empty());
+        for (column, own) in filled {
             let cells: Vec<&str> = below
                 .clone()
                 .map(|other| table.cell(other, column))

@@ -1,4 +1,5 @@
-//! Input past these limits is refused. They are far above what the models can train on in reasonable time.
+//! Input past these limits is refused. They are far above what the models can train on in
+//! reasonable time.
 
 pub use tenfold_common::target::MAX_CLASSES;
 

@@ -1,7 +1,8 @@
 //! From the files that people have to a canonical [`Dataset`](tenfold_common::dataset::Dataset).
 //!
-//! A [`Source`] is found or downloaded, unpacked in memory, and parsed by its format into a table of cells.
-//! Then its header, its columns and its classes are settled, in the same way for every format.
+//! A [`Source`] is found or downloaded, unpacked in memory, and parsed by its format into a table
+//! of cells. Then its header, its columns and its classes are settled, in the same way for every
+//! format.
 
 mod annotations;
 mod archive;

@@ -59,7 +59,8 @@ impl fmt::Display for Location {
     }
 }
 
-/// A column's name, or its position from 1. Where a column is named like a number, the name comes first.
+/// A column's name, or its position from 1. Where a column is named like a number, the name comes
+/// first.
 pub type Column = String;
 
 #[derive(Debug, Clone, PartialEq)]

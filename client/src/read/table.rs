@@ -17,7 +17,8 @@ pub struct Table {
     /// The same for rows in `cells`.
     rows: Vec<u32>,
     places: Vec<u32>,
-    /// Each row's number among the records. A record whose cells are all empty is counted, but is no row.
+    /// Each row's number among the records. A record whose cells are all empty is counted, but is
+    /// no row.
     records: Vec<u32>,
     record_count: usize,
     /// The cells of each of the first rows, counting empty ones at the end.
@@ -162,7 +163,8 @@ impl Table {
     /// Enough rows from `first` on to judge a column by, spread over the table.
     pub fn sample(&self, first: usize) -> impl Iterator<Item = usize> + Clone + use<> {
         const ROWS: usize = 20_000;
-        // Runs of neighbours, because a fixed stride could keep to one class of a file that alternates.
+        // Runs of neighbours, because a fixed stride could keep to one class of a file that
+        // alternates.
         const RUN: usize = 100;
         let end = self.len();
         let stride = RUN * self.len().div_ceil(ROWS).max(1);

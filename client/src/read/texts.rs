@@ -1,4 +1,5 @@
-//! The texts of a table: for training, and for labelling with a model that remembers which columns it learned from.
+//! The texts of a table: for training, and for labelling with a model that remembers which columns
+//! it learned from.
 
 use tenfold_common::dataset::TextColumns;
 
@@ -69,7 +70,8 @@ fn find_trained(
             )
         }
     };
-    // The name of a lone column speaks against it only if both tables have names, and the user has not looked.
+    // The name of a lone column speaks against it only if both tables have names, and the user has
+    // not looked.
     let has_other_name =
         header.has_names() && matches!(trained, TextColumns::Named(_)) && options.header.is_none();
     let is_only_column = count == 1 && header.names.len() == 1 && !has_other_name;
@@ -86,7 +88,8 @@ fn find_trained(
     found.map(Some).ok_or_else(lacking)
 }
 
-/// The normalised text of each record of a table that need not have labels. A record with no text gives an empty one.
+/// The normalised text of each record of a table that need not have labels. A record with no text
+/// gives an empty one.
 pub fn read_texts(
     source: &Source,
     options: &Options,
@@ -148,7 +151,8 @@ pub fn read_texts(
     })
 }
 
-/// A table of one column has no labels that its header could stand out from, so only a known name shows one.
+/// A table of one column has no labels that its header could stand out from, so only a known name
+/// shows one.
 fn header_of(
     table: &Table,
     options: &Options,
@@ -203,7 +207,8 @@ fn could_be_name(cell: &str) -> bool {
         && (words <= 1.0 || words <= 2.0 && (is_title || has_usual_name))
 }
 
-/// Of every data row. Normalising is the slowest part of reading, and rows do not depend on each other.
+/// Of every data row. Normalising is the slowest part of reading, and rows do not depend on each
+/// other.
 pub(super) fn texts(table: &Table, header: &Header, columns: &[usize]) -> Vec<String> {
     parallel_map(
         &Vec::from_iter(header.first_data_row()..table.len()),

@@ -5,7 +5,8 @@ use super::columns::Columns;
 use super::header::Header;
 use super::table::Table;
 
-/// A row that is too wide has a separator in its text, and its cells have slid out of their columns.
+/// A row that is too wide has a separator in its text, and its cells have slid out of their
+/// columns.
 pub fn check_width(table: &Table, header: &Header, row: usize) -> Result<(), Cause> {
     let expected = header.names.len();
     if table.row(row).len() > expected && table.cells_can_slide {
@@ -23,8 +24,8 @@ fn ragged(table: &Table, row: usize, expected: usize) -> Cause {
     .read_as(&table.format)
 }
 
-/// The places of rows that have cells in unnamed columns at the end. Those are notes or the ends of texts, and harmless
-/// unless they are everywhere or have pushed the label out of its column.
+/// The places of rows that have cells in unnamed columns at the end. Those are notes or the ends of
+/// texts, and harmless unless they are everywhere or have pushed the label out of its column.
 pub fn spills(table: &Table, header: &Header, columns: &Columns) -> Result<Vec<u32>, Cause> {
     let Some(named) = header.names.iter().rposition(|name| !name.is_empty()) else {
         return Ok(Vec::new());

@@ -47,11 +47,11 @@ pub fn attach_vectors(
     folder: &Path,
     blobs: &mut Blobs,
 ) -> Result<(), PrepareError> {
-    for written in models
+    let vector_paths = models
         .iter()
         .flat_map(vector_files)
-        .collect::<IndexSet<_>>()
-    {
+        .collect::<IndexSet<_>>();
+    for written in vector_paths {
         let location = Location::new(written, folder);
         let uses = |model: &Model| vector_files(model).any(|other| other == written);
         let widths = models
@@ -76,7 +76,8 @@ pub fn attach_vectors(
     Ok(())
 }
 
-/// The part of `all` that one dataset needs, so that its tasks do not depend on which datasets stand beside it.
+/// The part of `all` that one dataset needs, so that its tasks do not depend on which datasets
+/// stand beside it.
 fn covering(
     all: &Vectors,
     counts: &Counts,
@@ -110,7 +111,8 @@ fn covering(
     })
 }
 
-/// A file keeps its path where that stays inside the study's folder, and else goes by its last name.
+/// A file keeps its path where that stays inside the study's folder, and else goes by its last
+/// name.
 pub fn attach_files(
     model: &mut Model,
     folder: &Path,
@@ -118,12 +120,12 @@ pub fn attach_files(
 ) -> Result<(), PrepareError> {
     for list in Vec::from_iter(model.values_of("files").into_iter().cloned()) {
         let mut files: BTreeMap<String, Hash> = BTreeMap::new();
-        for written in list
+        let paths = list
             .as_array()
             .into_iter()
             .flatten()
-            .filter_map(Value::as_str)
-        {
+            .filter_map(Value::as_str);
+        for written in paths {
             let path = written.trim_start_matches("./").trim_end_matches('/');
             let name = if is_relative_path(path) {
                 path

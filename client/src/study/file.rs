@@ -65,7 +65,8 @@ impl StudyFile {
         Self::parse(&text, path)
     }
 
-    /// `path` names the file in messages, gives the study its default name, and is where relative paths start.
+    /// `path` names the file in messages, gives the study its default name, and is where relative
+    /// paths start.
     pub fn parse(text: &str, path: &Path) -> Result<Self, StudyError> {
         let document = Document {
             file: &path.display().to_string(),
@@ -152,14 +153,14 @@ fn protocol(top: Section, default_name: String) -> Result<Protocol, StudyError> 
     let usual = Protocol::new(default_name);
     let mut seconds = None;
     if let Some((time, item)) = keys.search.time.zip(top.item("search")) {
-        let duration = humantime::parse_duration(&time)
+        let duration = humantime::parse_duration(&time.0)
             .ok()
             .filter(|duration| !duration.is_zero());
         let expected = "a duration such as \"90s\", \"30m\" or \"2h\"";
         seconds = Some(require(duration, item, "time", expected)?.as_secs_f64());
     }
     Ok(Protocol {
-        name: keys.name.map_or(usual.name, |name| name.0),
+        name: keys.name.unwrap_or(usual.name),
         seed: keys.seed.unwrap_or(usual.seed),
         metric: keys.metric.unwrap_or(usual.metric),
         skewed_dataset: None,
@@ -192,7 +193,9 @@ fn require<T>(parsed: Option<T>, table: Item, key: &str, expected: &str) -> Resu
 fn source(keys: SourceKeys, table: Item, folder: &Path) -> Result<Source, StudyError> {
     if let Some(sha256) = &keys.sha256 {
         require(
-            hex::decode(sha256).ok().filter(|bytes| bytes.len() == 32),
+            hex::decode(&sha256.0)
+                .ok()
+                .filter(|bytes| bytes.len() == 32),
             table,
             "sha256",
             "64 hexadecimal digits",
@@ -200,7 +203,7 @@ fn source(keys: SourceKeys, table: Item, folder: &Path) -> Result<Source, StudyE
     }
     Ok(Source {
         location: Location::new(&keys.path, folder),
-        sha256: keys.sha256,
+        sha256: keys.sha256.map(|word| word.0),
         inside: keys.inside.map(|word| word.0),
     })
 }

@@ -1,9 +1,10 @@
-//! The tables of a study file other than its models. Their types give the keys, the checks and the JSON Schema.
+//! The tables of a study file other than its models. Their types give the keys, the checks and the
+//! JSON Schema.
 
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use tenfold_common::allowed::{properties, schema_of};
@@ -16,7 +17,7 @@ use tenfold_common::task::DeviceKind;
 #[derive(Deserialize, JsonSchema)]
 pub struct TopLevel {
     /// How other commands refer to the study. Unless set, the file's name.
-    pub name: Option<Word>,
+    pub name: Option<String>,
     /// Decides folds, first weights, shuffling, dropout and searches.
     pub seed: Option<u64>,
     /// What ranks the models, picks the epoch and is tested.
@@ -47,7 +48,7 @@ pub struct SearchKeys {
     #[schemars(range(min = 1, max = MAX_TRIALS))]
     pub trials: Option<usize>,
     /// Nothing is proposed later than this after submission, as in "30m".
-    pub time: Option<String>,
+    pub time: Option<Word>,
     /// Whether variants that are behind are dropped early.
     pub racing: Option<bool>,
     /// How many trials TPE, or a search with a time, may have under way.
@@ -60,7 +61,7 @@ pub struct SourceKeys {
     /// A file, a folder, builtin:NAME or a URL.
     pub path: String,
     /// The file's checksum, which a URL needs.
-    pub sha256: Option<String>,
+    pub sha256: Option<Word>,
     /// A file or folder of an archive, or a sheet of a workbook.
     pub inside: Option<Word>,
 }
@@ -112,7 +113,11 @@ pub struct RangeKeys {
 
 /// A string, or a number or truth value as it would be written in a table.
 #[derive(JsonSchema)]
-pub struct Word(#[schemars(with = "Value")] pub String);
+pub struct Word(#[schemars(schema_with = "word_schema")] pub String);
+
+fn word_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"oneOf": [{"type": "string", "minLength": 1}, {"type": "number"}, {"type": "boolean"}]})
+}
 
 /// One [`Word`], or a list of them.
 #[derive(JsonSchema)]

@@ -1,4 +1,5 @@
-//! From a study file, full of names and paths, to the [`Study`](tenfold_common::study::Study) that a coordinator receives.
+//! From a study file, full of names and paths, to the [`Study`](tenfold_common::study::Study) that
+//! a coordinator receives.
 
 mod attachments;
 mod file;

@@ -34,8 +34,8 @@ pub fn setting_keys() -> Vec<&'static str> {
         .collect()
 }
 
-/// Families may give one key different ranges. This accepts what any of them does, and a model's own family checks it
-/// again when its settings are resolved.
+/// Families may give one key different ranges. This accepts what any of them does, and a model's
+/// own family checks it again when its settings are resolved.
 pub fn allowed_for(key: &str, value: &Value) -> Option<&'static Allowed> {
     let accepting =
         Setting::all().find(|setting| setting.key == key && setting.allowed.accepts(value));
@@ -133,7 +133,8 @@ fn first_variant(model: &Model) -> Result<Settings, tenfold_common::models::Sett
     Ok(settings)
 }
 
-/// Warns of a setting that has no effect, and refuses one that asks for something that the model cannot be.
+/// Warns of a setting that has no effect, and refuses one that asks for something that the model
+/// cannot be.
 fn check_use(
     item: Item,
     model: &Model,

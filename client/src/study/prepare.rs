@@ -1,4 +1,5 @@
-//! Reads all that a study file points to, so that every fault in the input shows before any training.
+//! Reads all that a study file points to, so that every fault in the input shows before any
+//! training.
 
 use indexmap::IndexMap;
 use tracing::{info, warn};
@@ -96,11 +97,11 @@ pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
 fn with_recommended(model: &Model, dataset: &Dataset, protocol: &Protocol) -> Model {
     let mut complete = model.clone();
     for kind in model.kinds() {
-        for (key, value) in kind
+        let recommended = kind
             .plain
             .family()
-            .recommended(dataset.training_rows().len(), protocol.cv.validation > 0.0)
-        {
+            .recommended(dataset.training_rows().len(), protocol.cv.validation > 0.0);
+        for (key, value) in recommended {
             complete.table.entry(key).or_insert(value);
         }
     }

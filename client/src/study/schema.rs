@@ -28,7 +28,8 @@ pub fn json_schema() -> Value {
     study
 }
 
-/// The setting's schema, with the kinds that have it, and without a default that depends on the data.
+/// The setting's schema, with the kinds that have it, and without a default that depends on the
+/// data.
 fn describe(setting: &Setting) -> Value {
     let mut schema = setting.schema.clone();
     if setting.key != "kind" {
@@ -51,7 +52,8 @@ fn describe(setting: &Setting) -> Value {
     schema
 }
 
-/// Makes a schema that schemars derived for JSON suit TOML, which has no null, and refuse unknown keys.
+/// Makes a schema that schemars derived for JSON suit TOML, which has no null, and refuse unknown
+/// keys.
 fn tidy(schema: &mut Value) {
     if schema["anyOf"][1]["type"] == "null" {
         let inner = schema["anyOf"][0].take();

@@ -180,7 +180,8 @@ impl<'a> Section<'a> {
         self.items().find(|item| item.key() == key)
     }
 
-    /// Checks every key and value against the type's schema, and then deserialises it. `owner` is the table's own key.
+    /// Checks every key and value against the type's schema, and then deserialises it. `owner` is
+    /// the table's own key.
     pub fn parse<T: DeserializeOwned + JsonSchema>(
         self,
         owner: Option<Item>,
@@ -200,7 +201,13 @@ impl<'a> Section<'a> {
             .map(|item| (item.key().to_owned(), item.json()))
             .collect();
         serde_path_to_error::deserialize(table).map_err(|error| {
+            // A key of a flattened struct has no path.
             let path = error.path().to_string();
+            let path = if path == "." {
+                "a value here".into()
+            } else {
+                path
+            };
             match self
                 .item(path.split('.').next().unwrap_or_default())
                 .or(owner)
@@ -220,7 +227,7 @@ impl<'a> Section<'a> {
         for item in self.items() {
             let schema = &schema["properties"][item.key()];
             item.check(item.json(), &Allowed::of(schema))?;
-            if item.json().is_null() {
+            if item.json().is_null() || item.json() == "" {
                 return Err(item.must_be(Allowed::Text));
             } else if properties(schema).next().is_some() {
                 item.section()?.check(schema)?;

@@ -84,7 +84,8 @@ fn a_damaged_label_is_no_class_and_a_file_in_another_encoding_is_not_damaged_utf
 
 #[test]
 fn a_stream_gives_a_short_first_line_before_more_arrives() {
-    /// Gives one piece for each read, and fails the test if it is read before the last line was handed over.
+    /// Gives one piece for each read, and fails the test if it is read before the last line was
+    /// handed over.
     struct Typed<'a>(&'a [&'a [u8]], &'a std::cell::RefCell<Vec<String>>, usize);
     impl std::io::Read for Typed<'_> {
         fn read(&mut self, mut buffer: &mut [u8]) -> std::io::Result<usize> {

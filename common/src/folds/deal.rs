@@ -1,11 +1,13 @@
 //! Deals bundles of rows into stratified parts, such that a few more rows move few of the others.
 //!
-//! Each class's bundles are put in the order of a seeded hash of their content, and that line is cut into runs. A new
-//! bundle takes its place in the line, and only bundles beside a cut can change their part.
+//! Each class's bundles are put in the order of a seeded hash of their content, and that line is
+//! cut into runs. A new bundle takes its place in the line, and only bundles beside a cut can
+//! change their part.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// A part may be this share of a class away from its target, or one row, before bundles move to even it out.
+/// A part may be this share of a class away from its target, or one row, before bundles move to
+/// even it out.
 const TOLERANCE: f64 = 0.05;
 const MAX_EVENING_PASSES: usize = 8;
 
@@ -19,8 +21,9 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// The class of at least three quarters of its rows. The bundles that have none form a line of their own, so that a
-    /// row more or less does not move an evenly mixed group from one class's line to another's.
+    /// The class of at least three quarters of its rows. The bundles that have none form a line of
+    /// their own, so that a row more or less does not move an evenly mixed group from one class's
+    /// line to another's.
     fn main_class(&self) -> Option<u32> {
         self.classes
             .iter()
@@ -32,8 +35,8 @@ impl Bundle {
 pub struct Parts<'a> {
     /// They sum to 1.
     pub shares: &'a [f64],
-    /// For each class, the point of a bundle, from 0 to 1, that decides which run it falls in. Different offsets
-    /// spread the classes' remainders over the parts.
+    /// For each class, the point of a bundle, from 0 to 1, that decides which run it falls in.
+    /// Different offsets spread the classes' remainders over the parts.
     pub offsets: &'a [f64],
 }
 
@@ -92,7 +95,8 @@ fn cut(places: &[Place], parts: &Parts, dealt: &mut [usize]) {
     }
 }
 
-/// The rows that each part holds of each class. Large or mixed bundles can leave the runs far from their targets.
+/// The rows that each part holds of each class. Large or mixed bundles can leave the runs far from
+/// their targets.
 struct Balance<'a> {
     shares: &'a [f64],
     totals: Vec<f64>,

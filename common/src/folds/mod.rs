@@ -18,7 +18,8 @@ use crate::seed::derive;
 pub struct CrossValidation {
     #[schemars(range(min = 2, max = Self::MAX_FOLDS))]
     pub folds: u32,
-    /// Unless set: 1 with folds, and 3 with a fixed test set, where repeats are the only view of seed noise.
+    /// Unless set: 1 with folds, and 3 with a fixed test set, where repeats are the only view of
+    /// seed noise.
     #[schemars(range(min = 1, max = Self::MAX_REPEATS))]
     pub repeats: Option<u32>,
     /// The share of each fold's training rows that picks the epoch.
@@ -234,7 +235,8 @@ impl<'a> Splitter<'a> {
         } else {
             vec![1.0]
         };
-        // With these offsets each class's share is rounded, so a rare class keeps its few rows for training.
+        // With these offsets each class's share is rounded, so a rare class keeps its few rows for
+        // training.
         let parts = Parts {
             shares: &shares,
             offsets: &vec![0.5; self.dataset.targets.width()],
@@ -300,8 +302,8 @@ fn staggered_offsets(classes: &[String], seed: u64) -> Vec<f64> {
     offsets
 }
 
-/// A stock phrase can link every group to every other, so joining stops at a fold's size.
-/// Copies that still fall on two sides are left out of the lesser one by [`Splitter::without_leaks`].
+/// A stock phrase can link every group to every other, so joining stops at a fold's size. Copies
+/// that still fall on two sides are left out of the lesser one by [`Splitter::without_leaks`].
 fn join_groups_that_share_a_text(
     bundles: &mut Vec<Vec<u32>>,
     families: &[u32],

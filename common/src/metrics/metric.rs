@@ -118,7 +118,8 @@ impl Metric {
         self.definition().basis == Basis::PositiveClass
     }
 
-    /// Whether it is a mean over rows or pairs of rows, so that the mean of its scores on folds has no bias.
+    /// Whether it is a mean over rows or pairs of rows, so that the mean of its scores on folds has
+    /// no bias.
     pub fn is_mean_of_rows(self) -> bool {
         self.definition().basis == Basis::AllRows
     }
@@ -134,6 +135,12 @@ impl Metric {
         } else {
             score
         }
+    }
+
+    /// The largest gap that two scores can have.
+    pub fn span(self) -> f64 {
+        let range = self.definition().range;
+        range.end() - range.start()
     }
 
     pub fn clamp(self, score: f64) -> f64 {

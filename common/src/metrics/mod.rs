@@ -110,7 +110,8 @@ pub fn predicted(probabilities: &[f32]) -> usize {
     })
 }
 
-/// Clipped as scikit-learn clips single precision, so that one certain mistake does not make a mean infinite.
+/// Clipped as scikit-learn clips single precision, so that one certain mistake does not make a mean
+/// infinite.
 fn loss(probability: f32) -> f64 {
     -f64::from(probability.clamp(f32::EPSILON, 1.0 - f32::EPSILON).ln())
 }

@@ -2,8 +2,9 @@
 
 use super::Scored;
 
-/// The mean area of each class against the rest, and each row's influence on it (DeLong et al. 1988). Of two classes
-/// only the second is ranked, as both give the same area. Rows that are all of one class score one half.
+/// The mean area of each class against the rest, and each row's influence on it (DeLong et al.
+/// 1988). Of two classes only the second is ranked, as both give the same area. Rows that are all
+/// of one class score one half.
 pub fn auc(scored: &Scored) -> (f64, Vec<f64>) {
     let rows = scored.labels.len();
     let classes = scored.tally.classes();
@@ -37,7 +38,8 @@ pub fn auc(scored: &Scored) -> (f64, Vec<f64>) {
             ];
             placements.extend(tied.iter().map(|key| placed[usize::from(is_own(key))]));
             area += own_tied * placed[1] / own;
-            (own_below, others_below) = (own_below + own_tied, others_below + others_tied);
+            own_below += own_tied;
+            others_below += others_tied;
         }
         for (key, placement) in order.iter().zip(placements) {
             let side = if is_own(key) { own } else { others };

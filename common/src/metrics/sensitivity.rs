@@ -22,8 +22,8 @@ pub(super) struct Cells {
 }
 
 impl Scored<'_> {
-    /// Each row's first-order effect on the score. They sum to zero, and the sum of their squares is the score's
-    /// variance over test sets of this size.
+    /// Each row's first-order effect on the score. They sum to zero, and the sum of their squares
+    /// is the score's variance over test sets of this size.
     pub fn influences(&self, objective: Objective) -> Vec<f64> {
         let rows = self.labels.len() as f64;
         let mut effects: Vec<f64> = match objective.metric {
@@ -67,7 +67,8 @@ impl Scored<'_> {
             .collect()
     }
 
-    /// The most that `score`, which is that of these rows, moves if so many `rows` of one class come out otherwise.
+    /// The most that `score`, which is that of these rows, moves if so many `rows` of one class
+    /// come out otherwise.
     pub fn reach(&self, objective: Objective, score: f64, rows: f64) -> Reach {
         let tally = &self.tally;
         let mut present: Vec<usize> = (0..tally.classes())
@@ -139,14 +140,14 @@ impl Scored<'_> {
                     .false_alarms(a)
                     .total_cmp(&self.tally.false_alarms(b))
             });
-            for other in [
+            let others = [
                 usual_mistake,
                 classes.first().copied(),
                 classes.last().copied(),
             ]
             .into_iter()
-            .flatten()
-            {
+            .flatten();
+            for other in others {
                 if other != label {
                     try_moving(label, label, other, rows.min(hits));
                     try_moving(

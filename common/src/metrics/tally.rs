@@ -46,7 +46,8 @@ impl Tally {
         self.predicted[class] - self.hits[class]
     }
 
-    /// The share of the folds that can hold the class, which is what it weighs in the mean of their macro scores.
+    /// The share of the folds that can hold the class, which is what it weighs in the mean of their
+    /// macro scores.
     pub fn presence(&self, class: usize) -> f64 {
         (self.actual[class] / self.folds).min(1.0)
     }
@@ -70,7 +71,8 @@ impl Tally {
         )
     }
 
-    /// Over the classes among these rows, so that a perfect classifier scores 1 when a rare class is absent.
+    /// Over the classes among these rows, so that a perfect classifier scores 1 when a rare class
+    /// is absent.
     pub fn macro_mean(&self, of_class: fn(&Self, usize) -> f64) -> f64 {
         let present = || (0..self.classes()).filter(|&class| self.actual[class] > 0.0);
         let total = present()

@@ -1,8 +1,9 @@
-//! The families of models. Each has a module with its settings, and with what planning must know of it.
+//! The families of models. Each has a module with its settings, and with what planning must know of
+//! it.
 //!
-//! The `Default` of a family's settings never changes once it is released, because a task's id holds only the settings
-//! that differ from it. That is why a new setting leaves every stored result usable. To give new studies another
-//! default, return it from [`Family::recommended`].
+//! The `Default` of a family's settings never changes once it is released, because a task's id
+//! holds only the settings that differ from it. That is why a new setting leaves every stored
+//! result usable. To give new studies another default, return it from [`Family::recommended`].
 
 mod catalogue;
 pub mod cnn;
@@ -46,14 +47,17 @@ impl Spec {
     }
 }
 
-/// What the client and the coordinator ask of a model. Training it is the job of the `tenfold-training` crate.
+/// What the client and the coordinator ask of a model. Training it is the job of the
+/// `tenfold-training` crate.
 pub trait Family {
-    /// Raise it whenever the same task would train to other numbers. Only this family's results are then not reused.
+    /// Raise it whenever training changes by more than rounding, which also differs between CPUs.
+    /// Only this family's results are then not reused.
     fn version(&self) -> u32;
 
     fn needs(&self) -> Needs;
 
-    /// Multiply-adds for one fold, roughly. It only orders tasks and scales the estimate of the time left.
+    /// Multiply-adds for one fold, roughly. It only orders tasks and scales the estimate of the
+    /// time left.
     fn cost(&self, data: &DataSize) -> f64;
 
     /// The blobs that training reads, besides the dataset and the split.
@@ -66,7 +70,8 @@ pub trait Family {
         true
     }
 
-    /// The settings that a new study gets unless the user sets them, where they differ from `Default`.
+    /// The settings that a new study gets unless the user sets them, where they differ from
+    /// `Default`.
     fn recommended(&self, _training_rows: usize, _has_validation: bool) -> Table {
         Table::new()
     }
@@ -76,7 +81,8 @@ pub trait Family {
         None
     }
 
-    /// For a setting that it lacks: why that cannot just be ignored, if it asks for another model than this.
+    /// For a setting that it lacks: why that cannot just be ignored, if it asks for another model
+    /// than this.
     fn conflict(&self, _key: &str, _value: &Value) -> Option<&'static str> {
         None
     }

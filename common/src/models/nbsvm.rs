@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::{ClassWeights, DataSize, Family, Needs, Table};
 
-/// Of 0, 0.5, 2, 8 and 32, on small samples of four datasets, 8 had nearly all of the gain and lost nowhere.
+/// Of 0, 0.5, 2, 8 and 32, on small samples of four datasets, 8 had nearly all of the gain and lost
+/// nowhere.
 const RECOMMENDED_SCALE_PRIOR: f64 = 8.0;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -19,7 +20,8 @@ pub struct Nbsvm {
     /// The SVM's share against naive Bayes.
     #[schemars(range(min = 0.0, max = 1.0))]
     pub beta: f64,
-    /// How strongly calibration is kept from flattening the margins when there are few validation rows.
+    /// How strongly calibration is kept from flattening the margins when there are few validation
+    /// rows.
     #[schemars(range(min = 0.0, max = 1e6))]
     pub scale_prior: f64,
 }

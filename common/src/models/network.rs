@@ -1,4 +1,5 @@
-//! The settings that the CNN and the recurrent networks share: their embedding, and how they are trained.
+//! The settings that the CNN and the recurrent networks share: their embedding, and how they are
+//! trained.
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -7,8 +8,8 @@ use super::{ClassWeights, DataSize, Refit, Table};
 use crate::allowed::{or_false, path_or_false};
 use crate::hash::Hash;
 
-/// Unless `epochs` is set, training may go on until it has seen this many rows, within the bounds below. A small dataset
-/// needs more epochs than a large one to take the same number of steps.
+/// Unless `epochs` is set, training may go on until it has seen this many rows, within the bounds
+/// below. A small dataset needs more epochs than a large one to take the same number of steps.
 const ROWS_TO_SEE: usize = 200_000;
 const MIN_DEFAULT_EPOCHS: usize = 20;
 const MAX_DEFAULT_EPOCHS: usize = 100;
@@ -16,7 +17,8 @@ const MAX_DEFAULT_EPOCHS: usize = 100;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Precision {
-    /// Training may round the factors of matrix products, and what it keeps for the backward pass, to bfloat16.
+    /// Training may round the factors of matrix products, and what it keeps for the backward pass,
+    /// to bfloat16.
     Mixed,
     /// Single precision throughout.
     F32,

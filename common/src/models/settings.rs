@@ -1,4 +1,5 @@
-//! A model's settings once they are resolved: checked, complete, and without any that have no effect.
+//! A model's settings once they are resolved: checked, complete, and without any that have no
+//! effect.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

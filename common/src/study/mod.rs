@@ -55,7 +55,8 @@ impl fmt::Display for StudyRef {
     }
 }
 
-/// The file that a study was submitted from: `host:/path`, or a path from the folder that holds the state folder.
+/// The file that a study was submitted from: `host:/path`, or a path from the folder that holds the
+/// state folder.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Origin(pub String);
 
@@ -85,7 +86,8 @@ pub struct Protocol {
     pub cv: CrossValidation,
     /// The kind of device that networks must train on.
     pub device: Option<DeviceKind>,
-    /// Unless set, every model keeps its checkpoints, and a swept model those of its leading variant.
+    /// Unless set, every model keeps its checkpoints, and a swept model those of its leading
+    /// variant.
     pub checkpoints: Option<Retention>,
     pub search: Search,
 }
@@ -185,7 +187,8 @@ pub enum Method {
     Tpe,
 }
 
-/// One dataset, and the models as they are on it: their vectors differ from one dataset to the next.
+/// One dataset, and the models as they are on it: their vectors differ from one dataset to the
+/// next.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StudyDataset {
     pub name: String,

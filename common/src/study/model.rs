@@ -12,7 +12,8 @@ use crate::models::{Kind, Setting, Settings, SettingsError, Table};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Model {
     pub name: String,
-    /// The settings as written, over those of `[defaults]`, over those that its family recommends for the dataset.
+    /// The settings as written, over those of `[defaults]`, over those that its family recommends
+    /// for the dataset.
     pub table: Table,
     pub sweep: Vec<Dimension>,
     /// Trains on only this many of the study's repeats.
@@ -82,7 +83,8 @@ pub enum Domain {
 pub type Point = Vec<Value>;
 
 impl Domain {
-    /// The ends of a range on its own scale. Each whole number owns the half steps on both its sides.
+    /// The ends of a range on its own scale. Each whole number owns the half steps on both its
+    /// sides.
     fn scaled(min: f64, max: f64, log: bool, whole: bool) -> (f64, f64) {
         let (low, high) = if whole {
             (min - 0.5, max + 0.5)
@@ -96,7 +98,8 @@ impl Domain {
         }
     }
 
-    /// The value at `place`, which runs from 0 to 1. Reals keep four digits, so that names stay readable.
+    /// The value at `place`, which runs from 0 to 1. Reals keep four digits, so that names stay
+    /// readable.
     pub fn at(&self, place: f64) -> Value {
         match *self {
             Self::List(ref values) => {

@@ -30,7 +30,8 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
-/// A cell that a spreadsheet will not take for a formula. Numbers, negative ones too, stay as they are.
+/// A cell that a spreadsheet will not take for a formula. Numbers, negative ones too, stay as they
+/// are.
 pub fn csv_cell(text: &str) -> String {
     let is_formula =
         text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();

@@ -2,12 +2,14 @@
 
 use super::{lower_case, normalise};
 
-/// Names match whatever their case and outer spaces. Turkish capitals make dotted and dotless i one letter.
+/// Names match whatever their case and outer spaces. Turkish capitals make dotted and dotless i one
+/// letter.
 pub fn fold_case(name: &str) -> String {
     lower_case(&normalise(name)).replace('ı', "i")
 }
 
-/// A label without the differences that carry no meaning: case, outer spaces, a full stop, and the form of a whole number.
+/// A label without the differences that carry no meaning: case, outer spaces, a full stop, and the
+/// form of a whole number.
 pub fn label_key(label: &str) -> String {
     let folded = fold_case(&label_spelling(label));
     folded
@@ -17,7 +19,8 @@ pub fn label_key(label: &str) -> String {
         .unwrap_or(folded)
 }
 
-/// `+1`, `1.0` and `1,00` are spelled `1`. `1,000` may be a thousand and `1.10` a code, so they stay.
+/// `+1`, `1.0` and `1,00` are spelled `1`. `1,000` may be a thousand and `1.10` a code, so they
+/// stay.
 pub fn label_spelling(label: &str) -> String {
     let label = normalise(label).replace('−', "-");
     let whole = match label.split_once(['.', ',']) {

@@ -1,6 +1,7 @@
 //! From raw text to the tokens and sentences that every model sees.
 //!
-//! Tokens decide what a trainer computes: a change to them needs a new version of each family that reads them.
+//! Tokens decide what a trainer computes: a change to them needs a new version of each family that
+//! reads them.
 
 mod display;
 mod labels;
@@ -14,7 +15,8 @@ use unicode_segmentation::UnicodeSegmentation;
 pub use self::display::{csv_cell, list, printable};
 pub use self::labels::{fold_case, label_key, label_spelling};
 
-/// Decodes HTML entities and line breaks, applies NFKC, and leaves one space or line feed between words.
+/// Decodes HTML entities and line breaks, applies NFKC, and leaves one space or line feed between
+/// words.
 pub fn normalise(raw: &str) -> String {
     if is_tidy(raw.trim_ascii()) {
         return raw.trim_ascii().to_owned();
@@ -64,7 +66,8 @@ pub fn normalise(raw: &str) -> String {
     clean
 }
 
-/// Printable ASCII with single spaces and no markup, as most texts are. Folding without an early exit vectorises.
+/// Printable ASCII with single spaces and no markup, as most texts are. Folding without an early
+/// exit vectorises.
 fn is_tidy(text: &str) -> bool {
     let bytes = text.as_bytes();
     bytes.iter().fold(true, |tidy, &byte| {

@@ -8,8 +8,9 @@ fn settings(table: Value) -> Settings {
     serde_json::from_value(table).unwrap()
 }
 
-/// A task's id leaves out the settings that are at their `Default`, so changing one would reuse results of another
-/// model. A released setting must therefore spell its value out here and still hash as if it were absent.
+/// A task's id leaves out the settings that are at their `Default`, so changing one would reuse
+/// results of another model. A released setting must therefore spell its value out here and still
+/// hash as if it were absent.
 #[test]
 fn released_defaults_are_frozen_and_are_no_part_of_a_tasks_id() {
     let released = json!({

@@ -2,7 +2,7 @@
 
 use crate::conclusion::names;
 use crate::folds::Folds;
-use crate::model::{ModelReport, ModelScore};
+use crate::model::{FoldScores, ModelReport, ModelScore};
 use crate::results::{Comparison, Ranks, Relation, Results, Verdict};
 use crate::stats::paired::{ALPHA, TEstimate, verdict};
 use crate::stats::ranks::friedman;
@@ -22,7 +22,8 @@ pub struct Compared<'a> {
     /// Best first. Equals stay in the study's order.
     pub leaderboard: Vec<RankedModel<'a>>,
     pub comparisons: Vec<Comparison>,
-    /// The least gap that would have been significant in each of the leader's pairs, even at Holm's first step.
+    /// The least gap that would have been significant in each of the leader's pairs, even at Holm's
+    /// first step.
     pub smallest_gap: Option<f64>,
 }
 
@@ -30,6 +31,7 @@ struct Pair<'a> {
     a: &'a str,
     b: &'a str,
     gap: TEstimate,
+    folds: usize,
     is_testable: bool,
 }
 
@@ -47,10 +49,12 @@ pub fn compare<'a>(folds: &Folds, models: &'a [ModelReport]) -> Compared<'a> {
     for (index, a) in entrants.iter().enumerate() {
         for b in &entrants[index + 1..] {
             let is_testable = !a.score.lacks_seeds && !b.score.lacks_seeds;
+            let (of_a, of_b) = shared_folds(a.score, b.score);
             pairs.push(Pair {
                 a: a.report.name(),
                 b: b.report.name(),
-                gap: gap(folds, a.score, b.score),
+                gap: gap(folds, of_a, of_b),
+                folds: of_a.scores.len().min(of_b.scores.len()),
                 is_testable,
             });
         }
@@ -85,12 +89,16 @@ pub fn compare<'a>(folds: &Folds, models: &'a [ModelReport]) -> Compared<'a> {
     }
 }
 
-/// A's score minus B's, on the folds that are honest for both.
-fn gap(folds: &Folds, a: &ModelScore, b: &ModelScore) -> TEstimate {
-    let (a, b) = match (&a.unsearched, &b.unsearched) {
+/// The scores of two models on the folds that are honest for both.
+fn shared_folds<'a>(a: &'a ModelScore, b: &'a ModelScore) -> (&'a FoldScores, &'a FoldScores) {
+    match (&a.unsearched, &b.unsearched) {
         (Some(of_a), Some(of_b)) if a.was_searched || b.was_searched => (of_a, of_b),
         _ => (&a.own, &b.own),
-    };
+    }
+}
+
+/// A's score minus B's.
+fn gap(folds: &Folds, a: &FoldScores, b: &FoldScores) -> TEstimate {
     let evidence = a.evidence.minus(&b.evidence);
     let gap = if folds.layout.fixed_test {
         TEstimate::over_rows_and_seeds(
@@ -118,6 +126,7 @@ fn comparison(folds: &Folds, pair: &Pair, p_holm: Option<f64>) -> Comparison {
         difference: gap.mean,
         low: estimate.low,
         high: estimate.high,
+        folds: pair.folds,
         t: p_holm.map_or(0.0, |_| gap.t()),
         p: p_holm.map_or(1.0, |_| gap.p()),
         p_holm: p_holm.unwrap_or(1.0),
@@ -128,8 +137,8 @@ fn comparison(folds: &Folds, pair: &Pair, p_holm: Option<f64>) -> Comparison {
     }
 }
 
-/// By their scores. Those can come from different folds, so a model that the paired test shows to be better than the
-/// first takes its place.
+/// Sorts the models by score. Scores can come from different folds, so a model that significantly
+/// beats the leader in the paired test moves to first place.
 fn rank<'a>(
     folds: &Folds,
     mut entrants: Vec<RankedModel<'a>>,

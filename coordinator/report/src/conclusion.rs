@@ -71,7 +71,10 @@ pub fn conclude(results: &Results, dataset: &DatasetResult, entrants: &[RankedMo
             let widest = gaps
                 .map(|gap| gap.low.abs().max(gap.high.abs()))
                 .fold(0.0, f64::max);
-            sentence += &format!(", and may differ by up to {}{points}", metric.show(widest));
+            sentence += &format!(
+                ", and may differ by up to {}{points}",
+                metric.show(widest.min(metric.span()))
+            );
         }
     }
     if !equivalent.is_empty() {

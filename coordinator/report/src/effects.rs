@@ -18,7 +18,8 @@ struct Difference {
     of_b: String,
 }
 
-/// The base is the model that comes first in the study, unless the other is plainly the one without.
+/// The base is the model that comes first in the study, unless the other is plainly the one
+/// without.
 pub fn effects(models: &[ModelReport], comparisons: &[Comparison]) -> Vec<Effect> {
     let mut settings = HashMap::default();
     for report in models.iter().filter(|report| !report.is_swept()) {
@@ -81,8 +82,8 @@ fn choice(key: &str) -> &str {
     }
 }
 
-/// A setting that one model leaves unset is a difference. One that it does not have at all, as `hops` without
-/// self-attention, comes with another choice and is none.
+/// A setting that one model leaves unset is a difference. One that it does not have at all, as
+/// `hops` without self-attention, comes with another choice and is none.
 fn only_difference(a: &Table, b: &Table) -> Option<Difference> {
     let all_keys: IndexSet<&str> = a.keys().chain(b.keys()).map(String::as_str).collect();
     let both_have =

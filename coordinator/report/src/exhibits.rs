@@ -1,4 +1,5 @@
-//! What the HTML report shows beyond the numbers of `results.json`: confusions, attention, hard rows and searches.
+//! What the HTML report shows beyond the numbers of `results.json`: confusions, attention, hard
+//! rows and searches.
 
 use std::collections::BTreeMap;
 
@@ -101,12 +102,12 @@ impl Exhibits {
             let mut mistakes = vec![0; doubts.len()];
             for answer in &answers {
                 let test = &folds.tests[answer.fold];
-                for ((&row, &label), probabilities) in test
+                let rows = test
                     .rows
                     .iter()
                     .zip(&test.labels)
-                    .zip(answer.predictions.probabilities.chunks(classes))
-                {
+                    .zip(answer.predictions.probabilities.chunks(classes));
+                for ((&row, &label), probabilities) in rows {
                     let doubt = &mut doubts[row as usize];
                     let guess = predicted(probabilities);
                     let own = 1.0 - probabilities[label as usize];
@@ -224,12 +225,12 @@ fn examples(folds: &Folds, answers: &[Answer]) -> Vec<Example> {
 
 fn history(folds: &Folds, model: &ModelReport) -> SearchHistory {
     let mut trials = Vec::new();
-    for (variant, score) in model
+    let scored = model
         .record
         .variants
         .iter()
-        .zip(early_scores(folds, &model.variants))
-    {
+        .zip(early_scores(folds, &model.variants));
+    for (variant, score) in scored {
         let Some(score) = score else { continue };
         let values = model.model.sweep.iter().zip(&variant.point);
         let places = values

@@ -29,7 +29,8 @@ pub struct Folds<'a> {
     units: std::cell::OnceCell<TestUnits>,
 }
 
-/// The test rows by their groups, or else by their families of copies. Rows of one unit do not vary independently.
+/// The test rows by their groups, or else by their families of copies. Rows of one unit do not vary
+/// independently.
 pub struct TestUnits {
     pub of_rows: Vec<u32>,
     pub count: usize,
@@ -110,8 +111,9 @@ impl<'a> Folds<'a> {
             .filter(|metric| self.positive.is_some() || !metric.needs_positive())
     }
 
-    /// The scores of always naming the largest class. It is one class for all folds: that of each fold's own training
-    /// rows would, on even classes, be the one that its test rows have fewer of.
+    /// The scores of always naming the largest class. It is one class for all folds: that of each
+    /// fold's own training rows would, on even classes, be the one that its test rows have fewer
+    /// of.
     pub fn majority(&self) -> BTreeMap<Metric, f64> {
         let shares = self
             .dataset

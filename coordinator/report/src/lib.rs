@@ -15,6 +15,7 @@ mod scoring;
 pub mod stats;
 mod summary;
 mod sweep;
+mod wording;
 
 use tenfold_common::blob::BadBlob;
 use tenfold_common::hash::Hash;

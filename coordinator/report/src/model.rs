@@ -27,7 +27,8 @@ pub struct ModelScore {
     pub standing: Standing,
     /// On the folds that the standing comes from.
     pub own: FoldScores,
-    /// Where any model on the dataset was searched: the same on the folds that searches leave alone.
+    /// This model's scores on the folds that no search on this dataset looked at. `None` if no
+    /// model was searched, or the test set is fixed.
     pub unsearched: Option<FoldScores>,
     pub was_searched: bool,
     /// On a fixed test set, one seed of a random model says nothing of how its seeds differ.
@@ -76,7 +77,8 @@ impl<'a> ModelReport<'a> {
         Ok(report)
     }
 
-    /// Each fold is answered by the variant that is best on the other folds, so that none is picked by its own score.
+    /// Each fold is answered by the variant that is best on the other folds, so that none is picked
+    /// by its own score.
     fn honest_score(&self, folds: &Folds, winner: usize) -> Result<ModelScore, Error> {
         let contenders = folds.record.contenders(self.record);
         let answers = self.picked_answers(folds, &contenders, contenders.honest_folds())?;

@@ -1,4 +1,4 @@
-//! What a study found: the content of `results.json`, and the words for it that every output shares.
+//! What a study found: the content of `results.json`.
 
 use std::collections::BTreeMap;
 
@@ -195,11 +195,14 @@ pub struct Comparison {
     pub difference: f64,
     pub low: f64,
     pub high: f64,
+    /// How many folds both models were scored on.
+    pub folds: usize,
     pub t: f64,
     /// Two-sided.
     pub p: f64,
     pub p_holm: f64,
-    /// The Bayesian correlated t-test: the chances that a is better by more than the rope, neither is, or b is.
+    /// The Bayesian correlated t-test: the chances that a is better by more than the rope, neither
+    /// is, or b is.
     pub p_a: f64,
     pub p_rope: f64,
     pub p_b: f64,
@@ -275,7 +278,10 @@ pub struct Sweep {
     pub dropped: usize,
     /// The variants that diverged, or failed on every fold that they tried.
     pub failed: usize,
-    /// For each swept setting, the share of the variance between variants that it accounts for by itself.
+    /// The variants that still lack some of their folds, and so could not win.
+    pub incomplete: usize,
+    /// For each swept setting, the share of the variance between variants that it accounts for by
+    /// itself.
     pub importance: Vec<(String, f64)>,
     /// The winner, to paste into a study file.
     pub toml: String,
@@ -299,131 +305,5 @@ impl Results {
         self.comparisons
             .iter()
             .find(|found| found.dataset == dataset && found.is_between(one, other))
-    }
-
-    /// What every output must say before its scores, if the study did not end well.
-    pub fn caveat(&self) -> Option<String> {
-        let mut sentences = Vec::new();
-        if self.state != StudyState::Done {
-            sentences.push(format!(
-                "This study is {}. Models that have not finished are not ranked.",
-                self.state
-            ));
-        }
-        if self.unfinished_tasks > 0 && self.state != StudyState::Running {
-            sentences.push(format!(
-                "{} of its tasks did not finish.",
-                self.unfinished_tasks
-            ));
-        }
-        if self.tasks.failed > 0 {
-            sentences.push(format!(
-                "{} of this study's tasks failed.",
-                self.tasks.failed
-            ));
-        }
-        sentences.extend(
-            self.fault
-                .iter()
-                .map(|fault| format!("It could not go on: {fault}.")),
-        );
-        (!sentences.is_empty()).then(|| sentences.join(" "))
-    }
-
-    /// The metrics that tables show: the one that ranks, accuracy and macro F1.
-    pub fn shown_metrics(&self) -> Vec<Metric> {
-        let others = [Metric::Accuracy, Metric::MacroF1]
-            .into_iter()
-            .filter(|&metric| metric != self.metric);
-        [self.metric].into_iter().chain(others).collect()
-    }
-
-    /// A dataset's leaderboard as rows of words, the first of them its header.
-    pub fn table(&self, dataset: &DatasetResult) -> Vec<Vec<String>> {
-        let metrics = self.shown_metrics();
-        let heading = |metric: &Metric| metric.heading(dataset.positive.as_deref());
-        let row = |name: &str, scores: Vec<String>, rest: [String; 2]| {
-            [vec![name.to_owned()], scores, rest.into()].concat()
-        };
-        let mut rows = vec![row(
-            "model",
-            metrics.iter().map(heading).collect(),
-            ["against the leader (adjusted p)".into(), "s/fold".into()],
-        )];
-        for standing in &dataset.leaderboard {
-            let against = self
-                .comparison(
-                    &dataset.name,
-                    &standing.model,
-                    &dataset.leaderboard[0].model,
-                )
-                .map_or("leader".into(), |found| {
-                    let p = if found.p_holm < 0.001 {
-                        "p < 0.001".into()
-                    } else {
-                        format!("p = {:.3}", found.p_holm)
-                    };
-                    format!(
-                        "{} ({}, {p})",
-                        found.relation_of(&standing.model).word(),
-                        self.metric.show(found.gain_of(&standing.model).mean)
-                    )
-                });
-            let scores = metrics
-                .iter()
-                .map(|metric| standing.metrics[metric].show(*metric))
-                .collect();
-            rows.push(row(
-                &standing.model,
-                scores,
-                [against, format!("{:.1}", standing.train_seconds)],
-            ));
-        }
-        let blanks = || vec![String::new(); metrics.len()];
-        rows.extend(
-            dataset
-                .incomplete
-                .iter()
-                .map(|model| row(model, blanks(), ["incomplete".into(), String::new()])),
-        );
-        let majority = metrics
-            .iter()
-            .map(|metric| metric.show(dataset.majority[metric]))
-            .collect();
-        rows.push(row("(majority class)", majority, Default::default()));
-        rows
-    }
-}
-
-impl Sweep {
-    pub fn sentence(&self, metric: Metric, dataset: &DatasetResult) -> String {
-        let title = dataset.title(metric);
-        let Self {
-            model,
-            best,
-            variants,
-            dropped,
-            failed,
-            corrected_folds,
-            ..
-        } = self;
-        let so_far = if self.finished { "" } else { " so far" };
-        let failed = if *failed > 0 {
-            format!(", {failed} failed")
-        } else {
-            String::new()
-        };
-        let basis = if dataset.fixed_test {
-            "It was picked by its validation scores".to_owned()
-        } else {
-            format!(
-                "That is corrected for having picked it, and comes from {corrected_folds} folds that had no say in the pick"
-            )
-        };
-        format!(
-            "The best{so_far} of {model}'s {variants} variants ({dropped} dropped early{failed}) is {best}. Its {title} is {}. \
-             {basis}.",
-            self.corrected.show(metric)
-        )
     }
 }

@@ -1,4 +1,5 @@
-//! The scores of one set of out-of-fold predictions: on each fold, and with an interval over all of them.
+//! The scores of one set of out-of-fold predictions: on each fold, and with an interval over all of
+//! them.
 
 use std::collections::BTreeMap;
 
@@ -131,7 +132,8 @@ impl Scoring {
     }
 }
 
-/// The mean over the repeats, which test the same rows and so add none.
+/// The evidence from the test rows, averaged over the repeats. Every repeat tests the same rows, so
+/// more repeats do not count as more rows.
 fn row_evidence(
     folds: &Folds,
     pools: &[Pool],

@@ -124,7 +124,8 @@ pub fn markdown(results: &Results) -> String {
     blocks.join("\n\n") + "\n"
 }
 
-/// pdfLaTeX stops at letters that it has no font for, so those beyond Latin-1's are written as their code points.
+/// pdfLaTeX stops at letters that it has no font for, so those beyond Latin-1's are written as
+/// their code points.
 fn in_latex(text: &str) -> String {
     let escape = |sign: char| match sign {
         '\\' => r"\textbackslash{}".into(),

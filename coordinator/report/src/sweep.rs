@@ -1,4 +1,5 @@
-//! What a sweep found: its winner's honest score, the settings that mattered, and the winner as TOML.
+//! What a sweep found: its winner's honest score, the settings that mattered, and the winner as
+//! TOML.
 
 use serde_json::{Value, json};
 use tenfold_common::allowed::Allowed;
@@ -34,13 +35,14 @@ pub fn summarise(folds: &Folds, report: &ModelReport, winner: usize, score: &Mod
         variants: variants.len(),
         dropped: count(VariantState::Dropped),
         failed: count(VariantState::Failed),
+        incomplete: count(VariantState::Open),
         importance: importance(folds, report),
         toml: as_toml(report.model, &variants[winner]),
     }
 }
 
-/// Each variant's mean score on the first folds, which all have that were not cut short by a failure. On a fixed test
-/// set these are validation scores.
+/// Each variant's mean score on the first N folds, where N is the fewest that any complete or
+/// dropped variant has. On a fixed test set these are validation scores.
 pub fn early_scores(folds: &Folds, variants: &[VariantResult]) -> Vec<Option<f64>> {
     let sound = variants
         .iter()
@@ -87,7 +89,8 @@ fn importance(folds: &Folds, report: &ModelReport) -> Vec<(String, f64)> {
     shares
 }
 
-/// It spells out every setting, unset ones too, so that no `[defaults]` around it can make it another model.
+/// It spells out every setting, unset ones too, so that no `[defaults]` around it can make it
+/// another model.
 fn as_toml(model: &Model, variant: &VariantRecord) -> String {
     let written = model.table_at(&variant.point);
     let mut table = Table::new();

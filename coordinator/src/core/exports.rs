@@ -1,4 +1,5 @@
-//! Tasks that are trained again for their checkpoints. Such a job is not stored: it ends with the call that asked for it.
+//! Tasks that are trained again for their checkpoints. Such a job is not stored: it ends with the
+//! call that asked for it.
 
 use tenfold_common::status::{Progress, StudyState};
 use tenfold_common::study::StudyId;
@@ -9,7 +10,8 @@ use crate::scheduler::{ExportId, History, Order, RunId, Time};
 use crate::store::Db;
 
 impl Core {
-    /// The study comes to refer to the tasks and to keep their checkpoints. `export` must be new.
+    /// Queues the tasks, and links them to the study so that their checkpoints are kept. `export`
+    /// must be an unused id.
     pub fn start_export(
         &mut self,
         db: &Db,

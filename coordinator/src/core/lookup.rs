@@ -17,13 +17,24 @@ pub fn all_of_one_file(db: &Db, reference: &StudyRef) -> Result<Vec<StudyId>, Er
         return Err(Error::NoStudyNamed);
     }
     let found = find(db, reference)?;
-    if matches!(reference, StudyRef::Name(_))
-        && found.iter().any(|other| other.origin != found[0].origin)
-    {
-        return Err(Error::SeveralFiles {
-            name: reference.to_string(),
-            submissions: describe(&found),
-        });
+    let files: IndexSet<_> = found
+        .iter()
+        .filter_map(|found| found.origin.as_ref())
+        .collect();
+    match reference {
+        StudyRef::Name(name) if files.len() > 1 => {
+            return Err(Error::SeveralFiles {
+                name: name.clone(),
+                submissions: describe(&found),
+            });
+        }
+        StudyRef::File { name, .. } if files.is_empty() => {
+            return Err(Error::UnknownFile {
+                name: name.clone(),
+                submissions: describe(&found),
+            });
+        }
+        _ => {}
     }
     Ok(found.iter().map(|submission| submission.id).collect())
 }
@@ -55,7 +66,7 @@ fn find(db: &Db, reference: &StudyRef) -> Result<Vec<Submission>, Error> {
     if found.iter().any(is_own) {
         found.retain(is_own);
     } else if found.iter().any(|submission| submission.origin.is_none()) {
-        // Nothing tells which file these came from, so the name must do.
+        // These submissions have no recorded file, so they are matched by name alone.
         found.retain(|submission| submission.origin.is_none());
     } else {
         return Err(Error::NotSubmitted {

@@ -1,7 +1,8 @@
 //! Joins the planner, the scheduler and the database, one event at a time. SQLite is its only I/O.
 //!
-//! The caller wraps a batch of calls in a transaction, ends it with [`Core::settle`], and sends no acknowledgement
-//! before the commit. After any [`Error::Storage`] it rolls back and starts from a new `Core`, as after a crash.
+//! The caller wraps a batch of calls in a transaction, ends it with [`Core::settle`], and sends no
+//! acknowledgement before the commit. After any [`Error::Storage`] it rolls back and starts from a
+//! new `Core`, as after a crash.
 
 mod exports;
 pub mod lookup;
@@ -60,7 +61,8 @@ impl Core {
         }
     }
 
-    /// A worker's message. For a result, `probabilities` is how many its predictions hold, if they could be read.
+    /// A worker's message. For a result, `probabilities` is how many its predictions hold, if they
+    /// could be read.
     pub fn hear(
         &mut self,
         db: &Db,
@@ -220,7 +222,8 @@ impl Core {
         self.apply_effects(db)
     }
 
-    /// Plans from the batch's results, ends the studies that want nothing more, and fills the free slots.
+    /// Plans from the batch's results, ends the studies that want nothing more, and fills the free
+    /// slots.
     pub fn settle(&mut self, db: &Db, now: Time) -> Result<Outgoing, Error> {
         let behind = self
             .studies

@@ -33,11 +33,8 @@ pub struct Forecast {
 }
 
 pub fn forecast(db: &Db, mut plan: Plan, origin: Option<&Origin>) -> Result<Forecast, Error> {
-    if let Some(earlier) = db
-        .same_submission(&plan.study, origin)?
-        .filter(|earlier| carries_on(&plan, earlier))
-    {
-        plan.restore(&record(db, earlier.id)?.models)?;
+    if let Some(earlier) = db.same_submission(&plan.study, origin)? {
+        restore(db, &mut plan, &earlier)?;
     }
     let mut forecast = Forecast::default();
     plan.advance(usize::MAX, |order| {
@@ -54,12 +51,21 @@ pub fn forecast(db: &Db, mut plan: Plan, origin: Option<&Origin>) -> Result<Fore
     })
 }
 
-/// Whether the same study, submitted again, carries the earlier submission on. A timed search that has ended gets new
-/// time and finds other variants, so it becomes a new study, and the earlier one keeps its report.
-fn carries_on(plan: &Plan, earlier: &Submission) -> bool {
+/// Makes a study that is submitted again carry on from its earlier record, and returns whether it
+/// does. It starts afresh if its folds have changed. So does a timed search that has ended, because
+/// it gets new time and finds other variants. The earlier submission then keeps its report.
+fn restore(db: &Db, plan: &mut Plan, earlier: &Submission) -> Result<bool, Error> {
     let is_timed = plan.study.protocol.search.seconds.is_some()
         && plan.models.iter().any(|model| model.searcher.is_swept());
-    !(is_timed && earlier.state == StudyState::Done)
+    if is_timed && earlier.state == StudyState::Done {
+        return Ok(false);
+    }
+    let record = record(db, earlier.id)?;
+    if record.layouts != plan.layouts {
+        return Ok(false);
+    }
+    plan.restore(&record.models)?;
+    Ok(true)
 }
 
 pub fn record(db: &Db, id: StudyId) -> Result<StudyRecord, Error> {
@@ -71,16 +77,24 @@ impl Core {
     pub fn resume(&mut self, db: &Db, now: Time) -> Result<(), Error> {
         for Submission { id, submitted, .. } in db.running_studies(self.attached)? {
             self.isolated(db, id, |core| {
-                let StudyRecord { study, layouts, models, .. } = record(db, id)?;
+                let StudyRecord {
+                    study,
+                    layouts,
+                    models,
+                    ..
+                } = record(db, id)?;
                 if !study.versions.keys().all(|kind| study.can_train(kind)) {
-                    tracing::warn!("study {id} was begun by a release that trains to other numbers; submit it again");
+                    tracing::warn!(
+                        "study {id} uses an earlier version of a model; submit it again"
+                    );
                     return Ok(db.set_state(id, StudyState::Interrupted)?);
                 }
                 let mut plan = Plan::new(study, layouts, core.tuning)?;
                 plan.restore(&models)?;
                 core.scheduler.await_workers(now);
                 core.start(db, id, plan, submitted)?;
-                // It is planned all at once, so that what workers say later in this batch finds its tasks.
+                // It is planned all at once, so that what workers say later in this batch finds its
+                // tasks.
                 core.advance(db, id, usize::MAX)
             })?;
         }
@@ -97,10 +111,7 @@ impl Core {
     ) -> Result<StudyId, Error> {
         let id = match db.same_submission(&plan.study, origin)? {
             Some(earlier) if self.studies.contains_key(&earlier.id) => return Ok(earlier.id),
-            Some(earlier) if carries_on(&plan, &earlier) => {
-                plan.restore(&record(db, earlier.id)?.models)?;
-                earlier.id
-            }
+            Some(earlier) if restore(db, &mut plan, &earlier)? => earlier.id,
             Some(earlier) => {
                 db.close_submission(earlier.id)?;
                 db.add_study(&plan.study, origin, &plan.layouts)?
@@ -138,7 +149,8 @@ impl Core {
         Ok(())
     }
 
-    /// Does work on one study. Any error or panic in it ends only that study, unless the storage itself has failed.
+    /// Does work on one study. Any error or panic in it ends only that study, unless the storage
+    /// itself has failed.
     pub(super) fn isolated(
         &mut self,
         db: &Db,
@@ -162,7 +174,8 @@ impl Core {
             .is_none_or(|study| study.plan.is_current() || study.plan.has_started())
     }
 
-    /// Plans up to `limit` more tasks, records what was decided, and ends the study if it wants nothing more.
+    /// Plans up to `limit` more tasks, records what was decided, and ends the study if it wants
+    /// nothing more.
     pub(super) fn advance(&mut self, db: &Db, id: StudyId, limit: usize) -> Result<(), Error> {
         let Some(RunningStudy {
             plan,
@@ -177,7 +190,8 @@ impl Core {
         let snapshots = db.snapshots()?;
         plan.advance(limit, |order| {
             let failed = histories.get(&order.id);
-            // A task that the study gave up stays failed for it, even if another study has trained it since.
+            // A task that the study gave up stays failed for it, even if another study has trained
+            // it since.
             let result = match failed.and_then(|failed| failed.result) {
                 None => db.task_result(order.id, order.lane.device())?,
                 given_up => given_up,
@@ -234,7 +248,8 @@ impl Core {
         self.apply_effects(db)
     }
 
-    /// Records the results that this batch has brought, and ends the study unless they have.
+    /// Records this batch's results. If the study is still running after that, ends it with
+    /// `state`.
     fn stop(&mut self, db: &Db, id: StudyId, state: StudyState) -> Result<(), Error> {
         self.isolated(db, id, |core| core.advance(db, id, TASKS_PLANNED_AT_ONCE))?;
         let is_running = db

@@ -1,4 +1,5 @@
-//! Checks a study before it is planned. The client has checked its file, but a study can come from any peer.
+//! Checks a study before it is planned. The client has checked its file, but a study can come from
+//! any peer.
 
 use tenfold_common::layout::Layout;
 use tenfold_common::models::SettingsError;

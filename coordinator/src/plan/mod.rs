@@ -1,6 +1,7 @@
 //! The planner: from a running study and its results so far to the tasks that it wants next.
 //!
-//! Whatever it decides becomes a [`Change`] to the study's record. A study resumes from that record.
+//! Whatever it decides becomes a [`Change`] to the study's record. A study resumes from that
+//! record.
 
 mod check;
 mod orders;
@@ -20,7 +21,8 @@ pub use self::orders::{fold_label, order};
 use crate::scheduler::Order;
 use crate::search::{Cell, Decisions, SearchFolds, Searcher, Tuning};
 
-/// Something to write into the study's record. Models are numbered through all datasets, as in the record.
+/// Something to write into the study's record. Models are numbered through all datasets, as in the
+/// record.
 #[derive(Debug)]
 pub enum Change {
     /// It has no cells yet.
@@ -137,13 +139,14 @@ impl Plan {
         }
     }
 
-    /// Makes a new plan carry on from a record. Its results then come through [`Self::advance`], like any others.
+    /// Makes a new plan carry on from a record. Its results then come through [`Self::advance`],
+    /// like any others.
     pub fn restore(&mut self, records: &[ModelRecord]) -> Result<(), PlanError> {
-        for (index, record) in records
+        let started = records
             .iter()
             .enumerate()
-            .filter(|(_, record)| record.search.trials > 0)
-        {
+            .filter(|(_, record)| record.search.trials > 0);
+        for (index, record) in started {
             let model = &mut self.models[index];
             let decisions = model.searcher.restore(record)?;
             model
@@ -154,7 +157,8 @@ impl Plan {
                     tasks: Vec::new(),
                 }));
             self.follow(index, decisions);
-            // Until its results have come in again, the record must not name a winner or a complete variant.
+            // Until its results have come in again, the record must not name a winner or a complete
+            // variant.
             for variant in 0..record.variants.len() {
                 self.record_state(index, variant);
             }
@@ -163,9 +167,9 @@ impl Plan {
         Ok(())
     }
 
-    /// Offers each newly wanted task to `find`, once. It answers with the task's result if that is known already, and
-    /// else the caller brings it to [`Self::tell`] later. It stops after `limit` tasks, so that a large study holds
-    /// nothing else up for long.
+    /// Offers each newly wanted task to `find`, once. It answers with the task's result if that is
+    /// known already, and else the caller brings it to [`Self::tell`] later. It stops after `limit`
+    /// tasks, so that a large study holds nothing else up for long.
     pub fn advance<E>(
         &mut self,
         limit: usize,
@@ -207,13 +211,13 @@ impl Plan {
 
     fn follow(&mut self, index: usize, decisions: Decisions) {
         let model = &mut self.models[index];
-        for (number, variant) in model
+        let new_variants = model
             .searcher
             .variants
             .iter()
             .enumerate()
-            .skip(model.variants.len())
-        {
+            .skip(model.variants.len());
+        for (number, variant) in new_variants {
             let record = VariantRecord {
                 trial: variant.trial,
                 name: model
@@ -237,7 +241,7 @@ impl Plan {
                 record,
             });
         }
-        for variant in decisions.dropped {
+        for variant in decisions.changed {
             self.record_state(index, variant);
         }
         self.asked
@@ -362,8 +366,8 @@ impl Plan {
         })
     }
 
-    /// Whether every model has a winner, and no variant lacks only some of its folds. A point of a sweep that cannot be
-    /// trained at all is a finding, and leaves the study complete.
+    /// Whether every model has a winner, and no variant lacks only some of its folds. A point of a
+    /// sweep that cannot be trained at all is a finding, and leaves the study complete.
     pub fn is_complete(&self) -> bool {
         self.models.iter().all(|model| {
             model.searcher.state().winner.is_some()

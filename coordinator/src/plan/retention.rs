@@ -9,7 +9,8 @@ use super::{Place, Plan};
 const CONTENDERS: usize = 8;
 
 impl Plan {
-    /// Counts a variant that has had a result among the contenders, and lets the weakest go.
+    /// Adds the variant to those whose checkpoints are kept. If there are then too many, releases
+    /// the checkpoints of the weakest.
     pub(super) fn update_contenders(&mut self, index: usize, variant: usize) {
         let model = &mut self.models[index];
         if !model.searcher.is_swept() || self.study.protocol.checkpoints == Some(Retention::All) {

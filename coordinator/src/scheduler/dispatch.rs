@@ -1,4 +1,5 @@
-//! Fills free slots: the run with the fewest tasks under way goes first, and within it the costliest task.
+//! Fills free slots: the run with the fewest tasks under way goes first, and within it the
+//! costliest task.
 
 use tenfold_common::task::TaskId;
 use tenfold_proto::work::{Assignment, AttemptId, ToWorker};
@@ -10,8 +11,8 @@ const NEARBY: usize = 16;
 const MAX_CACHED: usize = 4096;
 
 impl Scheduler {
-    /// Workers take one task each in turn, which spreads a small study over the cluster. Those that hold the data
-    /// choose first.
+    /// Workers take one task each in turn, which spreads a small study over the cluster. Those that
+    /// hold the data choose first.
     pub fn dispatch(&mut self, now: Time) {
         let mut takers: Vec<SessionId> = Vec::new();
         if now >= self.paused_until && self.has_queue() {
@@ -93,7 +94,8 @@ impl Scheduler {
             .min_by_key(|open| open.place)
     }
 
-    /// A retry goes elsewhere while there is a working worker that the task has failed on less often.
+    /// A retry goes elsewhere while there is a working worker that the task has failed on less
+    /// often.
     fn may_take(&self, worker: &Worker, open: &Open, now: Time) -> bool {
         let failures = |worker: &Worker| {
             open.avoid

@@ -10,13 +10,15 @@ use tenfold_proto::work::{AttemptId, Offer, Pulse, ToWorker};
 
 use super::{Attempt, Effect, Lane, RunId, Scheduler, SessionId, Time, Worker};
 
-/// After this many failures in a row a worker rests, for longer each time, while others can do its work.
+/// After this many failures in a row a worker rests, for longer each time, while others can do its
+/// work.
 const SUSPICIOUS_STREAK: u32 = 3;
 const SUSPICIOUS_LOSSES: u32 = 10;
 const LONGEST_REST: Duration = Duration::from_secs(300);
 
 impl Scheduler {
-    /// The worker's list of attempts replaces the scheduler's, because messages may have been lost with its last stream.
+    /// The worker's list of attempts replaces the scheduler's, because messages may have been lost
+    /// with its last stream.
     pub fn hello(
         &mut self,
         session: SessionId,
@@ -36,7 +38,8 @@ impl Scheduler {
             if earlier >= session {
                 return self.effects.push(Effect::Close(session));
             }
-            (streak, resting_until) = (worker.streak, worker.resting_until);
+            streak = worker.streak;
+            resting_until = worker.resting_until;
             let tasks: Vec<TaskId> = worker.attempts.keys().copied().collect();
             known.extend(
                 tasks
@@ -96,8 +99,9 @@ impl Scheduler {
                 .attempt_mut(session, pulse.attempt)
                 .filter(|attempt| attempt.steps != pulse.steps)
             {
-                (attempt.steps, attempt.epoch, attempt.progressed) =
-                    (pulse.steps, pulse.epoch, now);
+                attempt.steps = pulse.steps;
+                attempt.epoch = pulse.epoch;
+                attempt.progressed = now;
             }
         }
     }
@@ -121,7 +125,8 @@ impl Scheduler {
         }
     }
 
-    /// A valid result from `device`, whichever attempt it comes from. Returns the runs that it ends the task for.
+    /// A valid result from `device`, whichever attempt it comes from. Returns the runs that it ends
+    /// the task for.
     pub fn finished(
         &mut self,
         session: SessionId,
@@ -134,7 +139,8 @@ impl Scheduler {
             .then(|| self.remove_attempt(session, id.task))
             .flatten();
         if let Some(worker) = self.workers.get_mut(&session) {
-            (worker.streak, worker.resting_until) = (0, Time::ZERO);
+            worker.streak = 0;
+            worker.resting_until = Time::ZERO;
         }
         let mut served = Vec::new();
         for (&run_id, run) in &mut self.runs {
@@ -212,8 +218,9 @@ impl Scheduler {
         self.reconcile(id.task);
     }
 
-    /// A worker that gives tasks back always rests, as it would only give the next back too. One whose tasks crash
-    /// rests only if another can take them: alone, it cannot be told from a bad variant.
+    /// A worker that gives tasks back always rests, as it would only give the next back too. One
+    /// whose tasks crash rests only if another can take them: alone, it cannot be told from a bad
+    /// variant.
     fn suspect(&mut self, session: SessionId, task: TaskId, kind: FailureKind, now: Time) {
         let lane = self.order(task).map_or(Lane::Cpu, |order| order.lane);
         let stands_in = |(id, other): (&SessionId, &Worker)| {
@@ -241,51 +248,44 @@ impl Scheduler {
     /// The worker keeps training while it dials again, so its attempts stand for a short while.
     pub fn disconnected(&mut self, session: SessionId, now: Time) {
         if let Some(worker) = self.workers.get_mut(&session) {
-            (worker.connected, worker.deadline) =
-                (false, worker.deadline.min(now + self.policy.grace()));
+            worker.connected = false;
+            worker.deadline = worker.deadline.min(now + self.policy.grace());
             self.update_idle(session);
         }
     }
 
-    pub fn lost(&mut self, session: SessionId, why: &str, now: Time) {
-        let attempts = self
-            .workers
-            .get(&session)
-            .into_iter()
-            .flat_map(|worker| &worker.attempts);
-        for id in attempts
+    fn attempts_of(&self, session: SessionId) -> Vec<AttemptId> {
+        let Some(worker) = self.workers.get(&session) else {
+            return Vec::new();
+        };
+        worker
+            .attempts
+            .iter()
             .map(|(&task, attempt)| AttemptId {
                 task,
                 number: attempt.number,
             })
-            .collect::<Vec<_>>()
-        {
+            .collect()
+    }
+
+    pub fn lost(&mut self, session: SessionId, why: &str, now: Time) {
+        for id in self.attempts_of(session) {
             self.failed(session, id, &Failure::new(FailureKind::Preempted, why), now);
         }
         self.forget(session);
     }
 
-    /// A task that runs out of memory can take its whole worker along, which looks like pre-emption. So a task that
-    /// keeps losing workers without getting as far as a snapshot is given fewer neighbours, and in the end given up.
+    /// A task that runs out of memory can take its whole worker along, which looks like
+    /// pre-emption. So a task that keeps losing workers without getting as far as a snapshot is
+    /// given fewer neighbours, and in the end given up.
     fn vanished(&mut self, session: SessionId, why: &str, now: Time) {
-        let attempts = self
-            .workers
-            .get(&session)
-            .into_iter()
-            .flat_map(|worker| &worker.attempts);
-        for id in attempts
-            .map(|(&task, attempt)| AttemptId {
-                task,
-                number: attempt.number,
-            })
-            .collect::<Vec<_>>()
-        {
+        for id in self.attempts_of(session) {
             let mut losses = 0;
-            for open in self
+            let wanted = self
                 .runs
                 .values_mut()
-                .filter_map(|run| run.open.get_mut(&id.task))
-            {
+                .filter_map(|run| run.open.get_mut(&id.task));
+            for open in wanted {
                 open.losses += 1;
                 losses = losses.max(open.losses);
             }
@@ -335,7 +335,7 @@ impl Scheduler {
         });
         let stalled =
             attempts.filter(|(_, (_, attempt))| attempt.progressed + self.policy.stall <= now);
-        for (session, id) in stalled
+        let stalled = stalled
             .map(|(session, (&task, attempt))| {
                 (
                     session,
@@ -345,8 +345,8 @@ impl Scheduler {
                     },
                 )
             })
-            .collect::<Vec<_>>()
-        {
+            .collect::<Vec<_>>();
+        for (session, id) in stalled {
             self.effects
                 .push(Effect::Send(session, ToWorker::Abort(id)));
             let message = format!("it made no progress for {} s", self.policy.stall.as_secs());

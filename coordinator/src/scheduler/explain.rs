@@ -1,5 +1,6 @@
 //! The scheduler's state in the words of `tenfold status`.
 
+use indexmap::IndexMap;
 use tenfold_common::status::{Demand, Progress, RunningAttempt, WorkerState, WorkerStatus};
 use tenfold_common::task::{DeviceKind, TaskId};
 
@@ -11,12 +12,17 @@ impl Scheduler {
         let Some(run) = self.runs.get(&run) else {
             return;
         };
-        (progress.running, progress.queued) = (run.running(), run.queued());
+        progress.running = run.running();
+        progress.queued = run.queued();
         progress.seconds_left = self.seconds_left(run, progress.expected, now);
         let waiting = run.queues.iter().filter(|(_, queue)| !queue.is_empty());
-        progress.waiting.extend(waiting.map(|(&lane, queue)| {
-            format!("{} queued: {}", queue.len(), self.why_waiting(lane, now))
-        }));
+        let mut by_reason = IndexMap::<String, usize>::new();
+        for (&lane, queue) in waiting {
+            *by_reason.entry(self.why_waiting(lane, now)).or_default() += queue.len();
+        }
+        for (reason, count) in by_reason {
+            progress.waiting.push(format!("{count} queued: {reason}"));
+        }
     }
 
     fn why_waiting(&self, lane: Lane, now: Time) -> String {

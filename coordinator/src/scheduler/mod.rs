@@ -1,7 +1,8 @@
-//! Decides which task trains where. It is a pure state machine: events and the time go in, and [`Effect`]s come out.
+//! Decides which task trains where. It is a pure state machine: events and the time go in, and
+//! [`Effect`]s come out.
 //!
-//! Runs refer to tasks and never own them. An attempt goes on while any run wants its task, the first result ends the
-//! task for all of them, and failures are counted by each run for itself.
+//! Runs refer to tasks and never own them. An attempt goes on while any run wants its task, the
+//! first result ends the task for all of them, and failures are counted by each run for itself.
 
 mod dispatch;
 mod events;
@@ -57,7 +58,8 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// How long a worker whose stream broke has to come back, and a restarted coordinator waits for its workers.
+    /// How long a worker whose stream broke has to come back, and a restarted coordinator waits for
+    /// its workers.
     fn grace(&self) -> Duration {
         self.lease.min(Duration::from_secs(4))
     }
@@ -204,7 +206,8 @@ impl Scheduler {
         }
     }
 
-    /// After a restart: assigns nothing until workers have had time to say what they are still running.
+    /// After a restart: assigns nothing until workers have had time to say what they are still
+    /// running.
     pub fn await_workers(&mut self, now: Time) {
         self.paused_until = now + self.policy.grace();
     }
@@ -251,11 +254,11 @@ impl Scheduler {
     /// Later attempts at the task start from this blob.
     pub fn set_snapshot(&mut self, task: TaskId, blob: Hash) {
         self.snapshots.insert(task, blob);
-        for open in self
+        let wanted = self
             .runs
             .values_mut()
-            .filter_map(|run| run.open.get_mut(&task))
-        {
+            .filter_map(|run| run.open.get_mut(&task));
+        for open in wanted {
             open.losses = 0;
         }
     }
@@ -271,8 +274,8 @@ impl Scheduler {
         self.runs.get(&run).map_or(0, |run| run.open.len())
     }
 
-    /// After any change to who wants or runs a task: aborts the attempts that nobody wants, and queues the task for
-    /// each run that no attempt serves.
+    /// After any change to who wants or runs a task: aborts the attempts that nobody wants, and
+    /// queues the task for each run that no attempt serves.
     fn reconcile(&mut self, task: TaskId) {
         let mut devices = Vec::new();
         for session in self.runners.get(&task).cloned().unwrap_or_default() {
@@ -320,18 +323,19 @@ impl Scheduler {
         else {
             return;
         };
-        for neighbour in worker
+        let neighbours = worker
             .attempts
             .values_mut()
-            .filter(|neighbour| neighbour.weight > 0)
-        {
-            (neighbour.had_neighbours, attempt.had_neighbours) = (true, true);
+            .filter(|neighbour| neighbour.weight > 0);
+        for neighbour in neighbours {
+            neighbour.had_neighbours = true;
+            attempt.had_neighbours = true;
         }
-        for open in self
+        let wanted = self
             .runs
             .values_mut()
-            .filter_map(|run| run.open.get_mut(&task))
-        {
+            .filter_map(|run| run.open.get_mut(&task));
+        for open in wanted {
             open.history.attempts = open.history.attempts.max(attempt.number);
         }
         worker.attempts.insert(task, attempt);

@@ -1,7 +1,8 @@
 //! One model's search on one dataset: which variants to try, and on which folds.
 //!
-//! Every decision about a trial reads only trials before it, and waits for them. So the proposals and the drops are
-//! the same however many workers there are and in whatever order results arrive, and a larger budget only appends.
+//! Every decision about a trial reads only trials before it, and waits for them. So the proposals
+//! and the drops are the same however many workers there are and in whatever order results arrive,
+//! and a larger budget only appends.
 
 mod racing;
 mod sampler;
@@ -78,8 +79,8 @@ impl Variant {
 #[derive(Clone, Copy)]
 pub struct SearchFolds {
     pub count: usize,
-    /// `None` with a fixed test set. The folds are then seeds and their merits validation scores, so there is nothing to
-    /// race over, and nothing to keep unseen.
+    /// `None` with a fixed test set. The folds are then seeds and their merits validation scores,
+    /// so there is nothing to race over, and nothing to keep unseen.
     pub per_repeat: Option<usize>,
 }
 
@@ -88,25 +89,28 @@ pub struct SearchFolds {
 pub struct Decisions {
     /// The variants and folds that it wants trained.
     pub asked: Vec<(usize, usize)>,
-    pub dropped: Vec<usize>,
+    /// The variants that it has dropped or revived.
+    pub changed: Vec<usize>,
 }
 
 pub struct Searcher {
     pub model: Model,
     pub variants: Vec<Variant>,
-    /// The first folds, which racing and TPE decide by. The rest stay unseen, so that a score on them is honest.
+    /// The first folds, which racing and TPE decide by. The rest stay unseen, so that a score on
+    /// them is honest.
     searched_folds: usize,
     folds: usize,
     tuning: Tuning,
     sampler: Sampler,
     rungs: Vec<Rung>,
-    /// The points proposed so far. One that repeats a variant's settings, or is invalid, makes no variant.
+    /// The points proposed so far. One that repeats a variant's settings, or is invalid, makes no
+    /// variant.
     trials: usize,
     fingerprints: HashSet<Hash>,
     budget: usize,
     /// How far proposals may run ahead of the settled trials.
     window: usize,
-    /// How many of the first variants have told the search all that they will.
+    /// The variants before this index have all the results that the search needs from them.
     settled: usize,
     /// How many cells wait for a result.
     waiting: usize,
@@ -156,7 +160,8 @@ impl Searcher {
         }
     }
 
-    /// Takes over what a stored search proposed and dropped, and asks again for the folds that it had asked for.
+    /// Takes over what a stored search proposed and dropped, and asks again for the folds that it
+    /// had asked for.
     pub fn restore(&mut self, record: &ModelRecord) -> Result<Decisions, SettingsError> {
         let mut decisions = Decisions::default();
         for stored in &record.variants {
@@ -227,7 +232,7 @@ impl Searcher {
                 self.rungs[rung].decide(&mut self.variants[..arrived], self.tuning.significance)
             {
                 if self.variants[variant].dropped {
-                    decisions.dropped.push(variant);
+                    decisions.changed.push(variant);
                 } else {
                     self.ask(variant, next_folds, &mut decisions);
                 }
@@ -242,9 +247,34 @@ impl Searcher {
                 .get(self.settled)
                 .map_or(self.trials, |variant| variant.trial);
             if self.trials >= self.budget || self.trials - settled_trials >= self.window {
-                return decisions;
+                break;
             }
             self.propose(&mut decisions);
+        }
+        if self.tuning.revives && self.winner.is_none() && self.state().is_finished {
+            self.revive(&mut decisions);
+        }
+        decisions
+    }
+
+    /// Gives the best dropped variant the rest of its folds. This is needed when every variant that
+    /// racing preferred has failed on a later fold.
+    fn revive(&mut self, decisions: &mut Decisions) {
+        let dropped = || {
+            self.variants
+                .iter()
+                .enumerate()
+                .filter(|(_, variant)| variant.dropped)
+        };
+        let Some(folds) = dropped().map(|(_, variant)| variant.merits().count()).min() else {
+            return;
+        };
+        let totals =
+            dropped().map(|(number, variant)| (number, variant.merits().take(folds).sum()));
+        if let Some((variant, _)) = selection::best(totals) {
+            self.variants[variant].dropped = false;
+            decisions.changed.push(variant);
+            self.ask(variant, self.folds, decisions);
         }
     }
 
@@ -352,8 +382,8 @@ impl Searcher {
         }
     }
 
-    /// The place in `variants` of the least promising one: a dropped one, or else the one furthest below the others on
-    /// the folds that it has.
+    /// The place in `variants` of the least promising one: a dropped one, or else the one furthest
+    /// below the others on the folds that it has.
     pub fn weakest_of(&self, variants: &[usize]) -> usize {
         let merits = |fold: usize| {
             variants

@@ -10,8 +10,8 @@ pub struct Rung {
     pub decided: usize,
     /// The merits of the best variant to have come this far.
     rival: Option<Vec<f64>>,
-    /// The sum and the number of the variances of earlier differences. Two or three folds say little of their own
-    /// noise, but it is much the same for all variants.
+    /// The sum and the number of the variances of earlier differences. Two or three folds say
+    /// little of their own noise, but it is much the same for all variants.
     pooled: (f64, f64),
 }
 
@@ -32,7 +32,8 @@ pub fn rungs(searched_folds: usize) -> Vec<Rung> {
 }
 
 impl Rung {
-    /// Takes the variants in order, as far as their results are in, and returns those that it has either dropped or let through.
+    /// Takes the variants in order, as far as their results are in, and returns those that it has
+    /// either dropped or let through.
     pub fn decide(&mut self, variants: &mut [Variant], significance: f64) -> Vec<usize> {
         let mut decisions = Vec::new();
         while let Some(variant) = variants
@@ -42,7 +43,8 @@ impl Rung {
             let merits: Vec<f64> = variant.merits().take(self.folds).collect();
             if merits.len() == self.folds {
                 let is_behind = self.is_behind(merits, significance);
-                // A variant of a resumed study may have been dropped here, or sent on, before the restart. That stands.
+                // A variant of a resumed study may have been dropped here, or sent on, before the
+                // restart. That stands.
                 let went_on = variant
                     .cells
                     .get(self.folds)
@@ -55,7 +57,9 @@ impl Rung {
         decisions
     }
 
-    /// The variant's own variance counts where it is the larger, so one bad fold never drops it.
+    /// Tests whether a variant is significantly worse than the best so far, and makes it the new
+    /// best if it is at least as good. The test uses the larger of its own and the pooled variance,
+    /// so one bad fold cannot drop it.
     fn is_behind(&mut self, merits: Vec<f64>, significance: f64) -> bool {
         let gaps: Vec<f64> = merits
             .iter()

@@ -25,8 +25,9 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    /// The value of each known variant. Dropped variants have fewer folds, and folds differ in difficulty, so each merit is taken against the mean of
-    /// its fold among the variants that have them all.
+    /// The value of each known variant. Dropped variants have fewer folds, and folds differ in
+    /// difficulty, so each merit is taken against the mean of its fold among the variants that have
+    /// them all.
     fn values(&self) -> Vec<Option<f64>> {
         let merits: Vec<Vec<f64>> = self.variants[..self.known]
             .iter()
@@ -73,7 +74,8 @@ impl Sampler {
         }
     }
 
-    /// The order is random, so that a budget takes a fair sample and racing meets a good rival early.
+    /// The order is random, so that a budget takes a fair sample and racing meets a good rival
+    /// early.
     fn next_in_grid(&mut self, model: &Model, trial: usize) -> usize {
         let mut generator = generator(self.seed, "search", &[trial as u64]);
         let size = model.grid_size().unwrap_or(1);

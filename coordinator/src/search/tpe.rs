@@ -1,7 +1,8 @@
-//! The tree-structured Parzen estimator (Bergstra et al. 2011), with the joint kernel of Falkner et al. 2018.
+//! The tree-structured Parzen estimator (Bergstra et al. 2011), with the joint kernel of Falkner et
+//! al. 2018.
 //!
-//! Points are places in the unit cube. It draws candidates from a density over the best trials, and prefers those
-//! where that density most exceeds the one over the rest.
+//! Points are places in the unit cube. It draws candidates from a density over the best trials, and
+//! prefers those where that density most exceeds the one over the rest.
 
 use rand::RngExt;
 use statrs::distribution::{ContinuousCDF, Normal};
@@ -10,8 +11,8 @@ use tenfold_common::study::{Dimension, Domain};
 
 use super::Tuning;
 
-/// Best first. A trial with no value has failed or is still running. It counts as bad, which steers the trials that
-/// run at the same time apart.
+/// Best first. A trial with no value has failed or is still running. It counts as bad, which steers
+/// the trials that run at the same time apart.
 pub fn candidates(
     space: &[Dimension],
     trials: Vec<(Vec<f64>, Option<f64>)>,
@@ -24,8 +25,8 @@ pub fn candidates(
         .filter_map(|(at, (_, value))| Some((at, (*value)?)))
         .collect();
     ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-    // Kernels narrow as results come in. The bad ones also narrow with each running trial, so that it keeps new trials
-    // away from its own neighbourhood only.
+    // Kernels narrow as results come in. The bad ones also narrow with each running trial, so that
+    // it keeps new trials away from its own neighbourhood only.
     let good_bandwidth =
         tuning.good_bandwidth / (ranked.len().max(tuning.startup_trials) as f64).sqrt();
     let bad_bandwidth = tuning.bad_bandwidth / (trials.len() as f64).sqrt();

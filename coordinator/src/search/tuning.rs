@@ -4,6 +4,8 @@
 pub struct Tuning {
     /// Of racing's one-sided test.
     pub significance: f64,
+    /// Whether a search that ends with no complete variant goes back to those that it dropped.
+    pub revives: bool,
     /// After this many trials in a row that found nothing new, a space counts as exhausted.
     pub max_repeats: usize,
     /// A random point whose settings have been tried is drawn again, this many times at most.
@@ -27,6 +29,7 @@ impl Default for Tuning {
     fn default() -> Self {
         Self {
             significance: 0.1,
+            revives: true,
             max_repeats: 20,
             max_draws: 24,
             startup_trials: 8,

@@ -57,7 +57,8 @@ impl Blobs for Service {
             .get(parse(&request.into_inner().hash)?)
             .await?
             .map_err(std::io::Error::other);
-        // The store yields pieces of any size, so they are cut into chunks of the size that gRPC needs.
+        // The store yields pieces of any size, so they are cut into chunks of the size that gRPC
+        // needs.
         let reader = tokio::io::BufReader::new(tokio_util::io::StreamReader::new(pieces));
         let chunks =
             tokio_util::io::ReaderStream::with_capacity(reader, CHUNK_BYTES).map_ok(|data| Chunk {
@@ -118,13 +119,14 @@ impl Shared {
         }
         for blobs in suspects.chunks(BATCH) {
             let _no_holds = self.blobs.exclusive().await;
-            for (hash, size) in unneeded(blobs.to_vec())
+            let garbage = unneeded(blobs.to_vec())
                 .await?
                 .into_iter()
-                .filter(|(hash, _)| !self.blobs.is_recent(*hash))
-            {
+                .filter(|(hash, _)| !self.blobs.is_recent(*hash));
+            for (hash, size) in garbage {
                 self.blobs.remove(hash).await?;
-                (count, bytes) = (count + 1, bytes + size);
+                count += 1;
+                bytes += size;
             }
         }
         Ok((count, bytes))

@@ -1,4 +1,5 @@
-//! Finds the checkpoints of a model's winner in the study's record, and has those trained that are missing.
+//! Finds the checkpoints of a model's winner in the study's record, and has those trained that are
+//! missing.
 
 use tenfold_common::dataset::Dataset;
 use tenfold_common::folds::whole;
@@ -68,7 +69,8 @@ impl Shared {
             self.train(study, missing, split, events).await?;
         }
         for order in &orders {
-            // An attempt that was under way for another study may have kept none. Asking again trains it.
+            // An attempt that was under way for another study may have kept none. Asking again
+            // trains it.
             exported.checkpoints.push(
                 self.checkpoint(order)
                     .await?
@@ -175,11 +177,8 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
         model: dataset.models[model].name.clone(),
         dataset: dataset.name.clone(),
     };
-    let winner = record
-        .models_on(index)
-        .nth(model)
-        .and_then(|model| model.winner())
-        .ok_or_else(unfinished)?;
+    let recorded = record.models_on(index).nth(model).ok_or_else(unfinished)?;
+    let winner = recorded.winner().ok_or_else(unfinished)?;
     let settings = Settings::try_from(winner.settings.clone())?;
     let mut orders = Vec::new();
     let mut split = None;
@@ -236,6 +235,7 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
         checkpoints: Vec::new(),
         text_columns_json: to_json(&dataset.text_columns),
         rows: layout.rows as u64,
+        is_provisional: !recorded.search.is_finished,
     };
     Ok(Choice {
         exported,

@@ -84,7 +84,8 @@ impl Shared {
             .fetch_add(1, std::sync::atomic::Ordering::Relaxed)
     }
 
-    /// Runs slow reading on a thread of its own, on a snapshot of the database, so that the driver goes on meanwhile.
+    /// Runs slow reading on a thread of its own, on a snapshot of the database, so that the driver
+    /// goes on meanwhile.
     pub async fn read<T: Send + 'static>(
         &self,
         job: impl FnOnce(&Snapshot) -> Result<T, Error> + Send + 'static,

@@ -1,4 +1,5 @@
-//! A read-only view of the database and the blobs, for work that is too slow for the driver's thread.
+//! A read-only view of the database and the blobs, for work that is too slow for the driver's
+//! thread.
 
 use std::sync::Arc;
 

@@ -34,7 +34,8 @@ pub struct Blobs {
     gate: Arc<RwLock<()>>,
 }
 
-/// Keeps blobs from being collected between the check that they exist and the commit of the rows that name them.
+/// Keeps blobs from being collected between the check that they exist and the commit of the rows
+/// that name them.
 pub struct Hold {
     blobs: Arc<Blobs>,
     hashes: Vec<Hash>,
@@ -65,11 +66,11 @@ impl Blobs {
     pub fn local(folder: &Path) -> Result<Self, Error> {
         std::fs::create_dir_all(folder)?;
         // What a crash left of uploads is named HASH#N, and no listing shows it.
-        for entry in folder
+        let unfinished = folder
             .read_dir()?
             .flatten()
-            .filter(|entry| entry.file_name().as_encoded_bytes().contains(&b'#'))
-        {
+            .filter(|entry| entry.file_name().as_encoded_bytes().contains(&b'#'));
+        for entry in unfinished {
             std::fs::remove_file(entry.path())?;
         }
         Ok(Self::new(

@@ -1,10 +1,11 @@
 //! Upgrades a database of schema 2, which had no record of its studies.
 //!
-//! That release found a study's results by running its search again, and looking up each task by a hash. This does the
-//! same one last time, records what it finds, and renames the tasks. Nothing else knows the old way.
+//! That release found a study's results by running its search again, and looking up each task by a
+//! hash. This does the same one last time, records what it finds, and renames the tasks. Nothing
+//! else knows the old way.
 //!
-//! It runs today's search with that release's constants. If racing or a sampler changes in another way, its old code must
-//! move here: the tests that open `tests/stored` fail until it does.
+//! It runs today's search with that release's constants. If racing or a sampler changes in another
+//! way, its old code must move here: the tests that open `tests/stored` fail until it does.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -24,6 +25,7 @@ use crate::search::Tuning;
 
 const OLD_TUNING: Tuning = Tuning {
     significance: 0.1,
+    revives: false,
     max_repeats: 20,
     max_draws: 24,
     startup_trials: 8,
@@ -130,8 +132,9 @@ fn record_study(
     Ok(())
 }
 
-/// The tasks whose results the study had when it stopped. Another study may have trained the rest since, so of those
-/// that it did not reuse, only the earliest are its own.
+/// The tasks that had results when the study stopped. Other studies may have finished more of its
+/// tasks since. So this takes those that it reused, and the oldest N of the rest, where N is how
+/// many it trained.
 fn own_results(db: &Db, id: StudyId, old: &OldStudy) -> Result<HashSet<TaskId>> {
     let was_stopped = matches!(old.state, StudyState::Cancelled | StudyState::Interrupted);
     let limit = if was_stopped {
@@ -165,7 +168,8 @@ fn old_id(task: &Task) -> TaskId {
     })))
 }
 
-/// Models kept their vectors and files in two maps of their own, and one version served every family.
+/// Models kept their vectors and files in two maps of their own, and one version served every
+/// family.
 fn convert_study(mut old: Value, trainer: u32) -> serde_json::Result<Study> {
     let datasets = old["datasets"].as_array_mut().into_iter().flatten();
     for model in datasets
@@ -201,12 +205,12 @@ fn attachments(model: &Value) -> serde_json::Result<Vec<Attachment>> {
         .filter_map(|files| files["domain"]["list"].as_array());
     for written in swept.flatten().chain(model["table"].get("files")) {
         let mut files = std::collections::BTreeMap::new();
-        for path in written
+        let paths = written
             .as_array()
             .into_iter()
             .flatten()
-            .filter_map(Value::as_str)
-        {
+            .filter_map(Value::as_str);
+        for path in paths {
             if let Some(found) = model["files"].get(path) {
                 files.append(&mut serde_json::from_value(found.clone())?);
             }

@@ -53,7 +53,8 @@ impl Db {
         Self::migrate(Connection::open_in_memory()?)
     }
 
-    /// All of a migration is one transaction, so a failure leaves the database as the earlier release wrote it.
+    /// All of a migration is one transaction, so a failure leaves the database as the earlier
+    /// release wrote it.
     fn migrate(connection: Connection) -> std::result::Result<Self, OpenError> {
         connection.execute_batch("PRAGMA foreign_keys = ON")?;
         connection.set_prepared_statement_cache_capacity(64);
@@ -76,7 +77,8 @@ impl Db {
         Ok(db)
     }
 
-    /// A view of the state as it is now, which later commits do not change and which does not hold them up.
+    /// A view of the state as it is now, which later commits do not change and which does not hold
+    /// them up.
     pub fn snapshot(path: &Path) -> Result<Self> {
         let db = Self(Connection::open_with_flags(
             path,

@@ -70,8 +70,8 @@ impl Db {
         .map(drop)
     }
 
-    /// Notes that a study has asked for a task, with the result that it has already. Returns whether the task had a
-    /// result when this submission first asked for it.
+    /// Notes that a study has asked for a task, with the result that it has already. Returns
+    /// whether the task had a result when this submission first asked for it.
     pub fn add_task(
         &self,
         study: StudyId,

@@ -20,7 +20,8 @@ macro_rules! first_result {
 }
 
 impl Db {
-    /// The first result from a kind of device stays. A later one only brings back a checkpoint that has gone.
+    /// The first result from a kind of device stays. A later one only brings back a checkpoint that
+    /// has gone.
     pub fn add_result(&self, task: TaskId, delivery: &Delivery) -> Result<()> {
         let Delivery {
             outcome,
@@ -139,7 +140,8 @@ impl Db {
         Ok(self.execute(sql, [Text(task)])? > 0)
     }
 
-    /// Keeps the checkpoints of only these of the study's tasks. Those that an export added stay too.
+    /// Keeps the checkpoints of only these of the study's tasks. Those that an export added stay
+    /// too.
     pub fn keep_only(&self, study: StudyId, tasks: &[TaskId]) -> Result<()> {
         self.execute(
             "UPDATE study_tasks SET keeps_checkpoint = 0 WHERE study = ? AND reused IS NOT NULL AND keeps_checkpoint",
@@ -164,7 +166,8 @@ impl Db {
         self.all(sql, [study.0], |row| text(row, 0))
     }
 
-    /// Forgets a result whose predictions have been lost, so that running its study again trains it.
+    /// Forgets a result whose predictions have been lost, so that running its study again trains
+    /// it.
     pub fn forget_results_with(&self, predictions: Hash) -> Result<()> {
         self.execute(
             "DELETE FROM results WHERE predictions_blob = ?",

@@ -102,8 +102,8 @@ impl Db {
         Ok(id)
     }
 
-    /// Makes it the latest study. One that ran before keeps its variants, and loses its failures so that they are tried
-    /// again.
+    /// Makes it the latest study. One that ran before keeps its variants, and loses its failures so
+    /// that they are tried again.
     pub fn start_study(&self, id: StudyId, attached: bool, now: Time) -> Result<()> {
         let sql =
             "UPDATE studies SET state = 'running', attached = ?2, task_counts = ?3, fault = NULL,

@@ -113,8 +113,9 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespo
     ))
 }
 
-/// For each kind of device, the queued and running tasks that any worker with one could take. Those of nbsvm
-/// and of commands also have keys of their own, for pools with GPUs and pools that allow commands.
+/// For each kind of device, the queued and running tasks that any worker with one could take. Those
+/// of nbsvm and of commands also have keys of their own, for pools with GPUs and pools that allow
+/// commands.
 pub async fn demand(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Error> {
     let demand = shared
         .driver

@@ -22,7 +22,8 @@ use crate::credentials::{Credentials, Role};
 use crate::error::Error;
 use crate::service::Shared;
 
-/// Anywhere but on loopback the dashboard speaks TLS, so that its token never crosses a network in the clear.
+/// Anywhere but on loopback the dashboard speaks TLS, so that its token never crosses a network in
+/// the clear.
 fn is_secure(address: SocketAddr) -> bool {
     !address.ip().is_loopback()
 }
@@ -80,7 +81,8 @@ fn header_text(headers: &HeaderMap, name: header::HeaderName) -> &str {
         .unwrap_or_default()
 }
 
-/// A link's token moves into a cookie, and so out of the address bar. The cookie only ever holds the viewer's token.
+/// A link's token moves into a cookie, and so out of the address bar. The cookie only ever holds
+/// the viewer's token.
 async fn admit(
     State((shared, address)): State<(Arc<Shared>, SocketAddr)>,
     Query(query): Query<HashMap<String, String>>,

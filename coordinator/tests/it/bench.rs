@@ -1,4 +1,5 @@
-//! The real core, planner and report on an in-memory database, with made-up predictions in place of training.
+//! The real core, planner and report on an in-memory database, with made-up predictions in place of
+//! training.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -129,7 +130,8 @@ impl Bench {
         .unwrap()
     }
 
-    /// A result that is right on the rows that `is_right` says, with the number of its probabilities.
+    /// A result that is right on the rows that `is_right` says, with the number of its
+    /// probabilities.
     pub fn answer(
         &self,
         Assignment { attempt, task, .. }: &Assignment,
@@ -192,8 +194,9 @@ impl Bench {
         )
     }
 
-    /// Runs a study to its end on a worker with `slots`. `pick` says which of so many running attempts ends next, and
-    /// `train` gives a task's validation score and whether it gets each row right.
+    /// Runs a study to its end on a worker with `slots`. `pick` says which of so many running
+    /// attempts ends next, and `train` gives a task's validation score and whether it gets each row
+    /// right.
     pub fn run<F: FnMut(u32) -> bool>(
         &mut self,
         text: &str,

@@ -9,7 +9,8 @@ use crate::bench::{Bench, hidden, normal};
 
 const THREE: &str = "models.a = { kind = 'gru', hidden = 1 }\nmodels.b = { kind = 'gru', hidden = 2 }\nmodels.c = { kind = 'gru', hidden = 3 }";
 
-/// Each model has its own luck on each row. Each training run adds noise on every row, and a shift of its own.
+/// Each model has its own luck on each row. Each training run adds noise on every row, and a shift
+/// of its own.
 fn study(
     seed: u64,
     test_from: Option<u32>,
@@ -149,7 +150,8 @@ fn models_that_never_name_a_class_of_30_rows_are_neither_certain_nor_equivalent(
                 .all(|found| found.verdict == Verdict::Undecided),
             "{metric}"
         );
-        // Wilson's interval for no hit in 30 ends at 11.4%, and that for 270 in 300 runs from 86.1 to 92.9.
+        // Wilson's interval for no hit in 30 ends at 11.4%, and that for 270 in 300 runs from 86.1
+        // to 92.9.
         let scores = &results.results[0].metrics;
         assert!(
             (0.11..0.14).contains(&scores[&Metric::Recall].high),

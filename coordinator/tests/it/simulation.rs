@@ -1,4 +1,5 @@
-//! The real core under crashes, restarts, delays and duplicates, on virtual time. A failure names its seed.
+//! The real core under crashes, restarts, delays and duplicates, on virtual time. A failure names
+//! its seed.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 

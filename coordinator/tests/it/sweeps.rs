@@ -1,8 +1,9 @@
 //! Searches, through the real planner and report.
 
 use rand::RngExt;
+use tenfold_common::record::TaskResult;
 use tenfold_common::seed::generator;
-use tenfold_common::task::Task;
+use tenfold_common::task::{DeviceKind, Task};
 use tenfold_report::results::{ReportedState, Results};
 use tenfold_report::stats::mean;
 
@@ -18,7 +19,8 @@ pub fn sweep(method: &str, seed: u64, trials: usize) -> String {
     )
 }
 
-/// Pure noise. Each row is right on one side of a random wave over the two settings, so nearby variants agree.
+/// Pure noise. Each row is right on one side of a random wave over the two settings, so nearby
+/// variants agree.
 pub fn noise(seed: u64, rows: u32) -> impl FnMut(&Task) -> (f64, Box<dyn FnMut(u32) -> bool>) {
     let mut dice = generator(seed, "waves", &[]);
     let waves: std::rc::Rc<[[f64; 3]]> = (0..rows)
@@ -78,7 +80,8 @@ fn on_pure_noise_the_corrected_score_stays_at_chance() {
             "{method}: naive {naive:.2}, corrected {corrected:.2}, chance covered in {covered:.1}% of {} runs",
             sweeps.len()
         );
-        // A score from 500 rows has a standard deviation of 2.2 points. Three standard errors are allowed.
+        // A score from 500 rows has a standard deviation of 2.2 points. Three standard errors are
+        // allowed.
         let tolerance = 3.0 * 2.24 / (sweeps.len() as f64).sqrt();
         assert!(naive > 52.5 && (corrected - 50.0).abs() < tolerance && covered >= 93.0);
     }
@@ -325,4 +328,39 @@ fn a_search_ends_once_it_has_tried_all_of_a_small_space() {
         (results.state, results.results.len()),
         (tenfold_common::status::StudyState::Done, 2)
     );
+}
+
+#[test]
+fn when_the_leader_diverges_on_a_late_fold_the_best_dropped_variant_wins() {
+    let mut bench = Bench::new(100, None);
+    let mut plan = bench.plan("models.m = { kind = 'gru', sweep.hidden = [1, 2, 3, 4] }");
+    let last_split = plan.layouts[0].folds[9].split;
+    let mut proposed = Vec::new();
+    let planned = plan.advance(usize::MAX, |order| {
+        let size = hidden(&order.task);
+        if !proposed.contains(&size) {
+            proposed.push(size);
+        }
+        let place = proposed.iter().position(|&known| known == size).unwrap();
+        let test = Some([0.9, 0.5, 0.7, 0.6][place]);
+        Ok::<_, ()>(Some(if place == 0 && order.task.split == last_split {
+            TaskResult::Failed { diverged: true }
+        } else {
+            TaskResult::Scored {
+                device: DeviceKind::Cpu,
+                test,
+                validation: None,
+            }
+        }))
+    });
+    planned.unwrap();
+    let searcher = &plan.models[0].searcher;
+    let states: Vec<_> = searcher
+        .variants
+        .iter()
+        .map(|variant| variant.state())
+        .collect();
+    use tenfold_common::record::VariantState::{Complete, Dropped, Failed};
+    assert_eq!(states, [Failed, Dropped, Complete, Dropped]);
+    assert!(plan.is_complete());
 }

@@ -1,4 +1,5 @@
-//! `kind = "command"`: gives the user's program one fold, and reads its predictions. `docs/commands.md` is the contract.
+//! `kind = "command"`: gives the user's program one fold, and reads its predictions.
+//! `docs/commands.md` is the contract.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
@@ -113,8 +114,8 @@ fn is_refit(split: &Split) -> bool {
     split.count(Role::Test) == 0
 }
 
-/// The rows of a part. A refit trains on all rows, and its other parts repeat some of them, so that a program that was
-/// written for folds finds no empty file.
+/// The rows of a part. A refit trains on all rows, and its other parts repeat some of them, so that
+/// a program that was written for folds finds no empty file.
 fn rows_of(split: &Split, role: Role) -> Vec<u32> {
     match role {
         Role::Training if is_refit(split) => (0..split.0.len() as u32).collect(),
@@ -275,7 +276,8 @@ fn group_ticks() -> Option<u64> {
     )
 }
 
-/// A line for each row, a column for each class, and optionally a header that gives the classes' order.
+/// A line for each row, a column for each class, and optionally a header that gives the classes'
+/// order.
 fn read_probabilities(path: &Path, rows: usize, classes: &[String]) -> Result<Vec<f32>, Failure> {
     let file = File::open(path)
         .map_err(|error| Failure::crashed(format!("the command did not write it ({error})")))?;

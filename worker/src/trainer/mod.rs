@@ -1,5 +1,6 @@
-//! The trainer: a child process that takes instructions on its standard input and reports on its standard output, a
-//! line of JSON each. Its files, in both directions, lie in the request's folder under their hashes.
+//! The trainer: a child process that takes instructions on its standard input and reports on its
+//! standard output, a line of JSON each. Its files, in both directions, lie in the request's folder
+//! under their hashes.
 
 mod command;
 mod job;
@@ -100,7 +101,8 @@ fn tell(job: JobId, event: &Event) {
 pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
     let setup: Setup = serde_json::from_str(setup)?;
     let device: Device = setup.device.parse()?;
-    // CubeCL's device thread only logs its panics, running out of memory included, and would then give wrong results.
+    // CubeCL's device thread only logs its panics, running out of memory included, and would then
+    // give wrong results.
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("{}", panic.to_string().replace('\n', " "));
         std::process::abort();

@@ -1,4 +1,5 @@
-//! Named arrays in the safetensors format: what checkpoints, snapshots and exported weights are made of.
+//! Named arrays in the safetensors format: what checkpoints, snapshots and exported weights are
+//! made of.
 
 use std::collections::BTreeMap;
 

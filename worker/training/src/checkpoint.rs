@@ -11,8 +11,8 @@ use crate::family::{Predictor, trainable};
 pub struct Checkpoint {
     pub settings: Settings,
     pub classes: Vec<String>,
-    /// Word n of the embedding or the features is `vocabulary[n - 1]`; 0 is any other word. A family with no word
-    /// list of its own leaves it empty.
+    /// Word n of the embedding or the features is `vocabulary[n - 1]`; 0 is any other word. A
+    /// family with no word list of its own leaves it empty.
     pub vocabulary: Vec<String>,
     #[serde(skip)]
     pub arrays: Arrays,

@@ -32,7 +32,8 @@ pub fn sentences(document: &[Token]) -> impl Iterator<Item = &[Token]> {
     document.chunk_by(|_, next| !next.starts_sentence())
 }
 
-/// A dataset's tokens. Its numbering of words depends on every row, test rows included, so models never see it.
+/// A dataset's tokens. Its numbering of words depends on every row, test rows included, so models
+/// never see it.
 pub struct Corpus {
     words: Vec<String>,
     documents: Vec<Document>,
@@ -90,11 +91,11 @@ impl Corpus {
     pub fn vocabulary(&self, rows: &[u32], size: usize, max_length: usize) -> Vocabulary {
         let mut counts = vec![0_u64; self.words.len()];
         let mut met = Vec::new();
-        for word in rows
+        let words = rows
             .iter()
             .flat_map(|&row| self.head(row, max_length))
-            .map(|token| token.word() as usize)
-        {
+            .map(|token| token.word() as usize);
+        for word in words {
             if counts[word] == 0 {
                 met.push(word);
             }

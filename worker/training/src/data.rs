@@ -1,4 +1,5 @@
-//! A dataset as trainers get it: its texts and targets, and whatever the families have worked out from them.
+//! A dataset as trainers get it: its texts and targets, and whatever the families have worked out
+//! from them.
 
 use std::any::{Any, TypeId};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -6,8 +7,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use foldhash::HashMap;
 use tenfold_common::dataset::Dataset;
 
-/// Something that is costly to compute and the same for every fold, such as the tokens of all texts. It must use no
-/// labels, and must not let one row change what a model sees of another.
+/// Something that is costly to compute and the same for every fold, such as the tokens of all
+/// texts. It must use no labels, and must not let one row change what a model sees of another.
 pub trait Derived: Any + Send + Sync {
     fn derive(data: &TrainingData) -> Self;
 }

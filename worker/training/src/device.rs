@@ -80,8 +80,9 @@ impl Device {
         }
     }
 
-    /// Finds the device, and checks it against the plain operations on the CPU: on one model, or if `thorough` on
-    /// models that use every kernel. A broken driver can make its library panic, so call this in a process of its own.
+    /// Finds the device, and checks it against the plain operations on the CPU: on one model, or if
+    /// `thorough` on models that use every kernel. A broken driver can make its library panic, so
+    /// call this in a process of its own.
     pub fn probe(self, thorough: bool) -> Result<Probe, DeviceError> {
         let mut probe = match self {
             #[cfg(feature = "cuda")]

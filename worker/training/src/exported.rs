@@ -1,6 +1,7 @@
 //! An exported model: one folder that holds all it takes to label new texts.
 //!
-//! `model.json` describes it. Member N of the ensemble has `weights-N.safetensors` and `vocabulary-N.txt`.
+//! `model.json` describes it. Member N of the ensemble has `weights-N.safetensors` and
+//! `vocabulary-N.txt`.
 
 use std::fs;
 use std::io;
@@ -17,7 +18,8 @@ use crate::checkpoint::Checkpoint;
 use crate::family::{Labelled, Predictor, trainable};
 
 pub const MANIFEST: &str = "model.json";
-/// Raised when a release writes folders that earlier ones cannot read. Every release reads all earlier formats.
+/// Raised when a release writes folders that earlier ones cannot read. Every release reads all
+/// earlier formats.
 pub const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -8,14 +8,16 @@ use tenfold_common::hash::Hash;
 
 use crate::device::{DeviceError, Probe};
 
-/// CubeCL's cache is off by default, and its keys leave out a kernel's source. So each build gets a folder of its own.
+/// CubeCL's cache is off by default, and its keys leave out a kernel's source. So each build gets a
+/// folder of its own.
 pub fn keep_kernels_in(folder: &Path) {
     let Ok(program) = std::env::current_exe().and_then(std::fs::read) else {
         return;
     };
     let mut config = CubeClRuntimeConfig::default();
     let cache = CacheConfig::File(folder.join(format!("{:.16}", Hash::of(&program))));
-    (config.compilation.cache, config.autotune.cache) = (Some(cache.clone()), cache);
+    config.compilation.cache = Some(cache.clone());
+    config.autotune.cache = cache;
     CubeClRuntimeConfig::set(config);
 }
 

@@ -1,4 +1,5 @@
-//! One conformance suite for every engine: its outputs, gradients and updates against the plain operations'.
+//! One conformance suite for every engine: its outputs, gradients and updates against the plain
+//! operations'.
 
 use burn::backend::Flex;
 use burn::tensor::Device;
@@ -51,7 +52,8 @@ fn documents(count: usize, words: usize) -> Vec<Document> {
     (0..count).map(&mut document).collect()
 }
 
-/// The probabilities, the loss, every gradient, and how far a step of Adam moves the embedding's moments and the loss.
+/// The probabilities, the loss, every gradient, and how far a step of Adam moves the embedding's
+/// moments and the loss.
 fn observe<L: Learner>(
     settings: &Architecture,
     rows: usize,
@@ -62,11 +64,11 @@ fn observe<L: Learner>(
     let documents = documents(rows, 3 * rows);
     let mut arrays = network.initial(1, &vocabulary, None);
     // Larger inputs than a fresh embedding's take the gates out of their linear range.
-    for value in arrays
+    let embedding = arrays
         .get_mut(crate::network::EMBEDDING)
         .into_iter()
-        .flat_map(|array| &mut array.values)
-    {
+        .flat_map(|array| &mut array.values);
+    for value in embedding {
         *value *= 30.0;
     }
     let weights = network
@@ -107,7 +109,8 @@ fn observe<L: Learner>(
     seen
 }
 
-/// The quantity that differs most from the plain operations' on the CPU, and that difference over its size.
+/// The quantity that differs most from the plain operations' on the CPU, and that difference over
+/// its size.
 pub fn worst_difference<L: Learner>(
     settings: &Architecture,
     rows: usize,

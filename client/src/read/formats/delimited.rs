@@ -66,7 +66,8 @@ pub fn read(text: &str, separator: Option<u8>) -> Result<Table, Cause> {
     Ok(table)
 }
 
-/// The csv crate gives a record the line on which the one before it ended, and does not count lone CRs.
+/// The csv crate gives a record the line on which the one before it ended, and does not count lone
+/// CRs.
 struct LineCounter<'a> {
     text: &'a [u8],
     at: usize,
@@ -101,7 +102,8 @@ fn sniff(text: &str) -> u8 {
     {
         return b'\t';
     }
-    // The sniffer would also weigh spaces, slashes and apostrophes, which prose is full of: it does not get to see them.
+    // The sniffer would also weigh spaces, slashes and apostrophes, which prose is full of: it does
+    // not get to see them.
     let is_structure =
         |byte: u8| b"\"\r\n".contains(&byte) || SEPARATORS.iter().any(|(usual, _)| *usual == byte);
     let mask = |&byte: &u8| {
@@ -120,8 +122,8 @@ fn sniff(text: &str) -> u8 {
         .map_or(b',', |found| found.dialect.delimiter)
 }
 
-/// Whether quotes in this file are CSV's or part of the texts. Many tab-separated files are written with no quoting,
-/// and reading one as quoted swallows every row between two stray quotes.
+/// Whether quotes in this file are CSV's or part of the texts. Many tab-separated files are written
+/// with no quoting, and reading one as quoted swallows every row between two stray quotes.
 fn is_quoted(text: &str, separator: u8) -> Result<bool, Cause> {
     let quotes = Quotes::scan(text.as_bytes(), separator);
     let is_literal = if separator == b'\t' {
@@ -143,7 +145,8 @@ fn is_quoted(text: &str, separator: u8) -> Result<bool, Cause> {
     }
 }
 
-/// Rows with no separator at all, such as titles, do not count against it, unless they are the rest of a quoted text.
+/// Rows with no separator at all, such as titles, do not count against it, unless they are the rest
+/// of a quoted text.
 fn is_rectangular_unquoted(text: &str, separator: u8) -> bool {
     let count = |line: &str| line.bytes().filter(|&byte| byte == separator).count();
     let rows = lines(text)

@@ -78,7 +78,8 @@ pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Ta
         }
         return folder_per_class(documents, entries, encoding);
     }
-    // The class is the part of the names that differs: pos.txt and neg.txt, or reviews.pos and reviews.neg.
+    // The class is the part of the names that differs: pos.txt and neg.txt, or reviews.pos and
+    // reviews.neg.
     let halves: Vec<_> = entries
         .iter()
         .map(|entry| entry.name().rsplit_once('.').unwrap_or((entry.name(), "")))
@@ -105,8 +106,8 @@ pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Ta
     file_per_class(&files, encoding)
 }
 
-/// Each file's class: its folder at the first level where folders differ. Folders such as `train` and `test` are
-/// looked through, and files above that level are not data.
+/// Each file's class: its folder at the first level where folders differ. Folders such as `train`
+/// and `test` are looked through, and files above that level are not data.
 fn by_folder(entries: &[Entry]) -> Option<Vec<(&str, &Entry)>> {
     fn folders(entry: &Entry) -> impl Iterator<Item = &str> {
         entry
@@ -132,7 +133,8 @@ fn by_folder(entries: &[Entry]) -> Option<Vec<(&str, &Entry)>> {
     None
 }
 
-/// `entries` are all the files, among which are the lists that group the reviews of the IMDB dataset.
+/// `entries` are all the files, among which are the lists that group the reviews of the IMDB
+/// dataset.
 pub fn folder_per_class<'a>(
     documents: impl IntoIterator<Item = (&'a str, &'a Entry)>,
     entries: &[Entry],
@@ -152,7 +154,8 @@ pub fn folder_per_class<'a>(
     Ok(table)
 }
 
-/// In the dataset of Maas et al. 2011, line n of `urls_pos.txt` is the page of the film that `pos/n_RATING.txt` reviews.
+/// In the dataset of Maas et al. 2011, line n of `urls_pos.txt` is the page of the film that
+/// `pos/n_RATING.txt` reviews.
 struct Films<'a> {
     pages_by_folder: HashMap<String, Vec<&'a str>>,
 }

@@ -7,8 +7,8 @@ use serde_json::{Deserializer, Value};
 use crate::read::Cause;
 use crate::read::table::{BETWEEN_ITEMS, Table};
 
-/// A CSV's first text may start with a bracket too, so this looks a little further. It looks past comments and
-/// Markdown fences as well, so that the parser gets to name them.
+/// A CSV's first text may start with a bracket too, so this looks a little further. It looks past
+/// comments and Markdown fences as well, so that the parser gets to name them.
 pub fn starts(text: &str) -> bool {
     let is_aside = |line: &&str| {
         line.trim().is_empty()

@@ -162,7 +162,8 @@ impl Reader<'_> {
     }
 }
 
-/// The name of threads whose panics are turned into errors, so that a panic hook can keep quiet about them.
+/// The name of threads whose panics are turned into errors, so that a panic hook can keep quiet
+/// about them.
 pub const GUARDED_THREAD: &str = "tenfold-reader";
 
 /// The libraries for binary formats panic on some damaged files.
@@ -180,7 +181,8 @@ fn guarded(
     })
 }
 
-/// Lines that end in LF, CRLF or CR, numbered from 1. U+0085 and the like occur inside texts and end nothing.
+/// Lines that end in LF, CRLF or CR, numbered from 1. U+0085 and the like occur inside texts and
+/// end nothing.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(
         text.lines()

@@ -1,4 +1,5 @@
-//! Text formats that are not read. Each would pass for CSV, with its markup in the texts or the labels.
+//! Text formats that are not read. Each would pass for CSV, with its markup in the texts or the
+//! labels.
 
 use crate::read::Cause;
 
@@ -40,7 +41,8 @@ pub fn refuse(text: &str) -> Result<(), Cause> {
     Err(Cause::OtherFormat { format, advice })
 }
 
-/// Dictionaries or tuples of strings in single quotes. A CSV file whose first column holds them has quotes around each.
+/// Dictionaries or tuples of strings in single quotes. A CSV file whose first column holds them has
+/// quotes around each.
 fn is_python_literal(text: &str) -> bool {
     let start: String = text
         .chars()

@@ -11,7 +11,8 @@ use crate::read::Cause;
 use crate::read::limits::{MAX_BYTES, MAX_ROWS};
 use crate::read::table::{BETWEEN_ITEMS, Table};
 
-/// The hub cuts a large split into shards such as `train-00000-of-00002.parquet`. Returns the split's name.
+/// The hub cuts a large split into shards such as `train-00000-of-00002.parquet`. Returns the
+/// split's name.
 pub fn shard_of(name: &str) -> Option<&str> {
     Some(
         name.strip_suffix(".parquet")?

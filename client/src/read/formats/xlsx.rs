@@ -9,7 +9,8 @@ use crate::read::limits::MAX_COLUMNS;
 use crate::read::table::Table;
 use tenfold_common::text::list;
 
-/// Reads the chosen sheet, or else the one that dwarfs the others, which are then notes or summaries.
+/// Reads the chosen sheet, or else the one that dwarfs the others, which are then notes or
+/// summaries.
 pub fn read(bytes: &[u8], chosen: Option<&str>) -> Result<Table, Cause> {
     let mut workbook = Xlsx::new(Cursor::new(bytes)).map_err(Cause::damaged("xlsx"))?;
     let worksheets = workbook

@@ -1,4 +1,5 @@
-//! Charts as inline SVG. Places are in percent, so a chart fills any width while its text keeps its size.
+//! Charts as inline SVG. Places are in percent, so a chart fills any width while its text keeps its
+//! size.
 
 use maud::{Markup, html};
 

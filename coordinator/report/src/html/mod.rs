@@ -1,4 +1,5 @@
-//! The report as one HTML page that fetches nothing. The templates escape whatever is put into them.
+//! The report as one HTML page that fetches nothing. The templates escape whatever is put into
+//! them.
 
 pub mod charts;
 mod closer;
@@ -39,7 +40,8 @@ pub fn page(title: &str, policy: &str, body: &Markup) -> String {
     harmless(&markup)
 }
 
-/// Control characters in users' names are made visible, so that the file is harmless in a terminal too.
+/// Control characters in users' names are made visible, so that the file is harmless in a terminal
+/// too.
 pub fn harmless(markup: &Markup) -> String {
     markup
         .0

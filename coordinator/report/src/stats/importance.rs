@@ -2,7 +2,8 @@
 
 use super::variance;
 
-/// The share of the scores' variance that lies between `bins`, less what chance would put there (ω²).
+/// The share of the scores' variance that lies between `bins`, less what chance would put there
+/// (ω²).
 pub fn share_between(bins: &[usize], scores: &[f64]) -> f64 {
     let mut by_bin: std::collections::BTreeMap<usize, Vec<f64>> = Default::default();
     for (&bin, &score) in bins.iter().zip(scores) {

@@ -1,4 +1,5 @@
-//! Statistics that hold under cross-validation. `docs/statistics.md` gives the formulas and their sources.
+//! Statistics that hold under cross-validation. `docs/statistics.md` gives the formulas and their
+//! sources.
 
 pub mod importance;
 pub mod paired;

@@ -15,8 +15,8 @@ pub struct TEstimate {
 }
 
 impl TEstimate {
-    /// Nadeau and Bengio 2003: the folds' training rows overlap, so the variance gains the ratio of test to
-    /// training rows.
+    /// Nadeau and Bengio 2003: the folds' training rows overlap, so the variance gains the ratio of
+    /// test to training rows.
     pub fn over_folds(values: &[f64], folds: usize) -> Self {
         let count = values.len() as f64;
         let error = ((1.0 / count + 1.0 / (folds - 1) as f64) * variance(values)).sqrt();
@@ -27,8 +27,8 @@ impl TEstimate {
         }
     }
 
-    /// On a fixed test set: the variance over its rows or groups, from the influence of each, plus that between each
-    /// model's seeds. The degrees of freedom are Welch and Satterthwaite's.
+    /// On a fixed test set: the variance over its rows or groups, from the influence of each, plus
+    /// that between each model's seeds. The degrees of freedom are Welch and Satterthwaite's.
     pub fn over_rows_and_seeds(mean: f64, influences: &[f64], seeds: &[&[f64]]) -> Self {
         let units = influences.len() as f64;
         let of_rows = (units * variance(influences), units - 1.0);
@@ -59,7 +59,8 @@ impl TEstimate {
         }
     }
 
-    /// With its error raised, where need be, until its 95% interval reaches `margin` to either side.
+    /// With its error raised, where need be, until its 95% interval reaches `margin` to either
+    /// side.
     pub fn no_surer_than(self, margin: f64) -> Self {
         Self {
             error: self
@@ -96,7 +97,8 @@ impl TEstimate {
         2.0 * student::tail(self.t().abs(), self.degrees_of_freedom)
     }
 
-    /// Corani and Benavoli 2015: the chances that the gap lies above `rope`, within it, and below it.
+    /// Corani and Benavoli 2015: the chances that the gap lies above `rope`, within it, and below
+    /// it.
     pub fn chances(self, rope: f64) -> [f64; 3] {
         let beyond = |mean: f64| {
             if self.error > 0.0 {

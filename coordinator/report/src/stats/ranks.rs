@@ -13,7 +13,8 @@ pub struct Friedman {
     pub critical_difference: f64,
 }
 
-/// From `[datasets][models]` merits, two or more of each. The best has rank 1, and equals share their ranks.
+/// From `[datasets][models]` merits, two or more of each. The best has rank 1, and equals share
+/// their ranks.
 pub fn friedman(merits: &[Vec<f64>]) -> Friedman {
     let n = merits.len() as f64;
     let k = merits[0].len() as f64;

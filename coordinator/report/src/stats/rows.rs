@@ -1,7 +1,8 @@
 //! The least uncertainty that the number of rows leaves.
 //!
-//! Folds can agree by luck, as when a model never names a rare class and so scores the same on each. The rows then still
-//! limit what is known: a class of 30 rows with no hit may well have a recall of 10%.
+//! Folds can agree by luck, as when a model never names a rare class and so scores the same on
+//! each. The rows then still limit what is known: a class of 30 rows with no hit may well have a
+//! recall of 10%.
 
 use crate::results::Estimate;
 use tenfold_common::metrics::Reach;

@@ -1,6 +1,8 @@
-//! Turns margins into probabilities: a softmax with one scale and a bias for each class, after Platt 1999.
+//! Turns margins into probabilities: a softmax with one scale and a bias for each class, after
+//! Platt 1999.
 
-/// The weight of the prior that keeps biases near zero, so that a few validation rows cannot move the boundary far.
+/// The weight of the prior that keeps biases near zero, so that a few validation rows cannot move
+/// the boundary far.
 const RIDGE: f64 = 4.0;
 const MAX_STEPS: usize = 100;
 
@@ -37,8 +39,9 @@ impl Calibration {
 
     /// Minimises the log loss by Newton steps on each parameter alone, halved until they help.
     ///
-    /// `scale_prior` is the weight of a prior that keeps the scale from falling below 1. Without it, a few unlucky
-    /// validation rows drive the scale to zero, and the model then names one class whatever the text.
+    /// `scale_prior` is the weight of a prior that keeps the scale from falling below 1. Without
+    /// it, a few unlucky validation rows drive the scale to zero, and the model then names one
+    /// class whatever the text.
     pub fn fit(margins: &[f32], labels: &[u32], class_weights: &[f32], scale_prior: f64) -> Self {
         let mut best = Self::none(class_weights.len());
         let (mut loss, mut step) = best.assess(margins, labels, class_weights, scale_prior);
@@ -58,7 +61,10 @@ impl Calibration {
             };
             let (next_loss, next_step) = next.assess(margins, labels, class_weights, scale_prior);
             if next_loss < loss {
-                (best, loss, step, size) = (next, next_loss, next_step, (size * 1.5).min(1.0));
+                best = next;
+                loss = next_loss;
+                step = next_step;
+                size = (size * 1.5).min(1.0);
             } else {
                 size /= 2.0;
             }
@@ -91,11 +97,11 @@ impl Calibration {
             curvatures[0] += scale_prior / (scale * scale);
         }
         let probabilities = self.probabilities(margins.to_vec());
-        for ((margins, shares), &label) in margins
+        let rows = margins
             .chunks(classes)
             .zip(probabilities.chunks(classes))
-            .zip(labels)
-        {
+            .zip(labels);
+        for ((margins, shares), &label) in rows {
             let weight = f64::from(class_weights[label as usize]);
             let mean: f64 = margins
                 .iter()

@@ -1,5 +1,5 @@
-//! Numbers the unigrams and bigrams that a model knows. Feature 0 is in every document and serves as the bias. A
-//! word's feature is its number in the vocabulary, and bigrams follow.
+//! Numbers the unigrams and bigrams that a model knows. Feature 0 is in every document and serves
+//! as the bias. A word's feature is its number in the vocabulary, and bigrams follow.
 
 use foldhash::HashMap;
 
@@ -10,8 +10,8 @@ use crate::corpus::Token;
 pub struct Row {
     /// Starting with the bias.
     pub shared: Vec<u32>,
-    /// The number of its bigrams that no other row holds. Most bigrams are such, and the solver need not visit them.
-    /// Their features follow all the shared ones, row after row.
+    /// The number of its bigrams that no other row holds. Most bigrams are such, and the solver
+    /// need not visit them. Their features follow all the shared ones, row after row.
     pub lone: usize,
 }
 
@@ -23,13 +23,14 @@ pub struct Learned<'a> {
     pub rows: Vec<Row>,
     pub shared: usize,
     pub count: usize,
-    /// The two word numbers of each bigram, in the order of their features. Single precision holds them exactly up to
-    /// 16 million words.
+    /// The two word numbers of each bigram, in the order of their features. Single precision holds
+    /// them exactly up to 16 million words.
     pub bigrams: Vec<[f32; 2]>,
 }
 
 impl<'a> Learned<'a> {
-    /// `numbers` gives each of the corpus's words its number among `words`, which has all those of `rows`.
+    /// `numbers` gives each of the corpus's words its number among `words`, which has all those of
+    /// `rows`.
     pub fn new(ngrams: &'a Ngrams, rows: &[u32], numbers: Vec<u32>, words: usize) -> Self {
         let documents = || rows.iter().map(|&row| &ngrams.documents[row as usize]);
         // Every word counts as a shared feature, even if only one row has it.
@@ -82,7 +83,8 @@ impl<'a> Learned<'a> {
         }
     }
 
-    /// The known features of any row of the corpus, as [`Features::of`] would find them in its text.
+    /// The known features of any row of the corpus, as [`Features::of`] would find them in its
+    /// text.
     pub fn of(&self, row: u32) -> Vec<u32> {
         distinct(
             self.ngrams.documents[row as usize]

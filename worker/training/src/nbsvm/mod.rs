@@ -1,5 +1,5 @@
-//! NBSVM (Wang and Manning 2012): a linear SVM over which unigrams and bigrams a text holds, each scaled by its
-//! naive Bayes log-count ratio.
+//! NBSVM (Wang and Manning 2012): a linear SVM over which unigrams and bigrams a text holds, each
+//! scaled by its naive Bayes log-count ratio.
 
 mod calibration;
 mod features;
@@ -46,7 +46,8 @@ impl Trainable for Nbsvm {
 struct Model {
     vocabulary: Vocabulary,
     features: Features,
-    /// `[separators, features]`, where feature 0 is the bias. Two classes need one separator, and more need one each.
+    /// `[separators, features]`, where feature 0 is the bias. Two classes need one separator, and
+    /// more need one each.
     weights: Vec<f32>,
     calibration: Calibration,
 }
@@ -55,8 +56,9 @@ fn separators(classes: usize) -> usize {
     if classes == 2 { 1 } else { classes }
 }
 
-/// Learns from the training rows, turns margins into probabilities on the validation rows, and then learns again
-/// from both: there is no epoch to pick, so holding the validation rows back would only weaken the baseline.
+/// Learns from the training rows, turns margins into probabilities on the validation rows, and then
+/// learns again from both: there is no epoch to pick, so holding the validation rows back would
+/// only weaken the baseline.
 fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Trained, TrainError> {
     let corpus = job.data.derived::<Corpus>();
     let started = Instant::now();
@@ -119,7 +121,8 @@ fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Tra
     })
 }
 
-/// Each class against the rest; of two classes, only the second. It learns from as many rows as there are `labels`.
+/// Each class against the rest; of two classes, only the second. It learns from as many rows as
+/// there are `labels`.
 fn fit(
     settings: &Nbsvm,
     job: &Job,

@@ -1,5 +1,5 @@
-//! Which unigrams and bigrams each document of a corpus holds. Finding them costs more than a fold of nbsvm does, so
-//! all folds share them.
+//! Which unigrams and bigrams each document of a corpus holds. Finding them costs more than a fold
+//! of nbsvm does, so all folds share them.
 
 use foldhash::HashMap;
 
@@ -10,7 +10,8 @@ use crate::data::{Derived, TrainingData};
 pub struct Ngrams {
     pub words: usize,
     pub bigrams: Vec<[u32; 2]>,
-    /// Each document's distinct n-grams, in the order of its own text: no other document has a say in it.
+    /// Each document's distinct n-grams, in the order of its own text: no other document has a say
+    /// in it.
     pub documents: Vec<Box<[u32]>>,
 }
 

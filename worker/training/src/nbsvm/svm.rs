@@ -1,4 +1,5 @@
-//! One class against the rest: an SVM with squared hinge loss, by dual coordinate descent (Hsieh et al. 2008).
+//! One class against the rest: an SVM with squared hinge loss, by dual coordinate descent (Hsieh et
+//! al. 2008).
 
 use rand::seq::SliceRandom;
 use tenfold_common::seed::Generator;
@@ -49,7 +50,8 @@ fn sum_over(row: &[u32], features: &[Feature], term: impl Fn(Feature) -> f32) ->
 }
 
 impl Problem<'_> {
-    /// What each feature of these rows adds to the margin. `beta` is the SVM's share against plain naive Bayes.
+    /// What each feature of these rows adds to the margin. `beta` is the SVM's share against plain
+    /// naive Bayes.
     pub fn solve(&self, beta: f32, generator: Generator, observer: &mut dyn Observer) -> Vec<f32> {
         let mut ratios = self.ratios();
         let duals = self.descend(&mut ratios, generator, observer);
@@ -122,7 +124,8 @@ impl Problem<'_> {
         let coordinate = |row: usize| {
             let shared = &self.rows[row].shared[..];
             let lone = self.rows[row].lone;
-            // A lone feature's weight follows its row's dual alone, just as the squared hinge's own term does.
+            // A lone feature's weight follows its row's dual alone, just as the squared hinge's own
+            // term does.
             let ridge = 0.5 / self.costs[row]
                 + lone as f32 * ratios.lone[usize::from(self.positive[row])].powi(2);
             let curvature = ridge + sum_over(shared, features, |f| f.ratio * f.ratio);
@@ -176,7 +179,8 @@ impl Problem<'_> {
     }
 }
 
-/// A row's dual variable with all that a step on it needs, so that shuffled rows are still read in order.
+/// A row's dual variable with all that a step on it needs, so that shuffled rows are still read in
+/// order.
 struct Coordinate<'a> {
     row: usize,
     shared: &'a [u32],

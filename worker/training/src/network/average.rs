@@ -1,5 +1,5 @@
-//! The mean of the weights over an epoch (Izmailov et al. 2018). It lacks the noise of the last few batches, so an
-//! epoch is judged, and kept, by it. Training itself goes on from the last step.
+//! The mean of the weights over an epoch (Izmailov et al. 2018). It lacks the noise of the last few
+//! batches, so an epoch is judged, and kept, by it. Training itself goes on from the last step.
 
 use burn::prelude::Backend;
 

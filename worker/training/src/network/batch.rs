@@ -79,8 +79,8 @@ impl Batch {
         }
     }
 
-    /// Each document's attention, from one weight for each position of each level. In a hierarchy a word's weight
-    /// within its sentence is multiplied by the sentence's.
+    /// Each document's attention, from one weight for each position of each level. In a hierarchy a
+    /// word's weight within its sentence is multiplied by the sentence's.
     pub fn attention<'a>(
         &self,
         documents: impl Iterator<Item = &'a [Token]>,

@@ -80,7 +80,8 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
         }
     }
 
-    /// The mean cross-entropy, each row weighted by its class, plus self-attention's penalty. `[1, 1]`
+    /// The mean cross-entropy, each row weighted by its class, plus self-attention's penalty. `[1,
+    /// 1]`
     pub fn loss(
         self,
         batch: &Batch,
@@ -147,8 +148,9 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
         self.drop_out(x, self.network.settings.dropout, 0.0)
     }
 
-    /// Zeroes a `share` of single values, and a share of whole rows. Only the first is made up for by scaling: a
-    /// dropped word reads as an unknown one, and the other words stay as they will be met.
+    /// Zeroes a `share` of single values, and a share of whole rows. Only the first is made up for
+    /// by scaling: a dropped word reads as an unknown one, and the other words stay as they will be
+    /// met.
     fn drop_out(&mut self, x: Matrix<B>, share: f64, row_share: f64) -> Matrix<B> {
         let Some(noise) = self.noise.as_mut().filter(|_| share + row_share > 0.0) else {
             return x;

@@ -41,7 +41,8 @@ struct History {
 }
 
 impl History {
-    /// The epoch, from 1, with the best validation `metric`; log loss settles ties. With no validation rows, the last.
+    /// The epoch, from 1, with the best validation `metric`; log loss settles ties. With no
+    /// validation rows, the last.
     fn best_epoch(&self, metric: Metric) -> usize {
         self.best_by(|scores| (metric.merit(scores.score), -scores.log_loss))
     }
@@ -57,7 +58,8 @@ impl History {
         })
     }
 
-    /// A falling log loss counts as progress too: accuracy can sit at the majority class for the first epochs.
+    /// A falling log loss counts as progress too: accuracy can sit at the majority class for the
+    /// first epochs.
     fn stalled_epochs(&self, metric: Metric) -> usize {
         self.curve.len().saturating_sub(
             self.best_epoch(metric)

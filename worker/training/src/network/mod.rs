@@ -31,7 +31,8 @@ const PREDICTION_TOKENS: usize = 16_384;
 pub struct Network {
     pub encoder: Encoder,
     pub settings: NetworkSettings,
-    /// Single precision unless a user asks for speed, so that a checkpoint gives the same answers on any machine.
+    /// Single precision unless a user asks for speed, so that a checkpoint gives the same answers
+    /// on any machine.
     pub prediction_precision: Precision,
     vocabulary: usize,
     classes: usize,
@@ -69,7 +70,8 @@ impl Network {
         documents: &[Document],
         explain: bool,
     ) -> Labelled {
-        // Documents of like length go together: the last steps of a mixed batch would have few rows.
+        // Documents of like length go together: the last steps of a mixed batch would have few
+        // rows.
         let mut order: Vec<usize> = (0..documents.len()).collect();
         order.sort_by_key(|&row| documents[row].len());
         let mut labelled = Labelled {

@@ -1,7 +1,7 @@
 //! One training step: gradients of a batch, clipped, into Adam.
 //!
-//! The embedding table stays outside autodiff, whose gradient for it would be as large as the table. The batch's
-//! distinct rows are the leaf instead, and Adam moves only those.
+//! The embedding table stays outside autodiff, whose gradient for it would be as large as the
+//! table. The batch's distinct rows are the leaf instead, and Adam moves only those.
 
 use std::collections::BTreeMap;
 
@@ -50,7 +50,8 @@ impl<'a, L: Learner> Optimiser<'a, L> {
             .collect()
     }
 
-    /// The loss and the gradient of each weight that trains. The embedding's has a row for each of `batch.words`.
+    /// The loss and the gradient of each weight that trains. The embedding's has a row for each of
+    /// `batch.words`.
     pub fn gradients(
         &self,
         batch: &Batch,

@@ -61,7 +61,8 @@ impl Shapes {
                 );
                 let bias = self.add(name("bias"), [1, cell.gates() * hidden], hidden);
                 if cell != Cell::Gru {
-                    // Jozefowicz et al. 2015: a forget gate that starts open lets gradients reach far back.
+                    // Jozefowicz et al. 2015: a forget gate that starts open lets gradients reach
+                    // far back.
                     bias.forget_gate = hidden..2 * hidden;
                 }
                 self.add(
@@ -134,7 +135,8 @@ impl Network {
         shapes.0
     }
 
-    /// Each weight draws from a generator of its own, so models that share a part also share its first values.
+    /// Each weight draws from a generator of its own, so models that share a part also share its
+    /// first values.
     pub fn initial(&self, seed: u64, vocabulary: &Vocabulary, vectors: Option<&Vectors>) -> Arrays {
         let draw = |Shape {
                         name,
@@ -161,7 +163,8 @@ impl Network {
         self.shapes().into_iter().map(draw).collect()
     }
 
-    /// Overwrites the random `table` with the vectors there are, and brings the other rows to their scale.
+    /// Overwrites the random `table` with the vectors there are, and brings the other rows to their
+    /// scale.
     fn pretrain(&self, table: &mut [f32], bound: f32, vocabulary: &Vocabulary, vectors: &Vectors) {
         let found: Vec<Option<&[f32]>> = vocabulary
             .words()

@@ -1,8 +1,9 @@
 //! The whole-sequence operations that networks are made of, and the engines that run them.
 //!
-//! Each operation is defined by a plain version in burn tensors ([`plain`]), which runs on any device and which burn
-//! differentiates. That is all it needs: [`Engine::run_plain`] runs it. Where speed matters it also gets a [`Kernel`] for
-//! each kind of device, with a hand-derived backward pass, and [`Engine::run`] runs that. Weights are `[outputs, inputs]`.
+//! Each operation is defined by a plain version in burn tensors ([`plain`]), which runs on any
+//! device and which burn differentiates. That is all it needs: [`Engine::run_plain`] runs it. Where
+//! speed matters it also gets a [`Kernel`] for each kind of device, with a hand-derived backward
+//! pass, and [`Engine::run`] runs that. Weights are `[outputs, inputs]`.
 
 mod autodiff;
 mod cpu;
@@ -44,7 +45,8 @@ pub struct Linear(pub Precision);
 #[derive(Debug, Clone)]
 pub struct Tanh;
 
-/// `[logits, targets]` to the sum over the rows of their cross-entropy, `[1, 1]`. It has only a plain version.
+/// `[logits, targets]` to the sum over the rows of their cross-entropy, `[1, 1]`. It has only a
+/// plain version.
 #[derive(Debug, Clone)]
 pub struct CrossEntropy;
 
@@ -56,10 +58,11 @@ pub struct Gather(pub Arc<[u32]>);
 pub enum Cell {
     /// Gates i, f, g, o. Its recurrent weights are `[4 hidden, hidden]`.
     Lstm,
-    /// Gates r, z, n, resetting after the product. Its recurrent weights end with one more row: n's inner bias.
+    /// Gates r, z, n, resetting after the product. Its recurrent weights end with one more row: n's
+    /// inner bias.
     Gru,
-    /// Krause et al. 2016: an LSTM whose gates read m = (W x) ⊙ (W h) in place of h. The factors of m come last, in
-    /// the projected input and in the recurrent weights.
+    /// Krause et al. 2016: an LSTM whose gates read m = (W x) ⊙ (W h) in place of h. The factors of
+    /// m come last, in the projected input and in the recurrent weights.
     Mlstm,
 }
 
@@ -83,7 +86,8 @@ impl Cell {
 pub struct Recur {
     pub cell: Cell,
     pub packing: Arc<Packing>,
-    /// For each position, its row of the projected inputs, so that a word is projected once however often it occurs.
+    /// For each position, its row of the projected inputs, so that a word is projected once however
+    /// often it occurs.
     pub sources: Arc<[u32]>,
     pub reverse: bool,
     pub precision: Precision,
@@ -101,8 +105,9 @@ pub struct WeightedSum(pub Arc<Packing>);
 #[derive(Debug, Clone)]
 pub struct Max(pub Arc<Packing>);
 
-/// `[word vectors, weights]` to each filter's greatest response over all windows that touch a sequence,
-/// `[sequences, filters]`. The weights are `[window × filters, embedding]`, and words outside the sequence are zero.
+/// `[word vectors, weights]` to each filter's greatest response over all windows that touch a
+/// sequence, `[sequences, filters]`. The weights are `[window × filters, embedding]`, and words
+/// outside the sequence are zero.
 #[derive(Debug, Clone)]
 pub struct Convolve {
     pub window: usize,
@@ -173,7 +178,8 @@ pub trait Learner: Engine {
         matrix.square().sum().unsqueeze()
     }
 
-    /// One step of Adam. With `rows`, the gradient is of those distinct rows only, and the others stand still.
+    /// One step of Adam. With `rows`, the gradient is of those distinct rows only, and the others
+    /// stand still.
     fn adam(
         weight: Moments<Self::Backend>,
         gradient: Matrix<Self::Backend>,

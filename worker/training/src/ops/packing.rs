@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-/// Sequences sorted by falling length and stored time-major, so that each step works on a prefix of them.
+/// Sequences sorted by falling length and stored time-major, so that each step works on a prefix of
+/// them.
 ///
 /// A *sequence* is a place in that sorted order, and a *position* is one row of a packed matrix.
 #[derive(Debug)]
@@ -80,8 +81,9 @@ impl Packing {
         (0..self.steps()).flat_map(|step| 0..self.step(step).len() as u32)
     }
 
-    /// Calls `visit(sequence, position)` everywhere, each sequence in order of time. It takes a few sequences at once,
-    /// so that positions are read in runs while those sequences' totals stay in the cache.
+    /// Calls `visit(sequence, position)` everywhere, each sequence in order of time. It takes a few
+    /// sequences at once, so that positions are read in runs while those sequences' totals stay in
+    /// the cache.
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(usize, usize)) {
         const TOGETHER: usize = 16;

@@ -1,4 +1,5 @@
-//! The kernels against the plain operations, at sizes that fill whole vectors and tiles and leave a remainder.
+//! The kernels against the plain operations, at sizes that fill whole vectors and tiles and leave a
+//! remainder.
 
 use tenfold_common::models::network::Precision;
 use tenfold_training::ops::Cpu;

@@ -16,7 +16,8 @@ use tenfold_training::data::TrainingData;
 use tenfold_training::device::Device;
 use tenfold_training::job::{Job, Observer, TrainError, Trained};
 
-/// Each class has cue words of its own, of which a text holds one among fillers. `cue` is how often it is the right one.
+/// Each class has cue words of its own, of which a text holds one among fillers. `cue` is how often
+/// it is the right one.
 fn dataset(rows: u32, label_of: fn(u32) -> u32, cue: f64) -> Dataset {
     let classes = (0..rows).map(label_of).max().unwrap() + 1;
     let mut generator = generator(0, "texts", &[]);

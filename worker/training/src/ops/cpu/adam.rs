@@ -7,7 +7,8 @@ use super::simd::dot;
 use super::{NEGLIGIBLE, Rows, output, row_mut, zero_below};
 use crate::ops::{AdamStep, BETA_1, BETA_2, Cpu, Learner, Matrix, Moments, Tuned};
 
-/// Its root vanishes beside Adam's epsilon.
+/// A variance below this is set to zero. Its square root is far smaller than Adam's epsilon, so the
+/// step barely changes.
 const NEGLIGIBLE_VARIANCE: f32 = 1e-34;
 
 impl Learner for Cpu {
@@ -32,7 +33,8 @@ impl Learner for Cpu {
         let width = gradient.width;
         let rate = step.rate;
         let epsilon = step.epsilon;
-        // Weights and moments are made whole and only ever changed here, so their storage is their rows.
+        // Weights and moments are made whole and only ever changed here, so their storage is their
+        // rows.
         let mut tensors = [weight.value, weight.mean, weight.variance]
             .map(|matrix| matrix.into_primitive().tensor());
         let [values, means, variances] =

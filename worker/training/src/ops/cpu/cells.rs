@@ -1,7 +1,8 @@
-//! One step of one sequence through a recurrent cell, and back, each in a single pass over its gates.
+//! One step of one sequence through a recurrent cell, and back, each in a single pass over its
+//! gates.
 //!
-//! Gates lie side by side, `hidden` values each. The forward step works out the slopes that the backward step
-//! multiplies by, and leaves them on a [`Tape`].
+//! Gates lie side by side, `hidden` values each. The forward step works out the slopes that the
+//! backward step multiplies by, and leaves them on a [`Tape`].
 
 use fearless_simd::prelude::*;
 
@@ -68,7 +69,8 @@ pub struct Backward<'a, 'b> {
     pub replay: &'a mut Replay<'b>,
     /// From the layer above.
     pub d_output: &'a [f32],
-    /// In: from the following step. Out: the part for the step before that does not pass the recurrent product.
+    /// In: from the following step. Out: the part for the step before that does not pass the
+    /// recurrent product.
     pub d_h: &'a mut [f32],
     pub d_c: &'a mut [f32],
     pub d_product: &'a mut [f32],
@@ -77,8 +79,8 @@ pub struct Backward<'a, 'b> {
     pub d_bias: &'a mut [f32],
 }
 
-// The tape holds 1 - f and 1 - z: a long memory has them near 0, where bfloat16 is fine, and f and z near 1, where it
-// is coarse.
+// The tape holds 1 - f and 1 - z: a long memory has them near 0, where bfloat16 is fine, and f and
+// z near 1, where it is coarse.
 impl Backward<'_, '_> {
     #[inline(always)]
     pub fn lstm<S: Simd>(self, simd: S) {

@@ -1,5 +1,5 @@
-//! A convolution with its max pooling. Each distinct word is projected once, and the backward pass touches only
-//! the windows that won.
+//! A convolution with its max pooling. Each distinct word is projected once, and the backward pass
+//! touches only the windows that won.
 
 use burn::backend::Flex;
 
@@ -10,7 +10,8 @@ use super::{Rows, output, row, row_mut};
 use crate::ops::{Convolve, Kernel, Matrix, Pass};
 
 impl Convolve {
-    /// The word at `offset` in the window that ends at step `end`, unless that lies outside the sequence.
+    /// The word at `offset` in the window that ends at step `end`, unless that lies outside the
+    /// sequence.
     #[inline(always)]
     fn word(&self, sequence: usize, end: usize, offset: usize) -> Option<usize> {
         let step = (end + offset + 1).wrapping_sub(self.window);
@@ -56,7 +57,8 @@ impl Kernel<Flex, 2> for Convolve {
         let [words, weights] = pass.inputs.each_ref().map(Rows::of);
         let gradient = Rows::of(&gradient);
         let filters = gradient.width;
-        // Each word of a winning window meets one row of the weights. Dropout and the rectifier leave most out.
+        // Each word of a winning window meets one row of the weights. Dropout and the rectifier
+        // leave most out.
         let mut meetings = Vec::with_capacity(gradient.values().len() * self.window);
         for (at, &value) in gradient
             .values()

@@ -16,8 +16,9 @@ use burn::backend::flex::FlexTensor;
 
 use super::Matrix;
 
-/// Fading gradients soon reach denormal numbers, which many CPUs are far slower to compute with. The kernels in which
-/// values fade set those below this to zero. It is too small to move a weight, and its square is still a normal number.
+/// Fading gradients soon reach denormal numbers, which many CPUs are far slower to compute with.
+/// The kernels in which values fade set those below this to zero. It is too small to move a weight,
+/// and its square is still a normal number.
 const NEGLIGIBLE: f32 = 1e-18;
 
 #[inline(always)]

@@ -6,7 +6,8 @@ use super::simd::{add_scaled, dot};
 use super::{Rows, output, row, row_mut};
 use crate::ops::{Kernel, Matrix, Max, Packing, Pass, Softmax, WeightedSum};
 
-/// Calls `visit(index among the sequences' values, index among the positions' values)` for every value.
+/// Calls `visit(index among the sequences' values, index among the positions' values)` for every
+/// value.
 fn for_each_value(packing: &Packing, width: usize, mut visit: impl FnMut(usize, usize)) {
     for step in 0..packing.steps() {
         let positions = packing.step(step);

@@ -1,4 +1,5 @@
-//! Carries a packed batch through a recurrent cell: one product and one fused pass for each tile of each step.
+//! Carries a packed batch through a recurrent cell: one product and one fused pass for each tile of
+//! each step.
 
 use std::ops::Range;
 

@@ -7,14 +7,16 @@ use fearless_simd::prelude::*;
 
 pub static LEVEL: LazyLock<Level> = LazyLock::new(Level::new);
 
-/// Runs `$body`, compiled for the best instruction set at hand. What it calls must be inlined to share in that.
+/// Runs `$body`, compiled for the best instruction set at hand. What it calls must be inlined to
+/// share in that.
 macro_rules! vectorised {
     ($simd:ident => $body:expr) => {
         fearless_simd::dispatch!(*$crate::ops::cpu::simd::LEVEL, $simd => $body)
     };
 }
 
-/// Runs `$body` for each vector's worth of `0..$length`, with `$lanes` to load and store at that place.
+/// Runs `$body` for each vector's worth of `0..$length`, with `$lanes` to load and store at that
+/// place.
 macro_rules! for_lanes {
     ($simd:expr, $length:expr, $lanes:ident => $body:expr) => {{
         let length = $length;
@@ -117,7 +119,8 @@ impl<S: Simd> Lanes<S> {
     /// eˣ = 2ⁿ eʳ with |r| ≤ ½ ln 2, where six terms of the series reach single precision.
     #[inline(always)]
     fn exp(self, x: S::f32s) -> S::f32s {
-        // Beyond this a gate is fully open or shut, and the product of two shut gates is still a normal number.
+        // Beyond this a gate is fully open or shut, and the product of two shut gates is still a
+        // normal number.
         const LIMIT: f32 = 40.0;
         // Adding this rounds to a whole number and leaves it in the low bits.
         const ROUNDER: f32 = 1.5 * (1 << 23) as f32;

@@ -1,5 +1,5 @@
-//! What a recurrent cell keeps for its backward pass, in the order in which that pass reads it. This is most of
-//! training's memory, so mixed precision rounds it to bfloat16.
+//! What a recurrent cell keeps for its backward pass, in the order in which that pass reads it.
+//! This is most of training's memory, so mixed precision rounds it to bfloat16.
 
 use fearless_simd::prelude::*;
 use tenfold_common::models::network::Precision;

@@ -1,8 +1,9 @@
 //! Kernels for GPUs, written once in CubeCL for CUDA and wgpu.
 //!
-//! No operation loops over time on the host, so a training step launches as many kernels for long texts as for short
-//! ones. Sizes that change with every batch reach the kernels as the lengths of arrays, and only a model's own widths
-//! are compiled in, so each kernel is compiled once for a model.
+//! No operation loops over time on the host, so a training step launches as many kernels for long
+//! texts as for short ones. Sizes that change with every batch reach the kernels as the lengths of
+//! arrays, and only a model's own widths are compiled in, so each kernel is compiled once for a
+//! model.
 
 #[cfg(all(test, feature = "cuda"))]
 mod nvrtc_tests;
@@ -170,7 +171,8 @@ fn wrap<R: CubeRuntime>(tensor: CubeTensor<R>) -> Matrix<Gpu<R>> {
     Tensor::from_primitive(TensorPrimitive::Float(tensor))
 }
 
-/// A matrix's values, row after row. A kernel may write only to a matrix that is laid out so already.
+/// A matrix's values, row after row. A kernel may write only to a matrix that is laid out so
+/// already.
 fn flat<R: CubeRuntime>(matrix: &Matrix<Gpu<R>>) -> ArrayArg<R> {
     into_contiguous(matrix.clone().into_primitive().tensor()).into_array_arg()
 }

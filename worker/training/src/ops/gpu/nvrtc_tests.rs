@@ -10,7 +10,8 @@ use cudarc::nvrtc::result as nvrtc;
 use super::{pooling, recur, rows};
 use crate::ops::Cell;
 
-/// The kernel's definition, given the kind of each array that it takes and then its compile-time arguments.
+/// The kernel's definition, given the kind of each array that it takes and then its compile-time
+/// arguments.
 macro_rules! define {
     ($($kernel:ident)::+, [$($kind:ident),*], $($constant:expr),*) => {{
         let mut builder = KernelBuilder::default();
@@ -106,7 +107,8 @@ fn every_kernel_compiles_for_ampere_and_hopper() {
         let source = CString::new(source).unwrap();
         for architecture in ["--gpu-architecture=sm_80", "--gpu-architecture=sm_90"] {
             let program = nvrtc::create_program(&source, None).unwrap();
-            // SAFETY: the program was just made, from a source that outlives it, and is destroyed once.
+            // SAFETY: the program was just made, from a source that outlives it, and is destroyed
+            // once.
             unsafe {
                 let compiled =
                     nvrtc::compile_program(program, &[architecture, &includes[0], &includes[1]]);

@@ -1,4 +1,5 @@
-//! Operations that reduce each sequence over its positions. A thread walks one column of one sequence.
+//! Operations that reduce each sequence over its positions. A thread walks one column of one
+//! sequence.
 
 use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;

@@ -1,9 +1,9 @@
-//! A recurrent layer in one launch. Sequences are independent, so each cube carries a tile of them through all their
-//! steps, and needs no barrier but its own.
+//! A recurrent layer in one launch. Sequences are independent, so each cube carries a tile of them
+//! through all their steps, and needs no barrier but its own.
 //!
-//! A *turn* counts a sequence's steps in the order that it is read. `h`, `c`, `product` and their gradients hold a row
-//! for each sequence, padded to whole tiles. Each position saves the gates, the old c and the old h,
-//! and for the mLSTM its factors and m.
+//! A *turn* counts a sequence's steps in the order that it is read. `h`, `c`, `product` and their
+//! gradients hold a row for each sequence, padded to whole tiles. Each position saves the gates,
+//! the old c and the old h, and for the mLSTM its factors and m.
 
 use burn::tensor::Tensor;
 use burn_cubecl::CubeRuntime;
@@ -67,8 +67,9 @@ fn position(
     starts[step] as usize + sequence
 }
 
-/// For this cube's tile: `out[:, ..parts × hidden] (+)= left[:, ..depth] × right`. A thread takes the same column of
-/// each part. `strides` are the row lengths of `left`, `right` and `out`, and `right` starts at `offset`.
+/// For this cube's tile: `out[:, ..parts × hidden] (+)= left[:, ..depth] × right`. A thread takes
+/// the same column of each part. `strides` are the row lengths of `left`, `right` and `out`, and
+/// `right` starts at `offset`.
 #[cube]
 fn multiply(
     left: &Array<f32>,
@@ -244,8 +245,9 @@ pub fn forward(
     }
 }
 
-/// Writes each position's gradient of the projected input, and to `d_inner` that of the GRU's inner sum or of the
-/// mLSTM's factors. `d_h`, `d_c` and `d_product` must start as zeros, and so stay until a sequence's last turn.
+/// Writes each position's gradient of the projected input, and to `d_inner` that of the GRU's inner
+/// sum or of the mLSTM's factors. `d_h`, `d_c` and `d_product` must start as zeros, and so stay
+/// until a sequence's last turn.
 #[cube(launch)]
 pub fn backward(
     lengths: &Array<u32>,

@@ -17,7 +17,8 @@ pub fn gather(rows: &Array<u32>, x: &Array<f32>, out: &mut Array<f32>, #[comptim
     }
 }
 
-/// Row r of `out` is the sum of the rows `members[starts[r]..starts[r + 1]]` of `x`. It needs no atomics.
+/// Row r of `out` is the sum of the rows `members[starts[r]..starts[r + 1]]` of `x`. It needs no
+/// atomics.
 #[cube(launch)]
 pub fn sum_segments(
     starts: &Array<u32>,
@@ -59,7 +60,8 @@ pub fn adam_step(
     }
 }
 
-/// The reverse of gathering `sources` from `count` rows: each row gets the sum of the rows of `x` that read it.
+/// The reverse of gathering `sources` from `count` rows: each row gets the sum of the rows of `x`
+/// that read it.
 pub fn sum_by_source<R: CubeRuntime>(
     x: &Matrix<Gpu<R>>,
     sources: &[u32],

@@ -1,7 +1,8 @@
-//! Matrix products on AVX-512's bfloat16 dot product, which does twice the work of a single-precision multiply-add.
-//! No Rust matrix library uses it yet.
+//! Matrix products on AVX-512's bfloat16 dot product, which does twice the work of a
+//! single-precision multiply-add. No Rust matrix library uses it yet.
 //!
-//! The instruction takes *pairs*: two bfloat16 values that are neighbours in the summed dimension, held in one `u32`.
+//! The instruction takes *pairs*: two bfloat16 values that are neighbours in the summed dimension,
+//! held in one `u32`.
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
@@ -14,7 +15,8 @@ const LANES: usize = 16;
 const TILE_ROWS: usize = 6;
 const PANEL_VECTORS: usize = 4;
 const PANEL: usize = PANEL_VECTORS * LANES;
-/// Rows of the left factor that are converted at once, and then meet each panel while it is in the cache.
+/// Rows of the left factor that are converted at once, and then meet each panel while it is in the
+/// cache.
 const BLOCK_ROWS: usize = 8 * TILE_ROWS;
 
 /// Proof that the CPU has the instructions.
@@ -91,7 +93,8 @@ impl Panels {
         }
     }
 
-    /// `out[rows, columns of one panel] (+)= left × panel`, where `out`'s rows are as wide as this matrix.
+    /// `out[rows, columns of one panel] (+)= left × panel`, where `out`'s rows are as wide as this
+    /// matrix.
     fn multiply(
         &self,
         left: Left,
@@ -119,7 +122,8 @@ impl Panels {
                     .split_off(..wanted.len().min(self.pairs / 2))
                     .unwrap_or_default(),
             };
-            // SAFETY: making `self` took a `Cpu`, and the assertions above cover every row of the tile.
+            // SAFETY: making `self` took a `Cpu`, and the assertions above cover every row of the
+            // tile.
             unsafe { TILES[(rows - first).min(TILE_ROWS) - 1][columns.div_ceil(LANES) - 1](&tile) }
         }
     }
@@ -326,9 +330,8 @@ const TILES: [[TileFn; PANEL_VECTORS]; TILE_ROWS] = [
     tiles::<6>(),
 ];
 
-/// # Safety
-/// The CPU has the instructions. `left` holds `ROWS` rows of as many pairs as the panel, and `out` holds `ROWS` rows
-/// of `VECTORS` vectors, the last one cut by the mask.
+/// # Safety The CPU has the instructions. `left` holds `ROWS` rows of as many pairs as the panel,
+/// and `out` holds `ROWS` rows of `VECTORS` vectors, the last one cut by the mask.
 #[target_feature(enable = "avx512bf16")]
 unsafe fn tile<const ROWS: usize, const VECTORS: usize>(tile: &Tile) {
     // SAFETY: as the caller promises; every transmute is between types of 64 plain bytes.

@@ -1,5 +1,5 @@
-//! Matrix products: in single precision through `rten-gemm`, or with bfloat16 factors where the CPU has
-//! instructions for them. Sums are always single precision.
+//! Matrix products: in single precision through `rten-gemm`, or with bfloat16 factors where the CPU
+//! has instructions for them. Sums are always single precision.
 
 #[cfg(target_arch = "x86_64")]
 mod bf16;
@@ -63,8 +63,8 @@ impl Factor {
         }
     }
 
-    /// Has the next product bring this memory into the cache as it goes. A product leaves the memory bus idle, and
-    /// the passes between products would otherwise wait for it.
+    /// Has the next product bring this memory into the cache as it goes. A product leaves the
+    /// memory bus idle, and the passes between products would otherwise wait for it.
     #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
     pub fn prefetch<T>(&mut self, span: *const [T]) {
         #[cfg(target_arch = "x86_64")]
@@ -98,8 +98,8 @@ impl Factor {
     }
 }
 
-/// `Σ leftᵀ × right` over rows that arrive a few at a time: the gradient of a weight matrix. Rows wait until there
-/// are enough of them to be worth a pass over the sum.
+/// `Σ leftᵀ × right` over rows that arrive a few at a time: the gradient of a weight matrix. Rows
+/// wait until there are enough of them to be worth a pass over the sum.
 pub struct OuterSum {
     widths: [usize; 2],
     sum: Vec<f32>,

@@ -2,7 +2,8 @@
 
 use crate::ops::cpu::simd::add_scaled;
 
-/// Columns that are summed at once: few enough for registers, and for the cache to hold them of every row.
+/// Columns that are summed at once: few enough for registers, and for the cache to hold them of
+/// every row.
 const STRIP: usize = 64;
 
 #[derive(Clone, Copy)]
