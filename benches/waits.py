@@ -44,7 +44,7 @@ def steps(tenfold: str, folder: Path, lines: list[str], scale: int) -> Iterator[
     yield "Starting: `--version`", timed("--version")
     yield "Reading: `init`", timed("init d.tsv")
     yield "Tokenising and counting: `inspect`", timed("inspect d.tsv")
-    yield "Dealing folds: `run --dry-run`", timed("run svm.toml --dry-run --state dealt")
+    yield "Making folds: `run --dry-run`", timed("run svm.toml --dry-run --state dealt")
     yield f"That with a file of {VECTORS:,} vectors", timed("run vectors.toml --dry-run --state dealt")
     yield "That with a grid of 500 variants", timed("run grid.toml --dry-run --state dealt")
     with subprocess.Popen(
