@@ -141,7 +141,7 @@ impl Credentials {
             .into_iter()
             .zip(&found)
         {
-            for access in access.iter() {
+            if let Some(access) = &access {
                 *token = access.token.clone();
             }
         }

@@ -137,7 +137,7 @@ fn current_dataset_hashes(args: &Export) -> Result<HashMap<String, String>, Faul
             },
         ) {
             Ok(reading) => {
-                drop(hashes.insert(entry.name, reading.dataset.content_hash().to_string()))
+                hashes.insert(entry.name, reading.dataset.content_hash().to_string());
             }
             // The data may be on another machine, and then there is no newer version here to be
             // mistaken about.

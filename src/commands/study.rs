@@ -97,7 +97,7 @@ pub fn run(args: &Run) -> Result<(), Fault> {
         };
         let coordinator = Coordinator::start(config).await?;
         // Not a log line: its token is this run's alone, but logs are kept.
-        for link in coordinator.dashboard().iter() {
+        if let Some(link) = coordinator.dashboard() {
             eprintln!("dashboard: {link}");
         }
         let input = Path::new(&args.submission.input);

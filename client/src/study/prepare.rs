@@ -132,7 +132,7 @@ fn read_dataset(
         dataset.rows.len(),
         dataset.targets.width()
     );
-    for note in reading.notes().iter() {
+    for note in &reading.notes() {
         warn!("{name}: {}", printable(note));
     }
     if !dataset.near_copies.is_empty() {

@@ -1,7 +1,5 @@
 //! One model on one dataset: the scores of its variants, and the score that it is ranked by.
 
-use std::ops::Range;
-
 use tenfold_common::metrics::{Tally, predicted};
 use tenfold_common::models::Table;
 use tenfold_common::record::{ModelRecord, VariantRecord};
@@ -81,7 +79,7 @@ impl<'a> ModelReport<'a> {
     /// by its own score.
     fn honest_score(&self, folds: &Folds, winner: usize) -> Result<ModelScore, Error> {
         let contenders = folds.record.contenders(self.record);
-        let answers = self.picked_answers(folds, &contenders, contenders.honest_folds())?;
+        let answers = self.picked_answers(folds, &contenders)?;
         let mut scoring = folds.scoring(&answers);
         for (metric, estimate) in &mut scoring.estimates {
             // As in `Contenders::honest_merit`, anything above the winner's own score is luck.
@@ -104,11 +102,10 @@ impl<'a> ModelReport<'a> {
             .max()
             .filter(|&searched| searched > 0 && !folds.layout.fixed_test)
         {
-            let scoring = folds.scoring(&self.picked_answers(
-                folds,
-                &contenders,
-                searched..folds.per_repeat(),
-            )?);
+            // These folds are among the honest ones, so their answers have been read already.
+            let start = answers.partition_point(|answer| answer.fold < searched);
+            let end = answers.partition_point(|answer| answer.fold < folds.per_repeat());
+            let scoring = folds.scoring(&answers[start..end]);
             unsearched = Some(FoldScores {
                 scores: scoring.scores(folds.metric),
                 evidence: scoring.evidence,
@@ -140,14 +137,9 @@ impl<'a> ModelReport<'a> {
         })
     }
 
-    fn picked_answers(
-        &self,
-        folds: &Folds,
-        contenders: &Contenders,
-        range: Range<usize>,
-    ) -> Result<Vec<Answer>, Error> {
+    fn picked_answers(&self, folds: &Folds, contenders: &Contenders) -> Result<Vec<Answer>, Error> {
         let mut answers = Vec::new();
-        for fold in range {
+        for fold in contenders.honest_folds() {
             if let Some((variant, _)) = contenders.pick_for(fold) {
                 answers.extend(folds.answer(&self.record.variants[variant], fold)?);
             }
