@@ -62,6 +62,18 @@ def spliced(lines: list[str], count: int, seed: int = 0) -> list[str]:
     return made
 
 
+def skewed(lines: list[str], count: int) -> list[str]:
+    """A sample in which the nth class has a share in proportion to n to the power of -0.7, as support tickets have."""
+    dice, by_label = random.Random(0), dict[str, list[str]]()
+    for line in lines:
+        by_label.setdefault(line.partition("\t")[0], []).append(line)
+    weights = [(1 + rank) ** -0.7 for rank in range(len(by_label))]
+    sizes = [round(count * weight / sum(weights)) for weight in weights]
+    classes = sorted(by_label.values(), key=len, reverse=True)
+    sample = [line for rows, size in zip(classes, sizes, strict=True) for line in rows[:size]]
+    return dice.sample(sample, len(sample))
+
+
 def write_lines(path: Path, lines: list[str]) -> Path:
     path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
     return path

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use tenfold_client::read::{Encoding, Location, Options, Source};
-use tenfold_client::study::DatasetEntry;
+use tenfold_client::study::{DatasetEntry, line_up};
 use tenfold_common::folds::CrossValidation;
 use tenfold_common::metrics::Metric;
 use tenfold_coordinator::scheduler::Policy;
@@ -186,6 +186,10 @@ pub struct ComparisonFlags {
     /// The number of folds [default: 10]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..=i64::from(CrossValidation::MAX_FOLDS)))]
     pub folds: Option<u32>,
+    /// The models to compare, with commas between them. `default` is nbsvm, linear, encoder and cnn,
+    /// and `paper` is nbsvm and five networks
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = PossibleValuesParser::new(line_up::names()))]
+    pub models: Vec<String>,
 }
 
 fn metric() -> impl TypedValueParser<Value = Metric> {

@@ -2,6 +2,7 @@
 //! to a coordinator.
 
 pub mod origin;
+pub mod pretrained;
 pub mod read;
 pub mod remote;
 pub mod study;

@@ -17,7 +17,7 @@ use tenfold_proto::v1::{
 };
 use tonic::{Code, Status};
 
-use crate::study::Prepared;
+use crate::study::{Content, Prepared};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RemoteError {
@@ -74,13 +74,20 @@ pub async fn submit(
 ) -> Result<SubmitResponse, RemoteError> {
     let attempt = async || {
         for hash in connection.missing(prepared.blobs.keys().copied()).await? {
-            connection
-                .upload(
-                    hash,
-                    Cursor::new(prepared.blobs.get(&hash).cloned().unwrap_or_default()),
-                    || (),
-                )
-                .await?;
+            match prepared.blobs.get(&hash) {
+                Some(Content::Bytes(bytes)) => {
+                    connection
+                        .upload(hash, Cursor::new(bytes.clone()), || ())
+                        .await?
+                }
+                Some(Content::File(path)) => {
+                    let unreadable =
+                        |error| Status::invalid_argument(format!("{}: {error}", path.display()));
+                    let file = tokio::fs::File::open(path).await.map_err(unreadable)?;
+                    connection.upload(hash, file, || ()).await?
+                }
+                None => {}
+            }
         }
         let origin = origin.map(|origin| origin.0.clone());
         connection

@@ -45,6 +45,8 @@ pub enum Allowed {
     Flag,
     OneOf(Vec<String>),
     Text,
+    /// It may be empty.
+    AnyText,
     Texts,
     Path,
     Paths,
@@ -77,6 +79,7 @@ impl Allowed {
             },
             Some("boolean") => Self::Flag,
             Some("string") if schema["format"] == "path" => Self::Path,
+            Some("string") if schema["minLength"] == 0 => Self::AnyText,
             Some("string") => Self::Text,
             Some("array") if schema["items"]["format"] == "path" => Self::Paths,
             Some("array") => Self::Texts,
@@ -96,6 +99,7 @@ impl Allowed {
             Self::Flag => value.is_boolean(),
             Self::OneOf(choices) => choices.iter().any(|choice| value == choice),
             Self::Text | Self::Path => value.as_str().is_some_and(|text| !text.is_empty()),
+            Self::AnyText => value.is_string(),
             Self::Texts | Self::Paths => value
                 .as_array()
                 .is_some_and(|values| values.iter().all(Value::is_string)),
@@ -150,7 +154,7 @@ impl fmt::Display for Allowed {
             Self::Number { min, max } => write!(f, "a number from {min} to {max}"),
             Self::Flag => write!(f, "true or false"),
             Self::OneOf(choices) => write!(f, "one of \"{}\"", choices.join("\", \"")),
-            Self::Text | Self::Any => write!(f, "text in quotes"),
+            Self::Text | Self::AnyText | Self::Any => write!(f, "text in quotes"),
             Self::Path => write!(f, "a path in quotes"),
             Self::Texts | Self::Paths => write!(
                 f,

@@ -1,6 +1,7 @@
 //! Names for content: equal bytes have equal names on every machine.
 
 use std::fmt;
+use std::io::{self, Read};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,11 @@ pub struct BadHash;
 impl Hash {
     pub fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes).into())
+    }
+
+    pub fn of_reader(reader: impl Read) -> io::Result<Self> {
+        let mut hasher = blake3::Hasher::new();
+        Ok(Self(hasher.update_reader(reader)?.finalize().into()))
     }
 
     pub fn of_json(value: &impl Serialize) -> Self {

@@ -1,9 +1,12 @@
 //! What planning needs to know of a study's data, worked out once when the study is submitted.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::blob::Blob;
 use crate::dataset::Dataset;
+use crate::features::shards;
 use crate::folds::{FoldError, Role, Split, folds};
 use crate::hash::Hash;
 use crate::models::DataSize;
@@ -17,6 +20,9 @@ pub struct Layout {
     pub fixed_test: bool,
     /// By repeat, and then by fold.
     pub folds: Vec<FoldLayout>,
+    /// The blobs of its [`crate::features::Shard`]s, if any of its models reads an encoder.
+    #[serde(default, skip_serializing_if = "<[Hash]>::is_empty")]
+    pub shards: Arc<[Hash]>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,18 +64,27 @@ impl Layout {
                 text_bytes,
                 fixed_test: dataset.test_from.is_some(),
                 folds,
+                shards: Arc::default(),
             },
             splits,
         ))
     }
 
+    /// Divides the texts among feature tasks, and returns each shard encoded as a blob.
+    pub fn add_shards(&mut self, dataset: &Dataset) -> Vec<Vec<u8>> {
+        let blobs: Vec<Vec<u8>> = shards(dataset).map(|shard| shard.encode()).collect();
+        self.shards = blobs.iter().map(|blob| Hash::of(blob)).collect();
+        blobs
+    }
+
+    /// Every blob that it names.
+    pub fn blobs(&self) -> impl Iterator<Item = Hash> {
+        let splits = self.folds.iter().map(|fold| fold.split);
+        splits.chain(self.shards.iter().copied())
+    }
+
     pub fn size(&self) -> DataSize {
-        const BYTES_PER_TOKEN: usize = 5;
-        DataSize {
-            rows: self.rows,
-            tokens: self.text_bytes / BYTES_PER_TOKEN,
-            outputs: self.classes,
-        }
+        DataSize::new(self.rows, self.text_bytes, self.classes)
     }
 
     /// With a fixed test set, each repeat has one.

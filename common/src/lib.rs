@@ -4,6 +4,7 @@
 pub mod allowed;
 pub mod blob;
 pub mod dataset;
+pub mod features;
 pub mod folds;
 pub mod hash;
 pub mod layout;

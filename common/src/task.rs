@@ -2,16 +2,18 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::blob::Blob;
+use crate::features::FeatureTask;
 use crate::hash::Hash;
 use crate::metrics::{Metric, Objective, Scored};
 use crate::models::Settings;
 
-/// The hash of all that a [`Task`] holds.
+/// The hash of all that decides the result of a [`Task`] or a [`FeatureTask`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskId(pub Hash);
 
@@ -32,6 +34,49 @@ pub struct Task {
     /// What picks the epoch.
     pub objective: Objective,
     pub seed: u64,
+    /// The blobs that hold its family's features. They follow from the rest, so they are no part of
+    /// its id.
+    #[serde(default)]
+    pub features: Arc<[Hash]>,
+}
+
+/// What a worker is asked to do. Cloning it is cheap.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Work {
+    Train(Arc<Task>),
+    Encode(Arc<FeatureTask>),
+}
+
+impl Work {
+    /// `None` for a feature task.
+    pub fn training(&self) -> Option<&Task> {
+        match self {
+            Self::Train(task) => Some(task),
+            Self::Encode(_) => None,
+        }
+    }
+
+    /// The blobs that a trainer reads.
+    pub fn inputs(&self) -> Vec<Hash> {
+        match self {
+            Self::Train(task) => [
+                &[task.dataset, task.split][..],
+                &task.settings.family().inputs(),
+                &task.features,
+            ]
+            .concat(),
+            Self::Encode(task) => [&[task.texts][..], &task.encoding.files.into_array()].concat(),
+        }
+    }
+
+    /// The input that tasks like it share, and that a worker should rather not fetch again.
+    pub fn main_input(&self) -> Hash {
+        match self {
+            Self::Train(task) => task.dataset,
+            Self::Encode(task) => task.encoding.files.weights,
+        }
+    }
 }
 
 impl Task {
@@ -45,13 +90,6 @@ impl Task {
             self.objective,
             self.seed,
         )))
-    }
-
-    /// The blobs that a trainer reads.
-    pub fn inputs(&self) -> impl Iterator<Item = Hash> {
-        [self.dataset, self.split]
-            .into_iter()
-            .chain(self.settings.family().inputs())
     }
 }
 

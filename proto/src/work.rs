@@ -1,10 +1,10 @@
 //! What a worker and its coordinator say to each other.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use tenfold_common::features::FeatureBlobs;
 use tenfold_common::hash::Hash;
-use tenfold_common::task::{DeviceKind, Failure, Outcome, Task, TaskId};
+use tenfold_common::task::{DeviceKind, Failure, Outcome, TaskId, Work};
 
 /// Predictions up to this size travel and are stored with their result, and larger ones as a blob.
 pub const INLINE_BYTES: usize = 64 << 10;
@@ -47,10 +47,27 @@ pub enum FromWorker {
     Released(AttemptId),
     Snapshot(AttemptId, Hash),
     Finished(AttemptId, Box<Delivery>),
+    /// The result of a feature task.
+    Encoded(AttemptId, FeatureBlobs),
     /// Sent once. If it is lost, the task is merely queued again, and no failure can count twice.
     Failed(AttemptId, Failure),
     /// Gives every attempt back that has not been handed in.
     Leaving,
+}
+
+impl FromWorker {
+    /// The blobs that must be uploaded before it is sent.
+    pub fn blobs(&self) -> Vec<Hash> {
+        match self {
+            Self::Snapshot(_, blob) => vec![*blob],
+            Self::Finished(_, delivery) => {
+                let checkpoint = delivery.checkpoint.into_iter();
+                checkpoint.chain(delivery.predictions.blob()).collect()
+            }
+            Self::Encoded(_, blobs) => blobs.all().collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -99,7 +116,7 @@ pub enum ToWorker {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Assignment {
     pub attempt: AttemptId,
-    pub task: Arc<Task>,
+    pub work: Work,
     /// For logs only.
     pub label: String,
     pub snapshot: Option<Hash>,

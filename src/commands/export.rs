@@ -15,7 +15,7 @@ use tenfold_proto::client::Connection;
 use tenfold_proto::convert::{from_json, parse_all};
 use tenfold_proto::v1::{ExportRequest, Exported};
 use tenfold_training::checkpoint::Checkpoint;
-use tenfold_training::exported::{self, FORMAT, MANIFEST, Manifest};
+use tenfold_training::exported::{self, ENCODER_FOLDER, FORMAT, MANIFEST, Manifest};
 
 use crate::args::Export;
 use crate::fault::Fault;
@@ -24,13 +24,14 @@ use crate::terminal::ProgressDisplay;
 use crate::{local, output};
 
 /// Whether `export` could have written this entry of a folder.
-fn is_ours(name: &str) -> bool {
+fn is_ours(name: &str, had_encoder: bool) -> bool {
     let numbered = |start: &str, end: &str| {
         name.strip_prefix(start)
             .and_then(|rest| rest.strip_suffix(end))
             .is_some_and(|number| number.parse::<usize>().is_ok())
     };
     [MANIFEST, "files"].contains(&name)
+        || had_encoder && name == ENCODER_FOLDER
         || numbered("weights-", ".safetensors")
         || numbered("vocabulary-", ".txt")
         || numbered("fold-", "")
@@ -45,12 +46,14 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
             .flatten()
             .map(|entry| entry.file_name().to_string_lossy().into_owned())
     };
-    if names().next().is_some() && Manifest::read(out).is_err() {
+    let earlier = Manifest::read(out).ok();
+    if names().next().is_some() && earlier.is_none() {
         return Err(Fault::input(format!(
             "{} holds other files than an exported model; choose a new or empty folder",
             out.display()
         )));
     }
+    let had_encoder = earlier.is_some_and(|earlier| earlier.settings.family().features().is_some());
     let dataset = args.dataset.clone().unwrap_or_default();
     let model = args.model.clone().unwrap_or_default();
     let dataset_hashes = if args.refit {
@@ -88,8 +91,19 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
             .and_then(|()| tempfile::tempdir_in(out))
             .map_err(Fault::writing(out))?;
         let members = write(connection, &exported, staged.path()).await?;
-        replace(out, staged.path(), names().filter(|name| is_ours(name)))
-            .map_err(Fault::writing(out))?;
+        let encoder = out.join(ENCODER_FOLDER);
+        if staged.path().join(ENCODER_FOLDER).exists() && encoder.exists() && !had_encoder {
+            return Err(Fault::input(format!(
+                "{} is no part of the model there, and would be replaced; move it",
+                encoder.display()
+            )));
+        }
+        replace(
+            out,
+            staged.path(),
+            names().filter(|name| is_ours(name, had_encoder)),
+        )
+        .map_err(Fault::writing(out))?;
         let form = if args.refit {
             format!(
                 "trained on all rows that the study was run on ({})",
@@ -197,7 +211,7 @@ async fn write(
                 .unpack(folder.join(format!("fold-{member}")))
                 .map_err(Fault::writing(folder))?;
         } else {
-            let checkpoint = Checkpoint::decode(&fs::read(&packed)?)
+            let checkpoint = Checkpoint::decode(fs::read(&packed)?)
                 .map_err(|error| Fault::failed(format!("checkpoint {hash:.12}: {error}")))?;
             exported::write_member(folder, member, &checkpoint).map_err(Fault::writing(folder))?;
             classes = checkpoint.classes;
@@ -213,6 +227,14 @@ async fn write(
         download(connection, hash, &path).await?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755))
             .map_err(Fault::writing(&path))?;
+    }
+    if let Some((encoding, _)) = settings.family().features() {
+        let paths = tenfold_encoder::files_in(&folder.join(ENCODER_FOLDER)).into_array();
+        for (hash, path) in encoding.files.into_array().into_iter().zip(paths) {
+            download(connection, hash, &path).await?;
+        }
+        exported::convert_encoder(folder, &encoding)
+            .map_err(|error| Fault::failed(error.to_string()))?;
     }
     let Exported {
         study,

@@ -97,7 +97,7 @@ impl Printer<'_> {
     /// An empty text gets a row with no label, so that the output stays in step with the input.
     fn label(&mut self, texts: &[String]) -> Result<(), Fault> {
         let classes = &self.ensemble.manifest.classes;
-        let labelled = self.ensemble.predict(texts, self.explain);
+        let labelled = self.ensemble.predict(texts, self.explain)?;
         let mut out = BufWriter::new(io::stdout().lock());
         let cells = classes
             .iter()

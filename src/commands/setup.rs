@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::CommandFactory;
 use serde_json::{Value, json};
 use tenfold_client::read::{self, Location, Options};
-use tenfold_client::study::{LINE_UP, json_schema};
+use tenfold_client::study::{json_schema, line_up};
 use tenfold_common::folds::CrossValidation;
 
 use crate::args::{Cli, Init};
@@ -104,7 +104,7 @@ pub fn init(args: &Init) -> Result<(), Fault> {
         rows = rows,
         classes = classes,
         keys = keys.join("\n"),
-        models = LINE_UP
+        models = line_up::tables(&args.comparing.models)
     );
     let mut file = std::fs::File::create_new(&out).map_err(|error| {
         Fault::input(format!(

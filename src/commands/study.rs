@@ -22,14 +22,14 @@ fn study_file(
     comparing: &ComparisonFlags,
 ) -> Result<StudyFile, Fault> {
     if !is_study_file(input) {
-        let mut file = StudyFile::line_up(reading.dataset(input));
+        let mut file = StudyFile::line_up(reading.dataset(input), &comparing.models);
         file.has_metric = comparing.metric.is_some();
         file.protocol.metric = comparing.metric.unwrap_or_default();
         file.protocol.cv.folds = comparing.folds.unwrap_or(file.protocol.cv.folds);
         Ok(file)
     } else if *comparing != ComparisonFlags::default() {
         Err(Fault::input(
-            "--metric and --folds are for a bare dataset; in a study file, set `metric` and `cv.folds`",
+            "--metric, --folds and --models are for a bare dataset; in a study file, set `metric`, `cv.folds` and [models.NAME]",
         ))
     } else if *reading == Reading::default() {
         Ok(StudyFile::read(Path::new(input))?)
@@ -58,6 +58,7 @@ fn forecast(response: &SubmitResponse, verb: &str) -> String {
     let SubmitResponse {
         reused,
         to_train,
+        to_encode,
         at_most_more,
         ..
     } = response;
@@ -66,7 +67,12 @@ fn forecast(response: &SubmitResponse, verb: &str) -> String {
     } else {
         String::new()
     };
-    format!("{to_train} tasks {verb} train and {reused} are reused{more}")
+    let encoding = if *to_encode > 0 {
+        format!(" ({to_encode} of them encode texts)")
+    } else {
+        String::new()
+    };
+    format!("{to_train} tasks {verb} train{encoding} and {reused} are reused{more}")
 }
 
 pub fn run(args: &Run) -> Result<(), Fault> {

@@ -189,6 +189,9 @@ impl Folder {
         command
             .args(arguments.split(' '))
             .current_dir(&self.root)
+            // No test reaches the hub, or finds what this machine has downloaded.
+            .env("HF_HUB_OFFLINE", "1")
+            .env("HF_HUB_CACHE", self.path("models"))
             .envs(self.environment.clone())
             .stdin(Stdio::null());
         Process {

@@ -3,6 +3,7 @@
 mod chaos;
 mod commands;
 mod defaults;
+mod encoders;
 mod harness;
 mod models;
 mod record;

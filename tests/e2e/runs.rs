@@ -126,14 +126,28 @@ fn a_bare_file_gets_the_line_up_and_init_writes_the_same_study() {
             "skipped 1 row with no text",
             "\"odd\" (1)",
             "nbsvm",
-            "hierarchical-attention",
+            "linear",
+            "the model \"encoder\" is left out",
         ],
     );
-    assert_eq!(folder.results("results/my")["tasks"]["trained"], 60);
+    assert_eq!(folder.results("results/my")["tasks"]["trained"], 30);
     folder.succeed("init my.csv");
     folder
         .run("run my.toml --dry-run")
-        .with(0, &["0 tasks would train and 60 are reused"]);
+        .with(0, &["0 tasks would train and 30 are reused"]);
+    folder
+        .run("run my.csv --models linear,encoder")
+        .with(2, &["intfloat/e5-small-v2", "HF_HUB_OFFLINE"]);
+    folder
+        .run("run my.csv --models linaer")
+        .with(2, &["linear"]);
+    folder
+        .run("run my.csv --models paper")
+        .with(0, &["hierarchical-attention"]);
+    assert_eq!(
+        folder.results("results/my")["tasks"],
+        json!({"trained": 40, "reused": 20, "failed": 0})
+    );
     folder.run("init my.csv").with(2, &["my.toml"]);
 }
 

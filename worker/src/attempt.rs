@@ -22,7 +22,7 @@ use tracing::{info, warn};
 
 use crate::cache::Cache;
 use crate::pool::Pool;
-use crate::trainer::{Done, Event, Request};
+use crate::trainer::{Done, Event, Request, Trained};
 
 /// The current connection.
 #[derive(Clone)]
@@ -153,11 +153,11 @@ impl Context {
         let folder = scratch.path();
         let Assignment {
             attempt,
-            task,
+            work,
             label,
             ..
         } = assignment;
-        for hash in task.inputs() {
+        for hash in work.inputs() {
             self.fetch(hash, folder, false, progress).await?;
         }
         // Without its snapshot a task merely starts over.
@@ -179,39 +179,47 @@ impl Context {
             }
         );
         let request = Request {
-            task: task.clone(),
+            work: work.clone(),
             folder: folder.into(),
             snapshot,
             wants_checkpoint: assignment.wants_checkpoint,
         };
-        let Done {
+        let done = self.train(*attempt, request, progress).await?;
+        progress.handing_in.store(true, Relaxed);
+        drop(slot);
+        let result = match done {
+            Done::Trained(trained) => {
+                info!("{label}: trained in {:.1} s", trained.outcome.train_seconds);
+                let delivery = self.delivery(trained, folder);
+                let delivery = delivery.map_err(|error| give_back("read a result", error))?;
+                FromWorker::Finished(*attempt, Box::new(delivery))
+            }
+            Done::Encoded(blobs) => {
+                info!("{label}: encoded");
+                FromWorker::Encoded(*attempt, blobs)
+            }
+        };
+        self.hand_in(*attempt, result, folder, progress).await
+    }
+
+    fn delivery(&self, trained: Trained, folder: &Path) -> std::io::Result<Delivery> {
+        let Trained {
             mut outcome,
             predictions,
             checkpoint,
-        } = self.train(*attempt, request, progress).await?;
-        progress.handing_in.store(true, Relaxed);
-        info!("{label}: trained in {:.1} s", outcome.train_seconds);
-        drop(slot);
+        } = trained;
         outcome.hardware.clone_from(&self.offer.hardware);
         let path = folder.join(predictions.to_string());
-        let unreadable = |error| give_back("read a result", error);
-        let is_small = path.metadata().map_err(unreadable)?.len() <= INLINE_BYTES as u64;
-        let predictions = if is_small {
-            Payload::Inline(std::fs::read(path).map_err(unreadable)?)
+        let predictions = if path.metadata()?.len() <= INLINE_BYTES as u64 {
+            Payload::Inline(std::fs::read(path)?)
         } else {
             Payload::Blob(predictions)
         };
-        self.hand_in(
-            *attempt,
-            Delivery {
-                outcome,
-                predictions,
-                checkpoint,
-            },
-            folder,
-            progress,
-        )
-        .await
+        Ok(Delivery {
+            outcome,
+            predictions,
+            checkpoint,
+        })
     }
 
     async fn fetch(
@@ -297,15 +305,11 @@ impl Context {
     async fn hand_in(
         &self,
         attempt: AttemptId,
-        delivery: Delivery,
+        result: FromWorker,
         folder: &Path,
         progress: &Arc<Progress>,
     ) -> Result<std::convert::Infallible, Failure> {
-        let blobs: Vec<Hash> = delivery
-            .checkpoint
-            .into_iter()
-            .chain(delivery.predictions.blob())
-            .collect();
+        let blobs = result.blobs();
         let place = self.backlog.try_acquire();
         let mut backoff = Backoff::default();
         loop {
@@ -323,7 +327,7 @@ impl Context {
                 for &hash in &blobs {
                     put(&link, hash, folder, progress.clone()).await?;
                 }
-                send(FromWorker::Finished(attempt, Box::new(delivery.clone()))).await
+                send(result.clone()).await
             };
             match sent.await {
                 Ok(()) => progress.waiting(link.broken.cancelled()).await,

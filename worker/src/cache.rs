@@ -5,14 +5,14 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, BufRead};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use tempfile::TempDir;
-use tenfold_common::hash::{Hash, Hasher};
+use tenfold_common::hash::Hash;
 use tenfold_proto::client::Connection;
 use tenfold_proto::transfer::DownloadError;
 
@@ -168,11 +168,5 @@ impl Cache {
 }
 
 pub fn hash_of(path: &Path) -> io::Result<Hash> {
-    let mut file = io::BufReader::with_capacity(1 << 18, File::open(path)?);
-    let mut hasher = Hasher::default();
-    while !file.fill_buf()?.is_empty() {
-        hasher.update(file.buffer());
-        file.consume(file.buffer().len());
-    }
-    Ok(hasher.finish())
+    Hash::of_reader(File::open(path)?)
 }

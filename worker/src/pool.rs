@@ -163,7 +163,8 @@ impl Pool {
         };
         let id = JobId(self.next_job.fetch_add(1, Ordering::Relaxed));
         let (sender, events) = mpsc::unbounded_channel();
-        let is_command = request.task.settings.family().needs() == Needs::Commands;
+        let is_command = (request.work.training())
+            .is_some_and(|task| task.settings.family().needs() == Needs::Commands);
         locked(&trainer.jobs).0.insert(id, sender);
         let job = Job {
             id,

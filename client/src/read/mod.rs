@@ -10,7 +10,7 @@ mod builtin;
 mod classes;
 mod columns;
 mod decode;
-mod download;
+pub(crate) mod download;
 mod error;
 mod formats;
 mod header;

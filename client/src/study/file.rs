@@ -9,13 +9,11 @@ use toml::de::DeTable;
 use tenfold_common::study::{Model, Protocol, Search};
 
 use super::keys::{DatasetKeys, SourceKeys, TopLevel, Word};
-use super::models;
 use super::section::{Document, Item, Section, StudyError};
+use super::{line_up, models};
 use crate::read::{Cause, Location, Options, Source, decode};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
-/// The models that a bare dataset gets, as they would stand in a study file.
-pub const LINE_UP: &str = include_str!("line-up.toml");
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StudyFile {
@@ -120,10 +118,10 @@ impl StudyFile {
         })
     }
 
-    /// The study that a bare dataset gets.
-    pub fn line_up(dataset: DatasetEntry) -> Self {
+    /// The study that a bare dataset gets, with these of the [`line_up::names`].
+    pub fn line_up(dataset: DatasetEntry, models: &[String]) -> Self {
         let mut study = Self::parse(
-            &format!("datasets.data.path = 'data'\n{LINE_UP}"),
+            &format!("datasets.data.path = 'data'\n{}", line_up::tables(models)),
             Path::new(""),
         )
         .expect("the line-up is valid");

@@ -99,6 +99,9 @@ pub struct ModelKeys {
     #[schemars(range(min = 1, max = CrossValidation::MAX_REPEATS))]
     #[expect(dead_code, reason = "only its schema is used")]
     pub repeats: Option<u32>,
+    /// Whether it is left out, with a warning, if its encoder cannot be downloaded.
+    #[expect(dead_code, reason = "only its schema is used")]
+    pub optional: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]

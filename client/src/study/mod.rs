@@ -2,15 +2,17 @@
 //! a coordinator receives.
 
 mod attachments;
+mod encoders;
 mod file;
 mod keys;
+pub mod line_up;
 mod models;
 mod prepare;
 mod schema;
 mod section;
 mod sweep;
 
-pub use self::file::{DatasetEntry, LINE_UP, StudyFile};
-pub use self::prepare::{PrepareError, Prepared, prepare};
+pub use self::file::{DatasetEntry, StudyFile};
+pub use self::prepare::{Content, PrepareError, Prepared, prepare};
 pub use self::schema::json_schema;
 pub use self::section::StudyError;

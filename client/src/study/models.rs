@@ -4,6 +4,7 @@ use indexmap::IndexSet;
 use serde_json::Value;
 use tenfold_common::allowed::{Allowed, schema_of};
 use tenfold_common::hash::Hash;
+use tenfold_common::models::pretrained::AUTO;
 use tenfold_common::models::{Kind, Setting, Settings};
 use tenfold_common::study::{Attachment, Model, Point, Search};
 use tenfold_common::text::list;
@@ -18,7 +19,7 @@ pub fn parse(
     search: &Search,
 ) -> Result<Vec<Model>, StudyError> {
     let defaults = defaults
-        .map(|defaults| checked(defaults, &["repeats"]))
+        .map(|defaults| checked(defaults, &["repeats", "optional"]))
         .transpose()?;
     models
         .iter()
@@ -68,7 +69,7 @@ fn checked<'a>(section: Section<'a>, other_keys: &[&str]) -> Result<Section<'a>,
 
 fn model(table: Item, defaults: Option<Section>, search: &Search) -> Result<Model, StudyError> {
     let name = table.key();
-    let own = checked(table.section()?, &["repeats", "sweep"])?;
+    let own = checked(table.section()?, &["repeats", "optional", "sweep"])?;
     let mut model = Model {
         name: name.to_owned(),
         ..Model::default()
@@ -80,6 +81,8 @@ fn model(table: Item, defaults: Option<Section>, search: &Search) -> Result<Mode
                 &Allowed::of(&schema_of::<ModelKeys>()["properties"]["repeats"]),
             )?;
             model.repeats = repeats.as_u64().map(|repeats| repeats as u32);
+        } else if item.key() == "optional" {
+            model.is_optional = item.check(item.json(), &Allowed::Flag)? == true;
         } else if item.key() != "sweep" {
             model.table.insert(item.key().to_owned(), item.json());
         }
@@ -98,6 +101,15 @@ fn model(table: Item, defaults: Option<Section>, search: &Search) -> Result<Mode
     {
         return Err(table.error(format!(
             "\"{name}\" needs a `command`, such as [\"python3\", \"train.py\"]"
+        )));
+    }
+    if model.values_of("pretrained").is_empty() && kinds.iter().all(|kind| kind.name == "encoder") {
+        model.table.insert("pretrained".into(), AUTO.into());
+    } else if model.values_of("pretrained").is_empty()
+        && kinds.iter().any(|kind| kind.name == "encoder")
+    {
+        return Err(table.error(format!(
+            "\"{name}\" needs `pretrained`, since it may be an encoder"
         )));
     }
     let first_variant = first_variant(&model).map_err(|error| table.error(error))?;
@@ -147,7 +159,10 @@ fn check_use(
     };
     let meant_for = if kind.setting(key).is_some() {
         // Another variant may use it.
-        if model.values_of("pooling").len() > 1 {
+        if ["pooling", "pretrained"]
+            .iter()
+            .any(|key| model.values_of(key).len() > 1)
+        {
             return Ok(());
         }
         settings.family().unused(key).unwrap_or_default().to_owned()

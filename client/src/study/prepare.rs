@@ -1,11 +1,18 @@
 //! Reads all that a study file points to, so that every fault in the input shows before any
 //! training.
 
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
 use indexmap::IndexMap;
 use tracing::{info, warn};
 
 use super::attachments::{attach_files, attach_vectors, count_words, vector_files};
+use super::encoders::{Encoders, MAX_FEATURE_GIB};
 use super::{DatasetEntry, StudyFile};
+use crate::pretrained::{Hub, PretrainedError};
 use crate::read::{self, Location, ReadError, Reading};
 use crate::vectors::VectorsError;
 use tenfold_common::blob::Blob;
@@ -13,6 +20,7 @@ use tenfold_common::dataset::Dataset;
 use tenfold_common::folds::{CrossValidation, FoldError, Role, folds};
 use tenfold_common::hash::Hash;
 use tenfold_common::metrics::Metric;
+use tenfold_common::models::SettingsError;
 use tenfold_common::study::{Model, Protocol, Study, StudyDataset};
 use tenfold_common::target::PositiveError;
 use tenfold_common::text::{list, printable};
@@ -20,17 +28,29 @@ use tenfold_common::text::{list, printable};
 pub struct Prepared {
     pub study: Study,
     /// All that the study names.
-    pub blobs: IndexMap<Hash, Vec<u8>>,
+    pub blobs: IndexMap<Hash, Content>,
+}
+
+pub enum Content {
+    Bytes(Bytes),
+    /// It may be too large to hold in memory.
+    File(PathBuf),
 }
 
 #[derive(Default)]
-pub struct Blobs(IndexMap<Hash, Vec<u8>>);
+pub struct Blobs(IndexMap<Hash, Content>);
 
 impl Blobs {
     pub fn add(&mut self, bytes: Vec<u8>) -> Hash {
         let hash = Hash::of(&bytes);
-        self.0.insert(hash, bytes);
+        self.0.insert(hash, Content::Bytes(bytes.into()));
         hash
+    }
+
+    pub fn add_file(&mut self, path: &Path) -> io::Result<Hash> {
+        let hash = Hash::of_reader(File::open(path)?)?;
+        self.0.insert(hash, Content::File(path.into()));
+        Ok(hash)
     }
 }
 
@@ -46,6 +66,14 @@ pub enum PrepareError {
     Vectors(Location, VectorsError),
     #[error("{0} has a vector for none of the words of {1}")]
     NoCoverage(Location, String),
+    #[error("the encoder {0}: {1}")]
+    Pretrained(String, PretrainedError),
+    #[error(
+        "the features of \"{0}\" would take about {1:.0} GiB, and the limit is {MAX_FEATURE_GIB}; use fewer rows, a narrower encoder or a lower max_length"
+    )]
+    TooManyFeatures(String, f64),
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
 }
 
 pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
@@ -55,6 +83,8 @@ pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
         .iter_mut()
         .try_for_each(|model| attach_files(model, &file.folder, &mut blobs))?;
     let needs_words = models.iter().flat_map(vector_files).next().is_some();
+    let hub = Hub::from_environment();
+    let mut encoders = Encoders::new(&file.folder, &hub);
     let mut datasets = Vec::new();
     let mut words = Vec::new();
     let mut protocol = file.protocol.clone();
@@ -75,15 +105,15 @@ pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
         let positive = positive
             .map_err(|error| PrepareError::Positive(entry.source.location.clone(), error))?;
         words.extend(needs_words.then(|| count_words(&dataset)));
+        let own_models = models
+            .iter()
+            .map(|model| with_recommended(model, &dataset, &file.protocol));
         datasets.push(StudyDataset {
             name: entry.name.clone(),
             data: blobs.add(dataset.encode()),
             positive,
             text_columns: summaries.remove(0).text_columns,
-            models: models
-                .iter()
-                .map(|model| with_recommended(model, &dataset, &file.protocol))
-                .collect(),
+            models: encoders.attach(own_models.collect(), &dataset, &mut blobs)?,
         });
     }
     attach_vectors(&models, &mut datasets, &words, &file.folder, &mut blobs)?;

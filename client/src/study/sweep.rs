@@ -41,6 +41,9 @@ pub fn parse(sweep: Item, model: &mut Model, search: &Search) -> Result<(), Stud
         }
     }
     for (key, item) in items {
+        if key == "revision" {
+            return Err(item.error("a revision cannot be swept; give each one a model of its own"));
+        }
         let domain = domain(&key, item)?;
         if search.method == Some(Method::Grid) && domain.grid_size().is_none() {
             return Err(item.error(

@@ -1,5 +1,7 @@
 mod copies;
+mod encoders;
 mod formats;
+mod hub;
 mod misreads;
 mod properties;
 mod public;

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::network::NetworkSettings;
 use super::{DataSize, Family, Needs, Refit, Table};
+use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,11 +39,15 @@ impl Family for Cnn {
 
     fn cost(&self, data: &DataSize) -> f64 {
         self.network
-            .cost(data, (4 * self.filters * self.network.embedding) as f64)
+            .cost(data, (4 * self.filters * self.network.input_width()) as f64)
     }
 
     fn inputs(&self) -> Vec<Hash> {
-        Vec::from_iter(self.network.vectors)
+        self.network.inputs()
+    }
+
+    fn features(&self) -> Option<(Encoding, FeatureKind)> {
+        self.network.features()
     }
 
     fn recommended(&self, training_rows: usize, has_validation: bool) -> Table {

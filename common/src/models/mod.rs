@@ -8,8 +8,11 @@
 mod catalogue;
 pub mod cnn;
 pub mod command;
+pub mod encoder;
+pub mod linear;
 pub mod nbsvm;
 pub mod network;
+pub mod pretrained;
 pub mod recurrent;
 mod settings;
 
@@ -19,6 +22,7 @@ use serde_json::{Map, Value};
 
 pub use self::catalogue::{Kind, Setting};
 pub use self::settings::{Settings, SettingsError};
+use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
 
 /// Settings by their keys, as in a study file.
@@ -29,6 +33,8 @@ pub type Table = Map<String, Value>;
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Spec {
     Nbsvm(nbsvm::Nbsvm),
+    Linear(linear::Linear),
+    Encoder(encoder::Encoder),
     Cnn(cnn::Cnn),
     Lstm(recurrent::Recurrent),
     Gru(recurrent::Recurrent),
@@ -40,6 +46,8 @@ impl Spec {
     pub fn family(&self) -> &dyn Family {
         match self {
             Self::Nbsvm(family) => family,
+            Self::Linear(family) => family,
+            Self::Encoder(family) => family,
             Self::Cnn(family) => family,
             Self::Lstm(family) | Self::Gru(family) | Self::Mlstm(family) => family,
             Self::Command(family) => family,
@@ -60,7 +68,17 @@ pub trait Family {
     /// time left.
     fn cost(&self, data: &DataSize) -> f64;
 
-    /// The blobs that training reads, besides the dataset and the split.
+    /// Whether a fold takes seconds where a network takes minutes. Such models train first.
+    fn is_quick(&self) -> bool {
+        false
+    }
+
+    /// What it reads of a frozen encoder. Feature tasks make that before its folds start.
+    fn features(&self) -> Option<(Encoding, FeatureKind)> {
+        None
+    }
+
+    /// The blobs that training reads, besides the dataset, the split and the features.
     fn inputs(&self) -> Vec<Hash> {
         Vec::new()
     }
@@ -116,6 +134,17 @@ pub struct DataSize {
     pub tokens: usize,
     /// The width of a prediction.
     pub outputs: usize,
+}
+
+impl DataSize {
+    pub fn new(rows: usize, text_bytes: usize, outputs: usize) -> Self {
+        const BYTES_PER_TOKEN: usize = 5;
+        Self {
+            rows,
+            tokens: text_bytes / BYTES_PER_TOKEN,
+            outputs,
+        }
+    }
 }
 
 pub struct Refit {

@@ -39,7 +39,7 @@ impl Default for Nbsvm {
 
 impl Family for Nbsvm {
     fn version(&self) -> u32 {
-        2
+        3
     }
 
     fn needs(&self) -> Needs {
@@ -48,6 +48,10 @@ impl Family for Nbsvm {
 
     fn cost(&self, data: &DataSize) -> f64 {
         5e3 * data.tokens as f64 * data.outputs as f64
+    }
+
+    fn is_quick(&self) -> bool {
+        true
     }
 
     fn is_random(&self) -> bool {
@@ -59,8 +63,8 @@ impl Family for Nbsvm {
     }
 
     fn conflict(&self, key: &str, _: &Value) -> Option<&'static str> {
-        matches!(key, "pooling" | "bidirectional" | "layers" | "vectors").then_some(
-            "nbsvm counts words and word pairs: it has no vectors, layers, directions or pooling",
+        matches!(key, "pooling" | "bidirectional" | "layers" | "vectors" | "pretrained").then_some(
+            "nbsvm counts words and word pairs: it has no encoder, vectors, layers, directions or pooling",
         )
     }
 }

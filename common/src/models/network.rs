@@ -4,8 +4,10 @@
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use super::pretrained::Pretrained;
 use super::{ClassWeights, DataSize, Refit, Table};
 use crate::allowed::{or_false, path_or_false};
+use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
 
 /// Unless `epochs` is set, training may go on until it has seen this many rows, within the bounds
@@ -22,6 +24,8 @@ pub enum Precision {
     Mixed,
     /// Single precision throughout.
     F32,
+    /// A frozen encoder multiplies 8-bit integers. What trains is as with `mixed`.
+    Int8,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,9 +39,11 @@ pub struct NetworkSettings {
     pub vectors: Option<Hash>,
     /// Whether pretrained vectors go on learning.
     pub tune_vectors: bool,
-    /// Pretrained vectors are scaled to this root-mean-square length. 0 leaves them as they are.
+    /// Pretrained vectors or states are scaled to this root-mean-square length. 0 leaves them as they are.
     #[schemars(range(min = 0.0, max = 1000.0))]
     pub vector_length: f64,
+    #[serde(flatten)]
+    pub pretrained: Pretrained,
     /// On pooled vectors and between layers.
     #[schemars(range(min = 0.0, max = 0.99))]
     pub dropout: f64,
@@ -84,6 +90,7 @@ impl Default for NetworkSettings {
             vectors: None,
             tune_vectors: true,
             vector_length: 8.0,
+            pretrained: Pretrained::default(),
             dropout: 0.5,
             input_dropout: 0.0,
             word_dropout: 0.0,
@@ -116,8 +123,33 @@ impl NetworkSettings {
     }
 
     pub(super) fn unused(&self, key: &str) -> Option<&'static str> {
-        let is_unused = matches!(key, "tune_vectors" | "vector_length") && self.vectors.is_none();
-        is_unused.then_some("networks with `vectors`")
+        let has_encoder = self.pretrained.is_set();
+        match key {
+            "embedding" | "vocabulary" | "vectors" | "tune_vectors" if has_encoder => {
+                Some("networks without `pretrained`")
+            }
+            "tune_vectors" | "vector_length" if self.vectors.is_none() && !has_encoder => {
+                Some("networks with `vectors`")
+            }
+            _ => self.pretrained.unused(key),
+        }
+    }
+
+    pub fn features(&self) -> Option<(Encoding, FeatureKind)> {
+        let encoding = self.pretrained.encoding(self.max_length, self.precision)?;
+        Some((encoding, FeatureKind::Words))
+    }
+
+    /// The width of what it reads of a word.
+    pub fn input_width(&self) -> usize {
+        self.pretrained
+            .resolved
+            .as_ref()
+            .map_or(self.embedding, |found| found.width)
+    }
+
+    pub(super) fn inputs(&self) -> Vec<Hash> {
+        Vec::from_iter(self.vectors.filter(|_| !self.pretrained.is_set()))
     }
 
     /// Without validation rows nothing stops training early, so the cap stays low.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::network::NetworkSettings;
 use super::{DataSize, Family, Needs, Refit, Table};
+use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -75,14 +76,24 @@ impl Family for Recurrent {
         const GATES: usize = 4;
         let directions = 1 + usize::from(self.bidirectional);
         // A batch projects each distinct word once, which is about one token in three.
-        let inputs =
-            self.network.embedding / 3 + self.hidden * (1 + (self.layers - 1) * (1 + directions));
+        // An encoder's states are all distinct.
+        let repeats = if self.network.pretrained.is_set() {
+            1
+        } else {
+            3
+        };
+        let inputs = self.network.input_width() / repeats
+            + self.hidden * (1 + (self.layers - 1) * (1 + directions));
         self.network
             .cost(data, (directions * GATES * self.hidden * inputs) as f64)
     }
 
     fn inputs(&self) -> Vec<Hash> {
-        Vec::from_iter(self.network.vectors)
+        self.network.inputs()
+    }
+
+    fn features(&self) -> Option<(Encoding, FeatureKind)> {
+        self.network.features()
     }
 
     fn recommended(&self, training_rows: usize, has_validation: bool) -> Table {

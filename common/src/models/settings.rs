@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::pretrained::{NAMES, RESOLVED};
 use super::{Family, Kind, Setting, Spec, Table};
 use crate::hash::Hash;
 
@@ -51,7 +52,7 @@ impl TryFrom<Table> for Settings {
                 Some(setting)
                     if setting.allowed.names_files() || setting.allowed.accepts(value) => {}
                 Some(setting) => return Err(out_of_range(setting)),
-                None if Setting::named(key).is_some() => {}
+                None if Setting::named(key).is_some() || key == RESOLVED => {}
                 None => return Err(SettingsError::UnknownKey(key.clone())),
             }
         }
@@ -65,6 +66,7 @@ impl TryFrom<Table> for Settings {
         let changed: BTreeMap<&String, &Value> = table
             .iter()
             .filter(|&(key, value)| kind.defaults.get(key) != Some(value))
+            .filter(|(key, _)| !NAMES.contains(&key.as_str()))
             .collect();
         let fingerprint = Hash::of_json(&(&kind.name, changed));
         Ok(Self(Arc::new(Resolved {

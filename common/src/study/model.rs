@@ -19,9 +19,12 @@ pub struct Model {
     /// Trains on only this many of the study's repeats.
     pub repeats: Option<u32>,
     pub attachments: Vec<Attachment>,
+    /// Whether the client leaves it out if its encoder cannot be downloaded.
+    #[serde(skip)]
+    pub is_optional: bool,
 }
 
-/// What the client found where a setting names files.
+/// What the client found where a setting names files or an encoder.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Attachment {
     pub key: String,
@@ -29,6 +32,9 @@ pub struct Attachment {
     pub written: Value,
     /// The settings that take its place.
     pub settings: Table,
+    /// Settings that come with it, wherever the model has set nothing.
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub defaults: Table,
     pub blobs: Vec<Hash>,
 }
 
@@ -43,6 +49,7 @@ impl Attachment {
             key: "vectors".into(),
             written: path.into(),
             settings,
+            defaults: Table::new(),
             blobs: vec![blob],
         }
     }
@@ -54,6 +61,7 @@ impl Attachment {
             key: "files".into(),
             written,
             settings,
+            defaults: Table::new(),
             blobs: files.into_values().collect(),
         }
     }
@@ -250,21 +258,33 @@ impl Model {
     }
 
     pub fn settings(&self, point: &[Value]) -> Result<Settings, SettingsError> {
-        let written = self.table_at(point);
-        let attached = self
+        let mut table = self.table_at(point);
+        let kind = table
+            .get("kind")
+            .and_then(Value::as_str)
+            .and_then(Kind::named);
+        let own_setting = |key: &str| kind.and_then(|kind| kind.setting(key));
+        let attached: Vec<&Attachment> = self
             .attachments
             .iter()
-            .filter(|found| written.get(&found.key) == Some(&found.written));
-        let attached: Table = attached.flat_map(|found| found.settings.clone()).collect();
-        let mut table = written;
-        table.retain(
-            |key, value| match Setting::named(key).map(|setting| &setting.allowed) {
+            .filter(|found| table.get(&found.key) == Some(&found.written))
+            .collect();
+        table.retain(|key, value| {
+            match own_setting(key)
+                .or(Setting::named(key))
+                .map(|setting| &setting.allowed)
+            {
                 Some(allowed) if allowed.names_files() => false,
                 Some(Allowed::OrFalse(_)) => *value != false,
                 _ => true,
-            },
-        );
-        table.extend(attached);
+            }
+        });
+        for found in attached {
+            table.extend(found.settings.clone());
+            for (key, value) in &found.defaults {
+                table.entry(key).or_insert_with(|| value.clone());
+            }
+        }
         table.try_into()
     }
 
@@ -304,6 +324,13 @@ impl Model {
             Some(Domain::Range { .. }) => Vec::new(),
             None => self.table.get(key).into_iter().collect(),
         }
+    }
+
+    /// Whether any of its variants reads a pretrained encoder.
+    pub fn has_encoder(&self) -> bool {
+        self.attachments
+            .iter()
+            .any(|attachment| attachment.key == "pretrained")
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = Hash> {

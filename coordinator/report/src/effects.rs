@@ -63,6 +63,13 @@ pub fn effects(models: &[ModelReport], comparisons: &[Comparison]) -> Vec<Effect
 /// Makes each of a command's params a setting of its own.
 fn flatten(mut settings: Table) -> Table {
     settings.shift_remove("vectors_hash");
+    settings.shift_remove("pretrained_hash");
+    // Each encoder has a revision of its own, which is no second difference.
+    if let Some(Value::String(revision)) = settings.shift_remove("revision")
+        && let Some(Value::String(name)) = settings.get_mut("pretrained")
+    {
+        *name = format!("{name}@{revision:.7}");
+    }
     if let Some(Value::Object(params)) = settings.shift_remove("params") {
         settings.extend(
             params
@@ -111,7 +118,12 @@ fn only_difference(a: &Table, b: &Table) -> Option<Difference> {
 
 fn show(key: &str, value: Option<&Value>) -> String {
     match value {
-        None | Some(Value::Null) => if key == "vectors" { "none" } else { "unset" }.into(),
+        None | Some(Value::Null) => if matches!(key, "vectors" | "pretrained") {
+            "none"
+        } else {
+            "unset"
+        }
+        .into(),
         Some(Value::String(text)) => text.clone(),
         Some(other) => other.to_string(),
     }

@@ -2,6 +2,7 @@
 
 use tenfold_common::metrics::{Tally, predicted};
 use tenfold_common::models::Table;
+use tenfold_common::models::pretrained::RESOLVED;
 use tenfold_common::record::{ModelRecord, VariantRecord};
 use tenfold_common::selection::Contenders;
 use tenfold_common::study::Model;
@@ -163,10 +164,16 @@ impl<'a> ModelReport<'a> {
     }
 }
 
-/// A variant's settings, with its word vectors under the path that the user knows them by.
+/// A variant's settings, with its word vectors and encoder under the names that the user knows them by.
 pub fn shown_settings(model: &Model, variant: &VariantRecord) -> Table {
     let mut settings = variant.settings.clone();
     let written = model.table_at(&variant.point);
+    if let Some(resolved) = settings.shift_remove(RESOLVED) {
+        settings.insert(
+            "pretrained_hash".into(),
+            resolved["files"]["weights"].clone(),
+        );
+    }
     if let Some((hash, path)) = settings
         .get_mut("vectors")
         .filter(|hash| !hash.is_null())

@@ -3,6 +3,7 @@
 
 use serde_json::{Value, json};
 use tenfold_common::allowed::Allowed;
+use tenfold_common::models::pretrained::RESOLVED;
 use tenfold_common::models::{Setting, Table};
 use tenfold_common::record::{VariantRecord, VariantState};
 use tenfold_common::study::{Domain, Model};
@@ -94,7 +95,7 @@ fn importance(folds: &Folds, report: &ModelReport) -> Vec<(String, f64)> {
 fn as_toml(model: &Model, variant: &VariantRecord) -> String {
     let written = model.table_at(&variant.point);
     let mut table = Table::new();
-    for (key, value) in &variant.settings {
+    for (key, value) in variant.settings.iter().filter(|(key, _)| *key != RESOLVED) {
         let value = match Setting::named(key).map(|setting| &setting.allowed) {
             _ if value.is_null() => Value::Bool(false),
             Some(Allowed::Paths) => written.get(key).cloned().unwrap_or(json!([])),

@@ -6,7 +6,8 @@ use tenfold_common::study::StudyId;
 
 use super::Core;
 use crate::error::Error;
-use crate::scheduler::{ExportId, History, Order, RunId, Time};
+use crate::plan::FoldOrder;
+use crate::scheduler::{ExportId, History, RunId, Time};
 use crate::store::Db;
 
 impl Core {
@@ -17,38 +18,29 @@ impl Core {
         db: &Db,
         export: ExportId,
         study: StudyId,
-        orders: Vec<Order>,
+        orders: Vec<FoldOrder>,
     ) -> Result<(), Error> {
         let name = db.progress(study, 0)?.ok_or(Error::Deleted(study))?.name;
-        for order in orders {
-            db.keep_checkpoint(study, order.id)?;
-            db.add_blob(study, order.task.split)?;
-            self.scheduler.want(
-                RunId::Export(export),
-                Order {
-                    wants_checkpoint: true,
-                    ..order
-                },
-                History::default(),
-            );
+        let progress = Progress {
+            id: study,
+            name,
+            ..Progress::default()
+        };
+        self.exports.insert(export, progress);
+        for mut fold in orders {
+            db.keep_checkpoint(study, fold.order.id)?;
+            db.add_blob(study, fold.task.split)?;
+            fold.order.wants_checkpoint = true;
+            self.want(db, RunId::Export(export), fold, History::default())?;
         }
-        self.exports.insert(
-            export,
-            Progress {
-                id: study,
-                name,
-                ..Progress::default()
-            },
-        );
-        Ok(())
+        self.release_folds(db, RunId::Export(export))
     }
 
     /// `None` once the export has been lost or ended.
     pub fn export_progress(&self, export: ExportId, now: Time) -> Option<Progress> {
         let mut progress = self.exports.get(&export)?.clone();
-        self.scheduler
-            .describe(RunId::Export(export), &mut progress, now);
-        if self.scheduler.open_tasks(RunId::Export(export)) == 0 {
+        self.describe(RunId::Export(export), &mut progress, now);
+        if self.open_tasks(RunId::Export(export)) == 0 {
             progress.state = if progress.tasks.failed > 0 {
                 StudyState::Incomplete
             } else {
@@ -60,15 +52,15 @@ impl Core {
 
     pub fn end_export(&mut self, export: ExportId) {
         self.exports.remove(&export);
-        self.scheduler.drop_run(RunId::Export(export));
+        self.drop_run(RunId::Export(export));
     }
 
     pub(super) fn end_exports_of(&mut self, study: StudyId) {
-        for (export, _) in self
+        let ended = self
             .exports
-            .extract_if(.., |_, progress| progress.id == study)
-        {
-            self.scheduler.drop_run(RunId::Export(export));
+            .extract_if(.., |_, progress| progress.id == study);
+        for export in Vec::from_iter(ended.map(|(export, _)| export)) {
+            self.drop_run(RunId::Export(export));
         }
     }
 }

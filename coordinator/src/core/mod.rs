@@ -5,6 +5,7 @@
 //! new `Core`, as after a crash.
 
 mod exports;
+mod features;
 pub mod lookup;
 mod status;
 mod studies;
@@ -12,7 +13,7 @@ mod studies;
 use std::collections::BTreeMap;
 
 use tenfold_common::record::TaskResult;
-use tenfold_common::status::Progress;
+use tenfold_common::status::{FailedAttempt, Progress};
 use tenfold_common::study::StudyId;
 use tenfold_common::task::{Failure, FailureKind, TaskId};
 use tenfold_common::text::printable;
@@ -36,6 +37,7 @@ pub struct Core {
     tuning: Tuning,
     studies: BTreeMap<StudyId, RunningStudy>,
     exports: BTreeMap<ExportId, Progress>,
+    waiting: BTreeMap<RunId, features::Waiting>,
     outgoing: Outgoing,
 }
 
@@ -57,6 +59,7 @@ impl Core {
             tuning,
             studies: BTreeMap::new(),
             exports: BTreeMap::new(),
+            waiting: BTreeMap::new(),
             outgoing: Outgoing::default(),
         }
     }
@@ -94,6 +97,12 @@ impl Core {
                     .messages
                     .push((session, Some(ToWorker::Ack(attempt))));
             }
+            FromWorker::Encoded(attempt, blobs) => {
+                self.encoded(db, session, attempt, blobs, now)?;
+                self.outgoing
+                    .messages
+                    .push((session, Some(ToWorker::Ack(attempt))));
+            }
             FromWorker::Failed(attempt, failure) => {
                 self.scheduler.failed(session, attempt, &failure, now)
             }
@@ -116,7 +125,8 @@ impl Core {
             self.outgoing.has_garbage |= delivery.checkpoint.is_some();
             return Ok(());
         };
-        let is_valid = probabilities == Some(order.probabilities)
+        let is_valid = order.work.training().is_some()
+            && probabilities == Some(order.probabilities)
             && outcome.test.is_some() == (order.probabilities > 0);
         let served = if is_valid {
             self.scheduler
@@ -158,6 +168,7 @@ impl Core {
                 if let Some(study) = core.studies.get_mut(&id) {
                     study.counts.add(has_failed);
                     study.plan.tell(task, result);
+                    study.has_news = true;
                 }
                 Ok(())
             }),
@@ -185,23 +196,29 @@ impl Core {
                     spent,
                 } => {
                     tracing::warn!("{}", printable(&attempt.to_string()));
-                    if attempt.last {
-                        self.tell(
-                            db,
-                            run,
-                            task,
-                            TaskResult::Failed {
-                                diverged: attempt.kind == FailureKind::Diverged,
-                            },
-                        )?;
-                    }
-                    match run {
-                        RunId::Study(study) => db.add_failure(study, task, &attempt, spent)?,
-                        RunId::Export(export) => {
-                            self.exports.entry(export).or_default().failures = vec![attempt]
-                        }
-                    }
+                    self.record_failure(db, run, task, attempt, spent)?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    fn record_failure(
+        &mut self,
+        db: &Db,
+        run: RunId,
+        task: TaskId,
+        attempt: FailedAttempt,
+        spent: bool,
+    ) -> Result<(), Error> {
+        if attempt.last && !self.end_feature_task(db, run, task, None)? {
+            let diverged = attempt.kind == FailureKind::Diverged;
+            self.tell(db, run, task, TaskResult::Failed { diverged })?;
+        }
+        match run {
+            RunId::Study(study) => db.add_failure(study, task, &attempt, spent)?,
+            RunId::Export(export) => {
+                self.exports.entry(export).or_default().failures = vec![attempt]
             }
         }
         Ok(())
@@ -228,7 +245,7 @@ impl Core {
         let behind = self
             .studies
             .iter()
-            .filter(|(_, study)| !study.plan.is_current());
+            .filter(|(_, study)| study.has_news || !study.plan.is_current());
         for id in behind.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.isolated(db, id, |core| core.advance(db, id, TASKS_PLANNED_AT_ONCE))?;
         }

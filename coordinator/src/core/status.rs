@@ -31,8 +31,7 @@ impl Core {
         } else {
             searchers().map(|searcher| searcher.likely_to_come()).sum()
         };
-        self.scheduler
-            .describe(RunId::Study(id), &mut progress, now);
+        self.describe(RunId::Study(id), &mut progress, now);
         let unproposed = searchers().any(|searcher| searcher.unproposed() > 0);
         if let Some(deadline) = study.deadline.filter(|_| unproposed) {
             progress.seconds_left = Some(

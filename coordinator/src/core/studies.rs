@@ -2,17 +2,17 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tenfold_common::record::{StudyRecord, TaskResult};
 use tenfold_common::status::{StudyState, TaskCounts};
 use tenfold_common::study::{Origin, Retention, StudyId};
 use tenfold_common::task::TaskId;
 use tenfold_common::text::printable;
 
-use super::{Core, TASKS_PLANNED_AT_ONCE};
+use super::{Core, TASKS_PLANNED_AT_ONCE, features};
 use crate::error::Error;
-use crate::plan::Plan;
-use crate::scheduler::{RunId, Time};
+use crate::plan::{FeatureOrder, FoldOrder, Plan};
+use crate::scheduler::{History, RunId, Time};
 use crate::store::{Db, Submission, TaskHistory};
 
 pub struct RunningStudy {
@@ -20,8 +20,10 @@ pub struct RunningStudy {
     pub counts: TaskCounts,
     /// When its searches stop proposing.
     pub deadline: Option<Time>,
+    /// Whether any of its tasks has ended since it last advanced.
+    pub has_news: bool,
     /// Its failures from before a restart.
-    histories: HashMap<TaskId, TaskHistory>,
+    pub(super) histories: HashMap<TaskId, TaskHistory>,
 }
 
 /// What submitting a study would do.
@@ -29,6 +31,8 @@ pub struct RunningStudy {
 pub struct Forecast {
     pub reused: usize,
     pub to_train: usize,
+    /// The feature tasks among those to train.
+    pub to_encode: usize,
     pub at_most_more: usize,
 }
 
@@ -37,14 +41,35 @@ pub fn forecast(db: &Db, mut plan: Plan, origin: Option<&Origin>) -> Result<Fore
         restore(db, &mut plan, &earlier)?;
     }
     let mut forecast = Forecast::default();
-    plan.advance(usize::MAX, |order| {
-        let result = db.task_result(order.id, order.lane.device())?;
-        match result {
-            Some(_) => forecast.reused += 1,
-            None => forecast.to_train += 1,
+    let mut encodings = Vec::new();
+    plan.advance(
+        usize::MAX,
+        |FoldOrder {
+             order, features, ..
+         }| {
+            let result = db.task_result(order.id, order.lane.device())?;
+            match result {
+                Some(_) => forecast.reused += 1,
+                None => forecast.to_train += 1,
+            }
+            if let (Some((features, _)), None) = (features, result)
+                && !encodings.contains(&features)
+            {
+                encodings.push(features);
+            }
+            Ok::<_, Error>(result)
+        },
+    )?;
+    let mut seen = HashSet::default();
+    for (order, larger) in encodings.iter().flat_map(FeatureOrder::tasks) {
+        if seen.insert(order.id) {
+            match features::find(db, &order, larger)? {
+                Some(_) => forecast.reused += 1,
+                None => forecast.to_encode += 1,
+            }
         }
-        Ok::<_, Error>(result)
-    })?;
+    }
+    forecast.to_train += forecast.to_encode;
     Ok(Forecast {
         at_most_more: plan.most_to_come(),
         ..forecast
@@ -143,6 +168,7 @@ impl Core {
                 plan,
                 counts: TaskCounts::default(),
                 deadline,
+                has_news: false,
                 histories,
             },
         );
@@ -181,14 +207,16 @@ impl Core {
             plan,
             counts,
             histories,
+            has_news,
             ..
         }) = self.studies.get_mut(&id)
         else {
             return Ok(());
         };
-        let scheduler = &mut self.scheduler;
-        let snapshots = db.snapshots()?;
-        plan.advance(limit, |order| {
+        *has_news = false;
+        let mut wanted = Vec::new();
+        plan.advance(limit, |fold| {
+            let order = &fold.order;
             let failed = histories.get(&order.id);
             // A task that the study gave up stays failed for it, even if another study has trained
             // it since.
@@ -201,16 +229,10 @@ impl Core {
                 Some(TaskResult::Failed { .. }) => counts.failed += 1,
                 Some(_) if reused => counts.reused += 1,
                 Some(_) => counts.trained += 1,
-                None => {
-                    if let Some(&blob) = snapshots.get(&order.id) {
-                        scheduler.set_snapshot(order.id, blob);
-                    }
-                    scheduler.want(
-                        RunId::Study(id),
-                        order,
-                        failed.map(|failed| failed.history).unwrap_or_default(),
-                    );
-                }
+                None => wanted.push((
+                    fold,
+                    failed.map(|failed| failed.history).unwrap_or_default(),
+                )),
             }
             Ok::<_, Error>(result)
         })?;
@@ -220,7 +242,34 @@ impl Core {
         for task in plan.take_released() {
             self.outgoing.has_garbage |= db.release_checkpoint(id, task)?;
         }
-        let unfinished = self.scheduler.open_tasks(RunId::Study(id)) + plan.backlog();
+        self.want_all(db, RunId::Study(id), wanted)?;
+        self.end_if_finished(db, id)
+    }
+
+    fn want_all(
+        &mut self,
+        db: &Db,
+        run: RunId,
+        folds: Vec<(FoldOrder, History)>,
+    ) -> Result<(), Error> {
+        if folds.is_empty() {
+            return Ok(());
+        }
+        let snapshots = db.snapshots()?;
+        for (fold, history) in folds {
+            if let Some(&blob) = snapshots.get(&fold.order.id) {
+                self.scheduler.set_snapshot(fold.order.id, blob);
+            }
+            self.want(db, run, fold, history)?;
+        }
+        self.release_folds(db, run)
+    }
+
+    fn end_if_finished(&mut self, db: &Db, id: StudyId) -> Result<(), Error> {
+        let Some(RunningStudy { plan, counts, .. }) = self.studies.get(&id) else {
+            return Ok(());
+        };
+        let unfinished = self.open_tasks(RunId::Study(id)) + plan.backlog();
         db.set_counts(id, *counts, unfinished)?;
         if unfinished > 0 || !plan.is_current() {
             return Ok(());
@@ -241,7 +290,7 @@ impl Core {
                 printable(&study.plan.study.protocol.name)
             );
         }
-        self.scheduler.drop_run(RunId::Study(id));
+        self.drop_run(RunId::Study(id));
         self.outgoing.run_ended = true;
         self.outgoing.has_garbage = true;
         db.set_state(id, state)?;

@@ -17,8 +17,7 @@ use tenfold_common::study::{MAX_TASKS, Study};
 use tenfold_common::task::TaskId;
 
 pub use self::check::PlanError;
-pub use self::orders::{fold_label, order};
-use crate::scheduler::Order;
+pub use self::orders::{FeatureOrder, FoldOrder, fold_label, order};
 use crate::search::{Cell, Decisions, SearchFolds, Searcher, Tuning};
 
 /// Something to write into the study's record. Models are numbered through all datasets, as in the
@@ -173,14 +172,14 @@ impl Plan {
     pub fn advance<E>(
         &mut self,
         limit: usize,
-        mut find: impl FnMut(Order) -> Result<Option<TaskResult>, E>,
+        mut find: impl FnMut(FoldOrder) -> Result<Option<TaskResult>, E>,
     ) -> Result<(), E> {
         for _ in 0..limit {
             let Some(place) = self.next_place() else {
                 break;
             };
             let order = self.order_at(place);
-            let task = order.id;
+            let task = order.order.id;
             self.models[place.model].variants[place.variant]
                 .tasks
                 .push(task);
@@ -274,7 +273,7 @@ impl Plan {
         }
     }
 
-    fn order_at(&self, place: Place) -> Order {
+    fn order_at(&self, place: Place) -> FoldOrder {
         let model = &self.models[place.model];
         let layout = &self.layouts[model.dataset];
         let fold = &layout.folds[place.fold];

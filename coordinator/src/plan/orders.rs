@@ -2,20 +2,95 @@
 
 use std::sync::Arc;
 
+use tenfold_common::features::{self, Encoding, FeatureKind, FeatureTask};
+use tenfold_common::hash::Hash;
 use tenfold_common::layout::{FoldLayout, Layout};
 use tenfold_common::metrics::Objective;
 use tenfold_common::models::Settings;
 use tenfold_common::seed::derive;
-use tenfold_common::study::{Retention, Study};
-use tenfold_common::task::Task;
+use tenfold_common::study::{Model, Retention, Study, StudyDataset};
+use tenfold_common::task::{Task, TaskId, Work};
 
 use crate::scheduler::{Lane, Order};
+
+/// The vectors of words are kept though no model reads them, if they are no larger than this. A
+/// network that is added later then encodes nothing again.
+const SPARE_WORD_BYTES: f64 = (256 << 20) as f64;
 
 pub fn fold_label(layout: &Layout, FoldLayout { repeat, fold, .. }: &FoldLayout) -> String {
     match (layout.fixed_test, repeat) {
         (true, _) => format!("repeat {repeat}"),
         (false, 0) => format!("fold {fold}"),
         (false, _) => format!("repeat {repeat} fold {fold}"),
+    }
+}
+
+/// A model's task on one fold, and the features that it must wait for.
+#[derive(Debug, Clone)]
+pub struct FoldOrder {
+    pub task: Arc<Task>,
+    pub order: Order,
+    pub features: Option<(FeatureOrder, FeatureKind)>,
+}
+
+/// The feature tasks of one encoding of one dataset.
+#[derive(Debug, Clone, PartialEq)]
+pub struct FeatureOrder {
+    shards: Arc<[Hash]>,
+    encoding: Encoding,
+    with_words: bool,
+    label: String,
+    cost: u64,
+}
+
+impl FeatureOrder {
+    fn new(
+        dataset: &StudyDataset,
+        layout: &Layout,
+        settings: &Settings,
+    ) -> Option<(Self, FeatureKind)> {
+        let (encoding, kind) = settings.family().features()?;
+        let size = layout.size();
+        // A study's networks and frozen heads must ask for the same tasks.
+        let has_network = |model: &Model| {
+            model.has_encoder() && model.kinds().any(|kind| !kind.plain.family().is_quick())
+        };
+        let with_words = dataset.models.iter().any(has_network)
+            || encoding.bytes(FeatureKind::Words, &size) <= SPARE_WORD_BYTES;
+        let name = settings.table()["pretrained"].as_str().unwrap_or_default();
+        let order = Self {
+            shards: layout.shards.clone(),
+            with_words,
+            label: format!("{} {name}", dataset.name),
+            cost: (encoding.cost(&size) / layout.shards.len().max(1) as f64) as u64,
+            encoding,
+        };
+        Some((order, kind))
+    }
+
+    /// For each shard: its task, and the id of the one that would serve as well because it keeps
+    /// the vectors of words.
+    pub fn tasks(&self) -> impl Iterator<Item = (Order, TaskId)> {
+        self.shards.iter().enumerate().map(|(number, &texts)| {
+            let mut task = FeatureTask {
+                version: features::VERSION,
+                texts,
+                encoding: self.encoding.clone(),
+                with_words: true,
+            };
+            let larger = task.id();
+            task.with_words = self.with_words;
+            let order = Order {
+                id: task.id(),
+                work: Work::Encode(Arc::new(task)),
+                label: format!("{} shard {number}", self.label),
+                lane: Lane::Cpu,
+                cost: self.cost,
+                wants_checkpoint: false,
+                probabilities: 0,
+            };
+            (order, larger)
+        })
     }
 }
 
@@ -26,10 +101,10 @@ pub fn order(
     fold: &FoldLayout,
     settings: Settings,
     label: &str,
-) -> Order {
+) -> FoldOrder {
     let protocol = &study.protocol;
     let dataset = &study.datasets[dataset];
-    let task = Task {
+    let task = Arc::new(Task {
         version: study
             .versions
             .get(settings.kind())
@@ -44,14 +119,20 @@ pub fn order(
             "task",
             &[fold.repeat.into(), fold.fold.into()],
         ),
-    };
-    Order {
+        features: Arc::default(),
+    });
+    let order = Order {
         id: task.id(),
         label: format!("{} {label}", dataset.name),
         lane: Lane::of(&task.settings, protocol.device),
         cost: task.settings.family().cost(&layout.size()) as u64,
         wants_checkpoint: protocol.checkpoints != Some(Retention::None),
         probabilities: fold.test_rows * layout.classes,
-        task: Arc::new(task),
+        work: Work::Train(task.clone()),
+    };
+    FoldOrder {
+        features: FeatureOrder::new(dataset, layout, &task.settings),
+        task,
+        order,
     }
 }

@@ -1,5 +1,5 @@
 //! Fills free slots: the run with the fewest tasks under way goes first, and within it the
-//! costliest task.
+//! task of the highest priority.
 
 use tenfold_common::task::TaskId;
 use tenfold_proto::work::{Assignment, AttemptId, ToWorker};
@@ -60,7 +60,7 @@ impl Scheduler {
         let weight = open.weight.min(worker.offer.slots);
         // A task that needs more slots than are free makes the worker wait until they are.
         if weight > worker.free()
-            || only_cached && !worker.cached.contains(&open.order.task.dataset)
+            || only_cached && !worker.cached.contains(&open.order.work.main_input())
         {
             return false;
         }
@@ -77,11 +77,14 @@ impl Scheduler {
                 .take(NEARBY)
                 .peekable();
             let first = *nearby.peek()?;
-            let alike = nearby.take_while(|open| open.order.cost >= first.order.cost / 2);
+            let alike = nearby.take_while(|open| {
+                let costs = [open.order.cost, first.order.cost];
+                costs[0].min(costs[1]) >= costs[0].max(costs[1]) / 2
+            });
             Some(
                 alike
                     .into_iter()
-                    .find(|open| worker.cached.contains(&open.order.task.dataset))
+                    .find(|open| worker.cached.contains(&open.order.work.main_input()))
                     .unwrap_or(first),
             )
         };
@@ -124,7 +127,7 @@ impl Scheduler {
             .saturating_add(1);
         let assignment = Assignment {
             attempt: AttemptId { task, number },
-            task: order.task.clone(),
+            work: order.work.clone(),
             label: order.label.clone(),
             snapshot: self.snapshots.get(&task).copied(),
             wants_checkpoint: wanting().any(|open| open.order.wants_checkpoint),
@@ -136,7 +139,7 @@ impl Scheduler {
             .get_mut(&session)
             .filter(|worker| worker.cached.len() < MAX_CACHED)
         {
-            worker.cached.insert(assignment.task.dataset);
+            worker.cached.insert(assignment.work.main_input());
         }
         self.effects
             .push(Effect::Send(session, ToWorker::Assign(assignment)));

@@ -96,7 +96,7 @@ pub struct Scheduler {
 #[derive(Default)]
 struct Run {
     open: HashMap<TaskId, Open>,
-    /// The open tasks that no suitable worker has, costliest first.
+    /// The open tasks that no suitable worker has, by priority and then by age.
     queues: BTreeMap<Lane, BTreeMap<Place, TaskId>>,
     last_served: u64,
     open_cost: f64,
@@ -105,7 +105,7 @@ struct Run {
     done_seconds: f64,
 }
 
-type Place = (std::cmp::Reverse<u64>, u64);
+type Place = (order::Priority, u64);
 
 impl Run {
     fn queued(&self) -> usize {
@@ -219,7 +219,7 @@ impl Scheduler {
     pub fn want(&mut self, run: RunId, order: Order, history: History) {
         self.sequence += 1;
         let task = order.id;
-        let place = (std::cmp::Reverse(order.cost), self.sequence);
+        let place = (order.priority(), self.sequence);
         let run = self.runs.entry(run).or_default();
         run.close(task);
         run.open_cost += order.cost as f64;

@@ -1,17 +1,15 @@
 //! A task as the scheduler sees it: what it needs and what it costs.
 
 use std::fmt;
-use std::sync::Arc;
 
 use tenfold_common::models::{Needs, Settings};
-use tenfold_common::task::TaskId;
-use tenfold_common::task::{DeviceKind, Task};
+use tenfold_common::task::{DeviceKind, TaskId, Work};
 use tenfold_proto::work::Offer;
 
 #[derive(Debug, Clone)]
 pub struct Order {
     pub id: TaskId,
-    pub task: Arc<Task>,
+    pub work: Work,
     pub label: String,
     pub lane: Lane,
     /// Roughly proportional to its time.
@@ -19,6 +17,21 @@ pub struct Order {
     pub wants_checkpoint: bool,
     /// How many probabilities a result must hold.
     pub probabilities: usize,
+}
+
+/// Where a task stands in its run's queue. Quick models come first, the cheapest of them first, so
+/// that early results come soon. Feature tasks follow, because others wait for them. The rest go
+/// costliest first, so that the run does not end on one long task.
+pub(super) type Priority = (u8, u64);
+
+impl Order {
+    pub(super) fn priority(&self) -> Priority {
+        match &self.work {
+            Work::Train(task) if task.settings.family().is_quick() => (0, self.cost),
+            Work::Encode(_) => (1, 0),
+            Work::Train(_) => (2, u64::MAX - self.cost),
+        }
+    }
 }
 
 /// Which workers can take a task.

@@ -18,17 +18,18 @@ use tonic::Status;
 use super::{Shared, Snapshot};
 use crate::core::record;
 use crate::error::Error;
-use crate::plan::{fold_label, order};
-use crate::scheduler::{ExportId, Order};
+use crate::plan::{FoldOrder, fold_label, order};
+use crate::scheduler::ExportId;
 
 type Events = mpsc::Sender<Result<ExportEvent, Status>>;
 
 /// What to export, still without its checkpoints.
 struct Choice {
     exported: Exported,
-    orders: Vec<Order>,
+    orders: Vec<FoldOrder>,
     /// The split of a refit.
     split: Option<Vec<u8>>,
+    shards: Vec<Hash>,
 }
 
 async fn send(events: &Events, event: Event) -> Result<(), Error> {
@@ -51,6 +52,7 @@ impl Shared {
             mut exported,
             orders,
             split,
+            shards,
         } = self
             .read(move |snapshot| choose(snapshot, study, &request))
             .await?;
@@ -66,6 +68,7 @@ impl Shared {
         {
             return Err(Error::OtherVersion(study));
         } else if !missing.is_empty() {
+            self.forget_lost_features(shards).await?;
             self.train(study, missing, split, events).await?;
         }
         for order in &orders {
@@ -84,7 +87,7 @@ impl Shared {
     async fn train(
         &self,
         study: StudyId,
-        orders: Vec<Order>,
+        orders: Vec<FoldOrder>,
         split: Option<Vec<u8>>,
         events: &Events,
     ) -> Result<(), Error> {
@@ -108,7 +111,7 @@ impl Shared {
         followed
     }
 
-    async fn checkpoint(&self, order: &Order) -> Result<Option<Hash>, Error> {
+    async fn checkpoint(&self, FoldOrder { order, .. }: &FoldOrder) -> Result<Option<Hash>, Error> {
         let task = order.id;
         let device = order.lane.device();
         let Some(hash) = self
@@ -241,6 +244,7 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
         exported,
         orders,
         split,
+        shards: layout.shards.to_vec(),
     })
 }
 

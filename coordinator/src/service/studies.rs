@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use tenfold_common::dataset::Dataset;
+use tenfold_common::hash::Hash;
 use tenfold_common::layout::Layout;
 use tenfold_common::status::StudyState;
-use tenfold_common::study::{Origin, Study, StudyId};
+use tenfold_common::study::{Model, Origin, Study, StudyId};
 use tenfold_proto::CHUNK_BYTES;
 use tenfold_proto::convert::{from_json, parse};
 use tenfold_proto::v1::report_chunk::File;
@@ -23,6 +24,7 @@ use super::{Replies, Service, Shared};
 use crate::core::{Core, forecast, lookup};
 use crate::error::Error;
 use crate::plan::Plan;
+use crate::scheduler::RunId;
 use crate::search::Tuning;
 use crate::store::Db;
 
@@ -56,18 +58,34 @@ impl Shared {
         Ok(())
     }
 
-    /// The study's plan, and the blobs of its splits.
+    /// Features of these shards whose blobs have been lost are made again when they are next needed.
+    pub(super) async fn forget_lost_features(&self, shards: Vec<Hash>) -> Result<(), Error> {
+        let blobs = self
+            .driver
+            .call(move |_, db, _| Ok(db.feature_blobs(&shards)?));
+        for blob in self.missing_blobs(blobs.await?).await? {
+            self.driver
+                .call(move |_, db, _| Ok(db.forget_features_with(blob)?))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The study's plan, and the blobs of its splits and shards.
     async fn plan(&self, study: Study) -> Result<(Plan, Vec<Vec<u8>>), Error> {
         self.read(move |snapshot| {
             let mut layouts = Vec::new();
-            let mut splits = Vec::new();
+            let mut blobs = Vec::new();
             for dataset in &study.datasets {
-                let (layout, blobs) =
-                    Layout::new(&snapshot.open::<Dataset>(dataset.data)?, &study.protocol)?;
+                let data: Dataset = snapshot.open(dataset.data)?;
+                let (mut layout, splits) = Layout::new(&data, &study.protocol)?;
+                blobs.extend(splits);
+                if dataset.models.iter().any(Model::has_encoder) {
+                    blobs.extend(layout.add_shards(&data));
+                }
                 layouts.push(layout);
-                splits.extend(blobs);
             }
-            Ok((Plan::new(study, layouts, Tuning::default())?, splits))
+            Ok((Plan::new(study, layouts, Tuning::default())?, blobs))
         })
         .await
     }
@@ -86,25 +104,28 @@ impl Studies for Service {
         let shared = &self.0;
         let request = request.into_inner();
         let origin = request.origin.map(Origin);
-        let (plan, splits) = shared.plan(from_json(&request.study_json)?).await?;
+        let (plan, new_blobs) = shared.plan(from_json(&request.study_json)?).await?;
         if request.dry_run {
             let found = shared
                 .read(move |snapshot| forecast(&snapshot.db, plan, origin.as_ref()))
                 .await?;
-            let [reused, to_train, at_most_more] =
-                [found.reused, found.to_train, found.at_most_more].map(|count| count as u64);
             return Ok(Response::new(SubmitResponse {
                 id: 0,
-                reused,
-                to_train,
-                at_most_more,
+                reused: found.reused as u64,
+                to_train: found.to_train as u64,
+                to_encode: found.to_encode as u64,
+                at_most_more: found.at_most_more as u64,
             }));
         }
         shared
             .forget_lost_results(plan.study.clone(), origin.clone())
             .await?;
-        let mut blobs: Vec<_> = futures::stream::iter(splits)
-            .map(|split| shared.blobs.add(split))
+        let shards = plan.layouts.iter().flat_map(|layout| layout.shards.iter());
+        shared
+            .forget_lost_features(shards.copied().collect())
+            .await?;
+        let mut blobs: Vec<_> = futures::stream::iter(new_blobs)
+            .map(|blob| shared.blobs.add(blob))
             .buffer_unordered(16)
             .try_collect()
             .await?;
@@ -116,25 +137,25 @@ impl Studies for Service {
             .await?;
         hold.settle();
         let planned = move |core: &mut Core, db: &Db, now| {
-            core.is_planned(id)
-                .then(|| Ok((core.progress(db, id, now)?, core.at_most_more(id) as u64)))
-                .transpose()
-        };
-        let (progress, at_most_more) = loop {
-            if let Some(planned) = shared.driver.call(planned).await? {
-                break planned;
+            if !core.is_planned(id) {
+                return Ok(None);
             }
+            let progress = core.progress(db, id, now)?;
+            let tasks = progress.tasks;
+            Ok(Some(SubmitResponse {
+                id: id.0,
+                reused: tasks.reused as u64,
+                to_train: (tasks.trained + tasks.failed + progress.queued + progress.running)
+                    as u64,
+                to_encode: core.open_feature_tasks(RunId::Study(id)) as u64,
+                at_most_more: core.at_most_more(id) as u64,
+            }))
         };
-        let tasks = progress.tasks;
-        let open = progress.queued + progress.running;
-        let reused = tasks.reused as u64;
-        let to_train = (tasks.trained + tasks.failed + open) as u64;
-        Ok(Response::new(SubmitResponse {
-            id: progress.id.0,
-            reused,
-            to_train,
-            at_most_more,
-        }))
+        loop {
+            if let Some(response) = shared.driver.call(planned).await? {
+                return Ok(Response::new(response));
+            }
+        }
     }
 
     async fn watch(

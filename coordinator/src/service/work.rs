@@ -81,21 +81,14 @@ async fn listen(
 ) -> Result<(), Status> {
     while let Some(message) = inbound.message().await? {
         let message = FromWorker::try_from(message)?;
-        let (blobs, predictions) = match &message {
+        let predictions = match &message {
             FromWorker::Hello { .. } => {
                 return Err(Status::invalid_argument("a session has one hello"));
             }
-            FromWorker::Snapshot(_, blob) => (vec![*blob], None),
-            FromWorker::Finished(_, delivery) => (
-                delivery
-                    .checkpoint
-                    .into_iter()
-                    .chain(delivery.predictions.blob())
-                    .collect(),
-                Some(&delivery.predictions),
-            ),
-            _ => (Vec::new(), None),
+            FromWorker::Finished(_, delivery) => Some(&delivery.predictions),
+            _ => None,
         };
+        let blobs = message.blobs();
         let hold = if blobs.is_empty() {
             None
         } else {

@@ -20,7 +20,7 @@ use tenfold_common::task::{Task, TaskId};
 
 use super::{Db, Result, Text, text};
 use crate::error::Error;
-use crate::plan::Plan;
+use crate::plan::{FoldOrder, Plan};
 use crate::search::Tuning;
 
 const OLD_TUNING: Tuning = Tuning {
@@ -108,8 +108,8 @@ fn record_study(
     }
     let histories = db.histories(id)?;
     let mut unfinished = 0;
-    plan.advance(usize::MAX, |order| {
-        let task = old_id(&order.task);
+    plan.advance(usize::MAX, |FoldOrder { task, order, .. }| {
+        let task = old_id(&task);
         new_ids.insert(task, order.id);
         let result = match histories.get(&task).and_then(|failed| failed.result) {
             None if own_results.contains(&task) => db.task_result(task, order.lane.device())?,

@@ -1,6 +1,7 @@
 //! What a coordinator keeps: rows in SQLite, and blobs on disk or in S3.
 
 pub mod blobs;
+mod features;
 mod migration;
 mod records;
 mod results;
@@ -17,7 +18,7 @@ pub use self::studies::{Submission, TaskHistory};
 
 pub type Result<T> = rusqlite::Result<T>;
 
-const SCHEMA: u32 = 3;
+const SCHEMA: u32 = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -59,19 +60,21 @@ impl Db {
         connection.execute_batch("PRAGMA foreign_keys = ON")?;
         connection.set_prepared_statement_cache_capacity(64);
         let db = Self(connection);
-        match db
-            .0
-            .query_row("PRAGMA user_version", (), |row| row.get(0))?
-        {
+        let found =
+            db.0.query_row("PRAGMA user_version", (), |row| row.get(0))?;
+        match found {
             SCHEMA => return Ok(db),
             0 => {
                 db.0.execute_batch(concat!("BEGIN;", include_str!("schema-2.sql")))?
             }
-            2 => db.begin()?,
+            2 | 3 => db.begin()?,
             newer if newer > SCHEMA => return Err(OpenError::TooNew),
             other => return Err(OpenError::Unreleased(other)),
         }
-        migration::from_schema_2(&db)?;
+        if found < 3 {
+            migration::from_schema_2(&db)?;
+        }
+        db.0.execute_batch(include_str!("schema-4.sql"))?;
         db.0.pragma_update(None, "user_version", SCHEMA)?;
         db.commit()?;
         Ok(db)

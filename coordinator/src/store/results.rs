@@ -178,7 +178,8 @@ impl Db {
 
     pub fn is_needed(&self, blob: Hash) -> Result<bool> {
         let sql = "SELECT 1 WHERE EXISTS (SELECT 1 FROM study_blobs WHERE blob = ?1) OR EXISTS (SELECT 1 FROM snapshots WHERE blob = ?1)
-                   OR EXISTS (SELECT 1 FROM results WHERE checkpoint = ?1) OR EXISTS (SELECT 1 FROM results WHERE predictions_blob = ?1)";
+                   OR EXISTS (SELECT 1 FROM results WHERE checkpoint = ?1) OR EXISTS (SELECT 1 FROM results WHERE predictions_blob = ?1)
+                   OR EXISTS (SELECT 1 FROM features WHERE pooled = ?1) OR EXISTS (SELECT 1 FROM features WHERE words = ?1)";
         Ok(self.one(sql, [Text(blob)], |_| Ok(()))?.is_some())
     }
 }

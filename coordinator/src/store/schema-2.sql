@@ -1,4 +1,4 @@
--- The first released schema. schema-3.sql changes it.
+-- The first released schema. The later files change it.
 --
 -- Hashes are 64 hex digits. Columns named like a type of tenfold-common hold it as JSON.
 

@@ -92,11 +92,11 @@ impl Db {
         );
         self.execute(sql, params)?;
         let id = StudyId(self.0.last_insert_rowid());
-        let splits = layouts
-            .iter()
-            .flat_map(|layout| &layout.folds)
-            .map(|fold| fold.split);
-        for blob in study.inputs().into_iter().chain(splits) {
+        for blob in study
+            .inputs()
+            .into_iter()
+            .chain(layouts.iter().flat_map(Layout::blobs))
+        {
             self.add_blob(id, blob)?;
         }
         Ok(id)
@@ -249,14 +249,11 @@ impl Db {
     /// Also deletes the results that no other study refers to.
     pub fn delete_study(&self, id: StudyId) -> Result<()> {
         self.execute("DELETE FROM studies WHERE id = ?", [id.0])?;
-        self.execute(
-            "DELETE FROM results WHERE task NOT IN (SELECT task FROM study_tasks)",
-            (),
-        )?;
-        self.execute(
-            "DELETE FROM snapshots WHERE task NOT IN (SELECT task FROM study_tasks)",
-            (),
-        )?;
+        for table in ["results", "snapshots", "features"] {
+            let sql =
+                format!("DELETE FROM {table} WHERE task NOT IN (SELECT task FROM study_tasks)");
+            self.execute(&sql, ())?;
+        }
         self.drop_unkept_checkpoints()
     }
 }

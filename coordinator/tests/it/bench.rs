@@ -8,13 +8,15 @@ use rand::RngExt;
 use tenfold_client::study::StudyFile;
 use tenfold_common::blob::Blob;
 use tenfold_common::dataset::{Dataset, Row};
+use tenfold_common::features::{EncoderFiles, FeatureBlobs, FeatureKind, TextPooling};
 use tenfold_common::folds::{Role, Split};
 use tenfold_common::hash::Hash;
 use tenfold_common::layout::Layout;
+use tenfold_common::models::pretrained::{RESOLVED, Resolved};
 use tenfold_common::seed::Generator;
-use tenfold_common::study::{Study, StudyDataset, StudyId};
+use tenfold_common::study::{Model, Study, StudyDataset, StudyId};
 use tenfold_common::target::{Classes, Targets};
-use tenfold_common::task::{DeviceKind, Outcome, Predictions, Scores, Task, TaskId};
+use tenfold_common::task::{DeviceKind, Outcome, Predictions, Scores, Task, TaskId, Work};
 use tenfold_coordinator::core::{Core, record};
 use tenfold_coordinator::plan::Plan;
 use tenfold_coordinator::scheduler::{Policy, SessionId, Time};
@@ -54,6 +56,32 @@ pub fn hidden(task: &Task) -> usize {
     setting(task, "hidden") as usize
 }
 
+/// Stands in for the client, which finds an encoder's files.
+fn resolve_encoder(model: &mut Model) {
+    let file = Hash::of(b"an encoder");
+    let resolved = Resolved {
+        files: EncoderFiles {
+            config: file,
+            tokenizer: file,
+            weights: file,
+        },
+        width: 8,
+        layers: 2,
+        max_tokens: 64,
+        pooling: TextPooling::Mean,
+    };
+    if model.table.contains_key("pretrained") {
+        model
+            .table
+            .insert(RESOLVED.into(), serde_json::json!(resolved));
+    }
+}
+
+/// What a worker makes of a shard.
+fn made_up_features(texts: Hash, kind: FeatureKind) -> Hash {
+    Hash::of_json(&(texts, kind == FeatureKind::Words))
+}
+
 pub struct Bench {
     pub tuning: Tuning,
     /// The study is cancelled once this many of its tasks have been trained.
@@ -62,6 +90,7 @@ pub struct Bench {
     pub dataset: Dataset,
     blobs: HashMap<Hash, Vec<u8>>,
     test_rows: HashMap<Hash, Vec<u32>>,
+    pub shards: Vec<Hash>,
 }
 
 impl Bench {
@@ -86,6 +115,7 @@ impl Bench {
             dataset,
             blobs: HashMap::new(),
             test_rows: HashMap::new(),
+            shards: Vec::new(),
         }
     }
 
@@ -96,12 +126,17 @@ impl Bench {
 
     /// `text` is a study file without its dataset.
     pub fn plan(&mut self, text: &str) -> Plan {
-        let file = StudyFile::parse(
+        let mut file = StudyFile::parse(
             &format!("{text}\n[datasets.d]\npath = \"d\""),
             Path::new("s.toml"),
         )
         .unwrap();
-        let (layout, splits) = Layout::new(&self.dataset, &file.protocol).unwrap();
+        let (mut layout, splits) = Layout::new(&self.dataset, &file.protocol).unwrap();
+        file.models.iter_mut().for_each(resolve_encoder);
+        if file.models.iter().any(Model::has_encoder) {
+            layout.add_shards(&self.dataset);
+            self.shards = layout.shards.to_vec();
+        }
         let data = self.dataset.encode();
         self.test_rows.extend(splits.iter().map(|blob| {
             (
@@ -134,10 +169,33 @@ impl Bench {
     /// probabilities.
     pub fn answer(
         &self,
-        Assignment { attempt, task, .. }: &Assignment,
+        Assignment { attempt, work, .. }: &Assignment,
         validation: f64,
         mut is_right: impl FnMut(u32) -> bool,
     ) -> (FromWorker, Option<usize>) {
+        let task = match work {
+            Work::Train(task) => task,
+            Work::Encode(task) => {
+                let blobs = FeatureBlobs {
+                    pooled: made_up_features(task.texts, FeatureKind::Pooled),
+                    words: task
+                        .with_words
+                        .then(|| made_up_features(task.texts, FeatureKind::Words)),
+                };
+                return (FromWorker::Encoded(*attempt, blobs), None);
+            }
+        };
+        if let Some((_, kind)) = task.settings.family().features() {
+            let expected = self
+                .shards
+                .iter()
+                .map(|&texts| made_up_features(texts, kind));
+            assert_eq!(
+                *task.features,
+                Vec::from_iter(expected),
+                "a fold lacks features"
+            );
+        }
         let rows = &self.test_rows[&task.split];
         let mut probabilities = Vec::new();
         for &row in rows {
@@ -239,7 +297,7 @@ impl Bench {
                 break;
             }
             let assignment = running.swap_remove(pick(running.len()));
-            let (validation, is_right) = train(&assignment.task);
+            let (validation, is_right) = train(assignment.work.training().unwrap());
             let (message, count) = self.answer(&assignment, validation, is_right);
             core.hear(&self.db, SessionId(1), message, count, now)
                 .unwrap();

@@ -32,9 +32,11 @@ impl Rig {
 
     fn want(&mut self, run: i64, rows: u32, text: &str) -> tenfold_common::hash::Hash {
         let mut plan = Bench::new(rows, None).plan(text);
-        plan.advance(usize::MAX, |order| {
-            Ok::<_, Error>(None)
-                .inspect(|_| self.scheduler.want(study(run), order, History::default()))
+        plan.advance(usize::MAX, |fold| {
+            Ok::<_, Error>(None).inspect(|_| {
+                self.scheduler
+                    .want(study(run), fold.order, History::default())
+            })
         })
         .unwrap();
         plan.study.datasets[0].data

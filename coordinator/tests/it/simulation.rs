@@ -15,12 +15,14 @@ use tenfold_proto::work::{Assignment, AttemptId, FromWorker, Pulse, ToWorker};
 
 use crate::bench::{Bench, offer, setting};
 
-/// They share the tasks of their first model. The third is cancelled and deleted on the way.
+/// They share the tasks of their first model, and their feature tasks. The third is cancelled and
+/// deleted on the way.
 const STUDIES: [&str; 3] = [
-    "name = 'a'\ncv.folds = 4\nmodels.x.kind = 'gru'\nmodels.y.kind = 'nbsvm'",
-    "name = 'b'\ncv.folds = 4\nmodels.x.kind = 'gru'\nmodels.z = { kind = 'cnn', sweep.filters = [1, 2, 3] }",
-    "name = 'c'\ncv.folds = 4\nmodels.x.kind = 'gru'\nmodels.w.kind = 'lstm'",
+    "name = 'a'\ncv.folds = 4\nmodels.x.kind = 'gru'\nmodels.y = { kind = 'encoder', pretrained = 'e' }",
+    "name = 'b'\ncv.folds = 4\nmodels.x.kind = 'gru'\nmodels.z = { kind = 'cnn', pretrained = 'e', max_length = 64, precision = 'int8', sweep.filters = [1, 2, 3] }",
+    "name = 'c'\ncv.folds = 4\nmodels.x.kind = 'gru'\nmodels.v.kind = 'nbsvm'\nmodels.w = { kind = 'encoder', pretrained = 'e', c = 1 }",
 ];
+const SHARDS: usize = 2;
 const POLICY: Policy = Policy {
     lease: Time::from_secs(10),
     stall: Time::from_secs(20),
@@ -57,6 +59,11 @@ impl World {
         Time::from_millis(500 * self.step)
     }
 
+    fn is_stored(&self, task: TaskId) -> bool {
+        let db = &self.bench.db;
+        db.task_result(task, None).unwrap().is_some() || db.features(task).unwrap().is_some()
+    }
+
     fn storm(&mut self, chance: f64) -> bool {
         self.step < STORMY_STEPS && self.dice.random_bool(chance)
     }
@@ -84,14 +91,7 @@ impl World {
                         "a stored task trains again"
                     )
                 }
-                Some(ToWorker::Ack(attempt))
-                    if self
-                        .bench
-                        .db
-                        .task_result(attempt.task, None)
-                        .unwrap()
-                        .is_some() =>
-                {
+                Some(ToWorker::Ack(attempt)) if self.is_stored(attempt.task) => {
                     self.acknowledged.insert(attempt.task);
                 }
                 _ => {}
@@ -130,7 +130,10 @@ impl World {
     }
 
     fn hand_in(&mut self, worker: usize, assignment: &Assignment) {
-        let merit = setting(&assignment.task, "filters") as u32;
+        let merit = assignment
+            .work
+            .training()
+            .map_or(0, |task| setting(task, "filters") as u32);
         for _ in 0..1 + u32::from(self.storm(0.2)) {
             self.send(
                 worker,
@@ -287,7 +290,9 @@ impl World {
 
 /// Returns how many attempts failed, and the tasks of the two studies that stay.
 fn simulate(seed: u64) -> (usize, [usize; 2]) {
-    let bench = Bench::new(16, None);
+    let mut bench = Bench::new(16, None);
+    // Enough text for several shards.
+    bench.dataset.rows[0].text = "x".repeat(40_000);
     let core = Core::new(POLICY, false, Tuning::default());
     let workers = (0..1 + seed % 4).map(|_| Worker::default()).collect();
     let mut world = World {
@@ -349,7 +354,7 @@ fn simulate(seed: u64) -> (usize, [usize; 2]) {
     let tasks = studies.each_ref().map(|study| study.tasks.ended());
     assert_eq!(
         world.bench.db.count_results().unwrap(),
-        tasks[0] + tasks[1] - 4,
+        tasks[0] + tasks[1] - 4 - 2 * SHARDS,
         "seed {seed}"
     );
     (
@@ -367,7 +372,7 @@ fn every_task_ends_with_exactly_one_result_whatever_befalls_the_cluster() {
     );
     assert!(
         runs.iter()
-            .all(|(_, tasks)| *tasks == runs[0].1 && tasks[0] == 8),
+            .all(|(_, tasks)| *tasks == runs[0].1 && tasks[0] == 8 + SHARDS),
         "the search depended on the storm"
     );
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tenfold_common::features::FeatureBlobs;
 use tenfold_common::task::{Epoch, Failure, Outcome, Scores, TaskId};
 use tenfold_common::text::printable;
 
@@ -82,6 +83,11 @@ impl From<FromWorker> for v1::FromWorker {
                     Payload::Blob(hash) => finished::Predictions::Blob(hash.into()),
                 }),
             }),
+            FromWorker::Encoded(attempt, blobs) => Message::Encoded(v1::Encoded {
+                attempt: Some(attempt.into()),
+                pooled: blobs.pooled.into(),
+                words: blobs.words.map(Into::into),
+            }),
             FromWorker::Failed(attempt, failure) => Message::Failed(v1::Failed {
                 attempt: Some(attempt.into()),
                 kind: v1::FailureKind::from(failure.kind).into(),
@@ -145,6 +151,13 @@ impl TryFrom<v1::FromWorker> for FromWorker {
                 };
                 Self::Finished(attempt(finished.attempt)?, Box::new(delivery))
             }
+            Message::Encoded(encoded) => {
+                let blobs = FeatureBlobs {
+                    pooled: parse(&encoded.pooled)?,
+                    words: encoded.words.as_deref().map(parse).transpose()?,
+                };
+                Self::Encoded(attempt(encoded.attempt)?, blobs)
+            }
             Message::Failed(failed) => {
                 let failure = Failure {
                     shared: failed.shared,
@@ -204,7 +217,7 @@ impl From<ToWorker> for v1::ToWorker {
             }),
             ToWorker::Assign(assignment) => Message::Assign(v1::Assignment {
                 attempt: Some(assignment.attempt.into()),
-                task_json: to_json(&assignment.task),
+                task_json: to_json(&assignment.work),
                 label: assignment.label,
                 snapshot: assignment.snapshot.map(Into::into),
                 wants_checkpoint: assignment.wants_checkpoint,
@@ -229,7 +242,7 @@ impl TryFrom<v1::ToWorker> for ToWorker {
             },
             Message::Assign(wire) => Self::Assign(Assignment {
                 attempt: attempt(wire.attempt)?,
-                task: from_json(&wire.task_json)?,
+                work: from_json(&wire.task_json)?,
                 label: name(&wire.label),
                 snapshot: wire.snapshot.as_deref().map(parse).transpose()?,
                 wants_checkpoint: wire.wants_checkpoint,

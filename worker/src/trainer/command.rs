@@ -30,14 +30,11 @@ const SUM_TOLERANCE: f32 = 0.02;
 
 pub fn run(
     settings: &CommandSettings,
+    task: &Task,
     request: &Request,
     reporter: &mut Reporter,
 ) -> Result<(Outcome, Predictions, Option<Hash>), Failure> {
-    let Request {
-        task,
-        folder: blobs,
-        ..
-    } = request;
+    let blobs = &request.folder;
     let dataset: Dataset = open(blobs, task.dataset)?;
     let split: Split = open(blobs, task.split)?;
     if split.0.len() != dataset.rows.len() {

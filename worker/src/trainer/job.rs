@@ -11,12 +11,13 @@ use std::time::{Duration, Instant};
 use tenfold_common::blob::Blob;
 use tenfold_common::hash::Hash;
 use tenfold_common::models::Spec;
-use tenfold_common::task::{Failure, FailureKind};
+use tenfold_common::task::{Failure, FailureKind, Task, Work};
 use tenfold_training::data::TrainingData;
 use tenfold_training::device::Device;
 use tenfold_training::job::{Job, Observer, TrainError};
 
-use super::{Done, Event, JobId, Request, command, tell};
+use super::encode::{self, EncoderCache};
+use super::{Done, Event, JobId, Request, Trained, command, tell};
 use crate::cache::hash_of;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
@@ -50,6 +51,7 @@ pub struct Slot {
     pub device: Device,
     pub snapshot_interval: Duration,
     pub cache: Arc<DataCache>,
+    pub encoders: Arc<EncoderCache>,
     pub stopped: Arc<Mutex<HashSet<JobId>>>,
 }
 
@@ -165,11 +167,28 @@ impl Slot {
     }
 
     fn run(&self, request: &Request, reporter: &mut Reporter) -> Result<Done, Failure> {
+        match &request.work {
+            Work::Encode(task) => {
+                encode::run(task, &request.folder, &self.encoders, reporter).map(Done::Encoded)
+            }
+            Work::Train(task) => {
+                self.encoders.clear();
+                self.run_fold(task, request, reporter).map(Done::Trained)
+            }
+        }
+    }
+
+    fn run_fold(
+        &self,
+        task: &Task,
+        request: &Request,
+        reporter: &mut Reporter,
+    ) -> Result<Trained, Failure> {
         let (outcome, predictions, checkpoint) =
-            if let Spec::Command(settings) = request.task.settings.spec() {
-                command::run(settings, request, reporter)?
+            if let Spec::Command(settings) = task.settings.spec() {
+                command::run(settings, task, request, reporter)?
             } else {
-                let trained = self.train(request, reporter)?;
+                let trained = self.train(task, request, reporter)?;
                 let checkpoint = request
                     .wants_checkpoint
                     .then(|| reporter.store(|file| file.write_all(&trained.checkpoint.encode())));
@@ -179,7 +198,7 @@ impl Slot {
                     checkpoint.transpose()?,
                 )
             };
-        Ok(Done {
+        Ok(Trained {
             outcome,
             predictions: reporter.store(|file| file.write_all(&predictions.encode()))?,
             checkpoint,
@@ -188,23 +207,20 @@ impl Slot {
 
     fn train(
         &self,
+        task: &Task,
         Request {
-            task,
-            folder,
-            snapshot,
-            ..
+            folder, snapshot, ..
         }: &Request,
         reporter: &mut Reporter,
     ) -> Result<tenfold_training::job::Trained, Failure> {
         let data = self.cache.get(task.dataset, folder)?;
         let split = open(folder, task.split)?;
-        let read_blob = |hash: Hash| std::fs::read(folder.join(hash.to_string()));
         let snapshot = snapshot.and_then(|hash| read(folder, hash).ok());
         let job = Job {
             task,
             data: &data,
             split: &split,
-            read_blob: &read_blob,
+            blobs: folder,
             snapshot: snapshot.as_deref(),
         };
         let trained = match job.train(self.device, reporter) {

@@ -3,6 +3,7 @@
 //! under their hashes.
 
 mod command;
+mod encode;
 mod job;
 
 use std::collections::{HashSet, VecDeque};
@@ -12,8 +13,9 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tenfold_common::features::FeatureBlobs;
 use tenfold_common::hash::Hash;
-use tenfold_common::task::{Failure, Outcome, Task};
+use tenfold_common::task::{Failure, Outcome, Work};
 use tenfold_training::device::Device;
 
 /// Tells apart the tasks that one trainer has been given.
@@ -39,7 +41,7 @@ pub enum Instruction {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
-    pub task: Arc<Task>,
+    pub work: Work,
     pub folder: PathBuf,
     pub snapshot: Option<Hash>,
     pub wants_checkpoint: bool,
@@ -57,7 +59,13 @@ pub enum Event {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Done {
+pub enum Done {
+    Trained(Trained),
+    Encoded(FeatureBlobs),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Trained {
     pub outcome: Outcome,
     pub predictions: Hash,
     pub checkpoint: Option<Hash>,
@@ -120,11 +128,13 @@ pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
     let stopped = Arc::new(Mutex::new(HashSet::new()));
     let queue = Arc::new(Mutex::new(queue));
     let cache = Arc::new(job::DataCache::default());
+    let encoders = Arc::new(encode::EncoderCache::default());
     for _ in 0..setup.threads {
         let slot = job::Slot {
             device,
             snapshot_interval: setup.snapshot_interval,
             cache: cache.clone(),
+            encoders: encoders.clone(),
             stopped: stopped.clone(),
         };
         let queue = queue.clone();

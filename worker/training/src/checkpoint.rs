@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 use tenfold_common::models::Settings;
+use tenfold_encoder::tensors::Tensors;
 
-use crate::arrays::{self, Arrays, BadArrays};
+use crate::arrays::{self, BadArrays};
 use crate::family::{Predictor, trainable};
 
-/// Stored as one safetensors file, with everything but the arrays as JSON in its metadata.
+/// Stored as one safetensors file, with everything but the tensors as JSON in its metadata.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub settings: Settings,
@@ -15,24 +16,24 @@ pub struct Checkpoint {
     /// family with no word list of its own leaves it empty.
     pub vocabulary: Vec<String>,
     #[serde(skip)]
-    pub arrays: Arrays,
+    pub tensors: Tensors,
 }
 
 impl Checkpoint {
     pub fn encode(&self) -> Vec<u8> {
-        arrays::encode(self, &self.arrays)
+        arrays::encode(self, &self.tensors)
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Self, BadArrays> {
+    pub fn decode(bytes: Vec<u8>) -> Result<Self, BadArrays> {
+        let (checkpoint, tensors) = arrays::decode(bytes)?;
         Ok(Self {
-            arrays: arrays::decode(bytes)?,
-            ..arrays::decode_header(bytes)?
+            tensors,
+            ..checkpoint
         })
     }
 
     pub fn load(self) -> Result<Box<dyn Predictor>, BadArrays> {
-        let family =
-            trainable(self.settings.spec()).ok_or_else(|| BadArrays::Misfit("kind".into()))?;
+        let family = trainable(self.settings.spec()).ok_or_else(|| BadArrays::misfit("kind"))?;
         family.load(self)
     }
 }

@@ -1,7 +1,7 @@
 //! An exported model: one folder that holds all it takes to label new texts.
 //!
 //! `model.json` describes it. Member N of the ensemble has `weights-N.safetensors` and
-//! `vocabulary-N.txt`.
+//! `vocabulary-N.txt`. If they read a pretrained encoder, they share the one in `encoder/`.
 
 use std::fs;
 use std::io;
@@ -9,15 +9,20 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tenfold_common::dataset::TextColumns;
+use tenfold_common::features::{Encoding, FeatureKind};
 use tenfold_common::models::Settings;
 use tenfold_common::parallel::parallel_map;
 use tenfold_common::task::Attention;
+use tenfold_encoder::tensors::Tensors;
+use tenfold_encoder::{Encoder, EncoderError, files_in};
 
 use crate::arrays::{self, BadArrays};
 use crate::checkpoint::Checkpoint;
-use crate::family::{Labelled, Predictor, trainable};
+use crate::family::{Input, Labelled, Predictor, trainable};
+use crate::features::Features;
 
 pub const MANIFEST: &str = "model.json";
+pub const ENCODER_FOLDER: &str = "encoder";
 /// Raised when a release writes folders that earlier ones cannot read. Every release reads all
 /// earlier formats.
 pub const FORMAT: u32 = 1;
@@ -48,6 +53,8 @@ pub enum ExportedError {
     TooNew(PathBuf, u64),
     #[error("{0}: {1}")]
     Weights(PathBuf, BadArrays),
+    #[error("{0}: {1}")]
+    Encoder(PathBuf, EncoderError),
     #[error(
         "{0} holds a command's files and checkpoints, which only that program can use: Tenfold knows how to train it, not how to make it predict"
     )]
@@ -66,7 +73,7 @@ pub fn write_member(folder: &Path, member: usize, checkpoint: &Checkpoint) -> io
     let [weights, vocabulary] = member_files(folder, member);
     fs::write(
         weights,
-        arrays::encode(&serde_json::json!({"format": FORMAT}), &checkpoint.arrays),
+        arrays::encode(&serde_json::json!({"format": FORMAT}), &checkpoint.tensors),
     )?;
     fs::write(
         vocabulary,
@@ -76,6 +83,30 @@ pub fn write_member(folder: &Path, member: usize, checkpoint: &Checkpoint) -> io
             .flat_map(|word| [word, "\n"])
             .collect::<String>(),
     )
+}
+
+/// Replaces the weights that were downloaded into the folder's encoder by those in use, converted.
+pub fn convert_encoder(folder: &Path, encoding: &Encoding) -> Result<(), ExportedError> {
+    let folder = folder.join(ENCODER_FOLDER);
+    let files = files_in(&folder);
+    let converted = folder.join("converted");
+    open_encoder(&folder, encoding)?
+        .write_weights(&converted)
+        .and_then(|()| fs::rename(converted, &files.weights))
+        .map_err(|error| ExportedError::File(files.weights, error))
+}
+
+fn open_encoder(folder: &Path, encoding: &Encoding) -> Result<Encoder, ExportedError> {
+    let unusable = |error| ExportedError::Encoder(folder.into(), error);
+    let encoder = Encoder::open(&files_in(folder), &encoding.usage).map_err(unusable)?;
+    if encoder.config.width == encoding.width {
+        Ok(encoder)
+    } else {
+        Err(unusable(EncoderError::Config(format!(
+            "the model reads {} values a token",
+            encoding.width
+        ))))
+    }
 }
 
 impl Manifest {
@@ -120,6 +151,13 @@ impl Manifest {
 pub struct Ensemble {
     pub manifest: Manifest,
     members: Vec<Box<dyn Predictor>>,
+    encoder: Option<SharedEncoder>,
+}
+
+struct SharedEncoder {
+    encoder: Encoder,
+    kind: FeatureKind,
+    folder: PathBuf,
 }
 
 impl Ensemble {
@@ -131,18 +169,17 @@ impl Ensemble {
         let load = |[weights, vocabulary]: &[PathBuf; 2]| {
             let words = fs::read_to_string(vocabulary)
                 .map_err(|error| ExportedError::File(vocabulary.clone(), error))?;
-            let bytes =
-                fs::read(weights).map_err(|error| ExportedError::File(weights.clone(), error))?;
             let settings = manifest.settings.clone();
             let classes = manifest.classes.clone();
             let vocabulary = words.lines().map(str::to_owned).collect();
-            let checkpoint = arrays::decode(&bytes).map(|arrays| Checkpoint {
+            let checkpoint = Tensors::open(weights).map(|tensors| Checkpoint {
                 settings,
                 classes,
                 vocabulary,
-                arrays,
+                tensors,
             });
             checkpoint
+                .map_err(BadArrays::from)
                 .and_then(Checkpoint::load)
                 .map_err(|error| ExportedError::Weights(weights.clone(), error))
         };
@@ -154,7 +191,20 @@ impl Ensemble {
         let members = parallel_map(&files, load)
             .into_iter()
             .collect::<Result<_, _>>()?;
-        Ok(Self { manifest, members })
+        let mut encoder = None;
+        if let Some((encoding, kind)) = manifest.settings.family().features() {
+            let folder = folder.join(ENCODER_FOLDER);
+            encoder = Some(SharedEncoder {
+                encoder: open_encoder(&folder, &encoding)?,
+                kind,
+                folder,
+            });
+        }
+        Ok(Self {
+            manifest,
+            members,
+            encoder,
+        })
     }
 
     pub fn has_attention(&self) -> bool {
@@ -168,38 +218,78 @@ impl Ensemble {
     }
 
     /// The texts must be normalised.
-    pub fn predict(&self, texts: &[String], explain: bool) -> Labelled {
-        // With only one member, the texts are divided among the cores instead.
-        let parts = if self.members.len() == 1 {
-            std::thread::available_parallelism().map_or(1, usize::from)
-        } else {
-            1
-        };
-        let pieces = texts.chunks(texts.len().div_ceil(parts).max(1));
-        let jobs: Vec<_> = pieces
-            .flat_map(|texts| self.members.iter().map(move |member| (member, texts)))
-            .collect();
-        let answers = parallel_map(&jobs, |(member, texts)| member.predict(texts, explain));
-        let mut labelled = Labelled::default();
-        for answers in answers.chunks(self.members.len()) {
-            let mean = |values: &dyn Fn(&Labelled) -> &[f32]| -> Vec<f32> {
-                (0..values(&answers[0]).len())
-                    .map(|at| {
-                        answers.iter().map(|answer| values(answer)[at]).sum::<f32>()
-                            / answers.len() as f32
-                    })
-                    .collect()
+    pub fn predict(&self, texts: &[String], explain: bool) -> Result<Labelled, ExportedError> {
+        // The texts are divided among the cores, unless the members can be.
+        let answers = if self.encoder.is_none() && self.members.len() > 1 {
+            let input = Input {
+                texts,
+                features: None,
             };
-            labelled
-                .probabilities
-                .extend(mean(&|answer| &answer.probabilities));
-            labelled
-                .attention
-                .extend((0..answers[0].attention.len()).map(|text| Attention {
-                    words: mean(&|answer| &answer.attention[text].words),
-                    sentences: mean(&|answer| &answer.attention[text].sentences),
-                }));
+            vec![mean(&parallel_map(&self.members, |member| {
+                member.predict(input, explain)
+            }))]
+        } else {
+            let predict = |texts: &&[String]| self.predict_on_one_core(texts, explain);
+            parallel_map(&pieces(texts), predict)
+                .into_iter()
+                .collect::<Result<_, _>>()?
+        };
+        let mut labelled = Labelled::default();
+        for answer in answers {
+            labelled.probabilities.extend(answer.probabilities);
+            labelled.attention.extend(answer.attention);
         }
-        labelled
+        Ok(labelled)
+    }
+
+    fn predict_on_one_core(
+        &self,
+        texts: &[String],
+        explain: bool,
+    ) -> Result<Labelled, ExportedError> {
+        let encode = |shared: &SharedEncoder| {
+            Features::encode(&shared.encoder, shared.kind, texts)
+                .map_err(|error| ExportedError::Encoder(shared.folder.clone(), error))
+        };
+        let features = self.encoder.as_ref().map(encode).transpose()?;
+        let input = Input {
+            texts,
+            features: features.as_ref(),
+        };
+        let answers = self
+            .members
+            .iter()
+            .map(|member| member.predict(input, explain));
+        Ok(mean(&answers.collect::<Vec<_>>()))
+    }
+}
+
+/// As many pieces for each core, none so large that its features would fill the memory.
+fn pieces(texts: &[String]) -> Vec<&[String]> {
+    const MAX_PIECE_BYTES: usize = 256 << 10;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let bytes: usize = texts.iter().map(String::len).sum();
+    let count = bytes
+        .div_ceil(MAX_PIECE_BYTES)
+        .max(1)
+        .next_multiple_of(cores);
+    texts.chunks(texts.len().div_ceil(count).max(1)).collect()
+}
+
+/// The mean of the members' answers about the same texts.
+fn mean(answers: &[Labelled]) -> Labelled {
+    let mean = |values: &dyn Fn(&Labelled) -> &[f32]| -> Vec<f32> {
+        let sum = |at: usize| answers.iter().map(|answer| values(answer)[at]).sum::<f32>();
+        (0..values(&answers[0]).len())
+            .map(|at| sum(at) / answers.len() as f32)
+            .collect()
+    };
+    let attention = |text: usize| Attention {
+        words: mean(&|answer| &answer.attention[text].words),
+        sentences: mean(&|answer| &answer.attention[text].sentences),
+    };
+    Labelled {
+        probabilities: mean(&|answer| &answer.probabilities),
+        attention: (0..answers[0].attention.len()).map(attention).collect(),
     }
 }

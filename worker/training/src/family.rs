@@ -6,6 +6,7 @@ use tenfold_common::task::Attention;
 use crate::arrays::BadArrays;
 use crate::checkpoint::Checkpoint;
 use crate::device::Device;
+use crate::features::Features;
 use crate::job::{Job, Observer, TrainError, Trained};
 use crate::network::Architecture;
 
@@ -24,8 +25,7 @@ pub trait Trainable {
 
 /// A trained model, ready to label texts.
 pub trait Predictor: Send + Sync {
-    /// The texts must be normalised.
-    fn predict(&self, texts: &[String], explain: bool) -> Labelled;
+    fn predict(&self, input: Input, explain: bool) -> Labelled;
 
     fn has_attention(&self) -> bool {
         false
@@ -33,6 +33,22 @@ pub trait Predictor: Send + Sync {
 
     /// Lets it give up the last digits of its probabilities for speed.
     fn prefer_speed(&mut self) {}
+}
+
+/// Some texts to label.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    /// They must be normalised.
+    pub texts: &'a [String],
+    /// For a model that reads an encoder, its features of these texts.
+    pub features: Option<&'a Features>,
+}
+
+impl<'a> Input<'a> {
+    pub(crate) fn features(self) -> &'a Features {
+        self.features
+            .expect("a model that reads an encoder is given its features")
+    }
 }
 
 /// What a model says of some texts.
@@ -48,6 +64,8 @@ pub struct Labelled {
 pub fn trainable(spec: &Spec) -> Option<Box<dyn Trainable>> {
     match spec {
         Spec::Nbsvm(settings) => Some(Box::new(settings.clone())),
+        Spec::Linear(settings) => Some(Box::new(settings.clone())),
+        Spec::Encoder(settings) => Some(Box::new(settings.clone())),
         Spec::Cnn(_) | Spec::Lstm(_) | Spec::Gru(_) | Spec::Mlstm(_) => {
             Some(Box::new(Architecture::of(spec)?))
         }

@@ -1,14 +1,16 @@
 //! What training is given and what it gives back, whatever the model.
 
 use std::io;
+use std::path::{Path, PathBuf};
 
 use tenfold_common::blob::{BadBlob, Blob};
 use tenfold_common::folds::{Role, Split};
 use tenfold_common::hash::Hash;
 use tenfold_common::models::ClassWeights;
 use tenfold_common::task::{Outcome, Predictions, Scores, Task};
+use tenfold_encoder::tensors::{Tensors, TensorsError};
 
-use crate::arrays::{Arrays, BadArrays};
+use crate::arrays::BadArrays;
 use crate::checkpoint::Checkpoint;
 use crate::data::TrainingData;
 use crate::device::Device;
@@ -19,8 +21,8 @@ pub struct Job<'a> {
     pub task: &'a Task,
     pub data: &'a TrainingData,
     pub split: &'a Split,
-    /// Reads one of the blobs that the model's settings name.
-    pub read_blob: &'a dyn Fn(Hash) -> io::Result<Vec<u8>>,
+    /// Holds the task's other blobs, each in a file that is named after its hash.
+    pub blobs: &'a Path,
     /// From an earlier attempt at this task, to carry on from.
     pub snapshot: Option<&'a [u8]>,
 }
@@ -41,6 +43,8 @@ pub enum TrainError {
     Unreadable(#[from] io::Error),
     #[error(transparent)]
     Damaged(#[from] BadBlob),
+    #[error("its encoder's features cannot be used: {0}")]
+    Features(#[from] TensorsError),
     #[error("its snapshot cannot be used: {0}")]
     Snapshot(#[from] BadArrays),
 }
@@ -84,8 +88,12 @@ impl Job<'_> {
         family.train(self, device, observer)
     }
 
+    pub(crate) fn path_of(&self, blob: Hash) -> PathBuf {
+        self.blobs.join(blob.to_string())
+    }
+
     pub(crate) fn open<T: Blob>(&self, blob: Hash) -> Result<T, TrainError> {
-        Ok(T::decode(&(self.read_blob)(blob)?)?)
+        Ok(T::decode(&std::fs::read(self.path_of(blob))?)?)
     }
 
     pub(crate) fn classes(&self) -> usize {
@@ -110,14 +118,14 @@ impl Job<'_> {
         counts.iter().map(weight).collect()
     }
 
-    pub(crate) fn checkpoint(&self, vocabulary: &[String], arrays: Arrays) -> Checkpoint {
+    pub(crate) fn checkpoint(&self, vocabulary: &[String], tensors: Tensors) -> Checkpoint {
         let settings = self.task.settings.clone();
         let classes = self.data.dataset.classes().names.clone();
         Checkpoint {
             settings,
             classes,
             vocabulary: vocabulary.to_vec(),
-            arrays,
+            tensors,
         }
     }
 

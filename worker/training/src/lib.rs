@@ -1,16 +1,21 @@
 //! Models and their training. This crate has no network access and is the only one that knows burn.
 
 pub mod arrays;
+mod calibration;
 pub mod checkpoint;
 pub mod corpus;
 pub mod data;
 pub mod device;
 pub mod exported;
 pub mod family;
+pub mod features;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod head;
 pub mod job;
+mod linear;
 mod nbsvm;
 pub mod network;
 pub mod ops;
 pub mod parity;
+mod regularised;

@@ -77,10 +77,13 @@ fn observe<L: Learner>(
     let mut seen = vec![(
         "probabilities".to_owned(),
         network
-            .predict::<L>(&weights, &documents, false)
+            .predict::<L>(&weights, &documents, None, false)
             .probabilities,
     )];
-    let batch = network.batch(&documents.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    let batch = network.batch(
+        &documents.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+        None,
+    );
     let mut optimiser = Optimiser::<L>::new(&network, weights);
     let labels: Vec<u32> = (0..rows).map(|row| (row % CLASSES) as u32).collect();
     for step in 0..2 {

@@ -1,7 +1,6 @@
 //! NBSVM (Wang and Manning 2012): a linear SVM over which unigrams and bigrams a text holds, each
 //! scaled by its naive Bayes log-count ratio.
 
-mod calibration;
 mod features;
 mod ngrams;
 mod svm;
@@ -12,16 +11,18 @@ use tenfold_common::folds::Role;
 use tenfold_common::models::nbsvm::Nbsvm;
 use tenfold_common::seed::generator;
 use tenfold_common::task::{DeviceKind, Outcome, Predictions};
+use tenfold_encoder::tensors::{Tensor, Tensors};
 
-use self::calibration::Calibration;
 use self::features::{Features, Learned};
 use self::ngrams::Ngrams;
-use crate::arrays::{self, Array, Arrays, BadArrays};
+use crate::arrays::BadArrays;
+use crate::calibration::Calibration;
 use crate::checkpoint::Checkpoint;
 use crate::corpus::{Corpus, Vocabulary};
 use crate::device::Device;
-use crate::family::{Labelled, Predictor, Trainable};
+use crate::family::{Input, Labelled, Predictor, Trainable};
 use crate::job::{Job, Observer, TrainError, Trained};
+use crate::regularised::separators;
 
 impl Trainable for Nbsvm {
     fn train(
@@ -33,10 +34,10 @@ impl Trainable for Nbsvm {
         train(self, job, observer)
     }
 
-    fn load(&self, mut checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays> {
+    fn load(&self, checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays> {
         let vocabulary = Vocabulary::new(checkpoint.vocabulary);
         Ok(Box::new(Model::load(
-            &mut checkpoint.arrays,
+            &checkpoint.tensors,
             vocabulary,
             checkpoint.classes.len(),
         )?))
@@ -48,12 +49,8 @@ struct Model {
     features: Features,
     /// `[separators, features]`, where feature 0 is the bias. Two classes need one separator, and
     /// more need one each.
-    weights: Vec<f32>,
+    weights: Tensor,
     calibration: Calibration,
-}
-
-fn separators(classes: usize) -> usize {
-    if classes == 2 { 1 } else { classes }
 }
 
 /// Learns from the training rows, turns margins into probabilities on the validation rows, and then
@@ -81,7 +78,7 @@ fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Tra
             rows.iter().map(|&row| learned.of(row)),
         )
     };
-    let mut calibration = Calibration::none(job.classes());
+    let mut calibration = Calibration::scaled(1.0, job.classes());
     let mut validation_scores = None;
     if !validation.is_empty() {
         let (training, held_out) = labels.split_at(training.len());
@@ -89,7 +86,7 @@ fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Tra
             &fit(settings, job, &learned, training, observer),
             &validation,
         );
-        calibration = Calibration::fit(
+        (calibration, _) = calibration.refine(
             &margins,
             held_out,
             &job.class_weights(settings.class_weights, &labels),
@@ -177,34 +174,28 @@ fn margins(weights: &[f32], features: usize, rows: impl Iterator<Item = Vec<u32>
     margins
 }
 
-fn save(weights: Vec<f32>, learned: Learned, calibration: Calibration) -> Arrays {
-    let array = |values: Vec<f32>, width: usize| Array {
-        shape: [values.len() / width, width],
-        values,
-    };
-    let classes = calibration.biases.len();
-    Arrays::from([
-        ("weights".into(), array(weights, learned.count)),
-        ("bigrams".into(), array(learned.bigrams.into_flattened(), 2)),
-        (
-            "calibration.scale".into(),
-            array(vec![calibration.scale], 1),
-        ),
-        (
-            "calibration.bias".into(),
-            array(calibration.biases, classes),
-        ),
-    ])
+fn save(weights: Vec<f32>, learned: Learned, calibration: Calibration) -> Tensors {
+    let matrix =
+        |values: Vec<f32>, width: usize| Tensor::new(&[values.len() / width, width], values);
+    let mut tensors = Tensors::from_iter([
+        ("weights", matrix(weights, learned.count)),
+        ("bigrams", matrix(learned.bigrams.into_flattened(), 2)),
+    ]);
+    calibration.save(&mut tensors);
+    tensors
 }
 
 impl Predictor for Model {
-    fn predict(&self, texts: &[String], _: bool) -> Labelled {
-        let rows = texts
+    fn predict(&self, input: Input, _: bool) -> Labelled {
+        let rows = input
+            .texts
             .iter()
             .map(|text| self.features.of(&self.vocabulary.encode(text, usize::MAX)));
-        let probabilities =
-            self.calibration
-                .probabilities(margins(&self.weights, self.features.count(), rows));
+        let probabilities = self.calibration.probabilities(margins(
+            self.weights.values(),
+            self.features.count(),
+            rows,
+        ));
         Labelled {
             probabilities,
             attention: Vec::new(),
@@ -213,27 +204,19 @@ impl Predictor for Model {
 }
 
 impl Model {
-    fn load(
-        arrays: &mut Arrays,
-        vocabulary: Vocabulary,
-        classes: usize,
-    ) -> Result<Self, BadArrays> {
+    fn load(tensors: &Tensors, vocabulary: Vocabulary, classes: usize) -> Result<Self, BadArrays> {
         let words = vocabulary.size();
-        let bigrams = arrays.get("bigrams").map_or(0, |array| array.shape[0]);
+        let bigrams = tensors.rows_of("bigrams");
         let features = Features::from_bigrams(
-            &arrays::take(arrays, "bigrams", [bigrams, 2])?.values,
+            tensors.exact::<f32>("bigrams", &[bigrams, 2])?.values(),
             words,
         );
         if features.count() != words + bigrams {
-            return Err(BadArrays::Misfit("bigrams".into()));
+            return Err(BadArrays::misfit("bigrams"));
         }
         Ok(Self {
-            weights: arrays::take(arrays, "weights", [separators(classes), features.count()])?
-                .values,
-            calibration: Calibration {
-                scale: arrays::take(arrays, "calibration.scale", [1, 1])?.values[0],
-                biases: arrays::take(arrays, "calibration.bias", [1, classes])?.values,
-            },
+            weights: tensors.exact::<f32>("weights", &[separators(classes), features.count()])?,
+            calibration: Calibration::load(tensors, classes)?,
             features,
             vocabulary,
         })

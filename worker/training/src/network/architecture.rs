@@ -4,13 +4,16 @@ use burn::backend::Flex;
 use tenfold_common::models::Spec;
 use tenfold_common::models::network::{NetworkSettings, Precision};
 use tenfold_common::models::recurrent::{Pooling, Recurrent};
+use tenfold_encoder::tensors::Tensor;
 
-use super::{Network, Weights, learning};
-use crate::arrays::BadArrays;
+use super::inputs::{WordStates, WordVectors};
+use super::{EMBEDDING, Network, Weights, learning};
+use crate::arrays::{self, BadArrays};
 use crate::checkpoint::Checkpoint;
 use crate::corpus::{Document, Vocabulary};
 use crate::device::{Device, OnDevice};
-use crate::family::{Labelled, Predictor, Trainable};
+use crate::family::{Input, Labelled, Predictor, Trainable};
+use crate::features::Scaling;
 use crate::job::{Job, Observer, TrainError, Trained};
 use crate::ops::{Cell, Cpu, Learner};
 
@@ -47,7 +50,7 @@ impl Architecture {
                 encoder: Encoder::Cnn {
                     filters: cnn.filters,
                 },
-                settings: cnn.network.clone(),
+                settings: for_training(&cnn.network),
             }),
             Spec::Lstm(recurrent) => Some(Self::recurrent(Cell::Lstm, recurrent)),
             Spec::Gru(recurrent) => Some(Self::recurrent(Cell::Gru, recurrent)),
@@ -83,9 +86,19 @@ impl Architecture {
         };
         Self {
             encoder: Encoder::Rnn(rnn),
-            settings: recurrent.network.clone(),
+            settings: for_training(&recurrent.network),
         }
     }
+}
+
+/// `int8` is the frozen encoder's concern, and with one there are no word vectors.
+fn for_training(settings: &NetworkSettings) -> NetworkSettings {
+    let mut settings = settings.clone();
+    if settings.precision == Precision::Int8 {
+        settings.precision = Precision::Mixed;
+    }
+    settings.vectors.take_if(|_| settings.pretrained.is_set());
+    settings
 }
 
 impl Rnn {
@@ -118,11 +131,20 @@ impl Trainable for Architecture {
     }
 
     fn load(&self, mut checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays> {
-        let vocabulary = Vocabulary::new(checkpoint.vocabulary);
-        let network = Network::new(self.clone(), vocabulary.size(), checkpoint.classes.len());
-        let weights = network.load(&mut checkpoint.arrays, "", &Default::default())?;
+        let width = self.settings.input_width();
+        let tensors = &mut checkpoint.tensors;
+        let words = if self.settings.features().is_some() {
+            Words::States(Scaling::load(tensors, width)?)
+        } else {
+            let vocabulary = Vocabulary::new(checkpoint.vocabulary);
+            let table = tensors.real(EMBEDDING, &[vocabulary.size(), width])?;
+            tensors.named.remove(EMBEDDING);
+            Words::Embedding(vocabulary, table)
+        };
+        let network = Network::new(self.clone(), 0, checkpoint.classes.len());
+        let weights = network.load(&mut arrays::from_tensors(tensors)?, "", &Default::default())?;
         Ok(Box::new(Loaded {
-            vocabulary,
+            words,
             network,
             weights,
         }))
@@ -150,21 +172,42 @@ impl OnDevice for Training<'_> {
     }
 }
 
+enum Words {
+    Embedding(Vocabulary, Tensor),
+    States(Scaling),
+}
+
 struct Loaded {
-    vocabulary: Vocabulary,
+    words: Words,
     network: Network,
     weights: Weights<Flex>,
 }
 
 impl Predictor for Loaded {
-    fn predict(&self, texts: &[String], explain: bool) -> Labelled {
-        let max_length = self.network.settings.max_length;
-        let documents: Vec<Document> = texts
-            .iter()
-            .map(|text| self.vocabulary.encode(text, max_length))
-            .collect();
-        self.network
-            .predict::<Cpu>(&self.weights, &documents, explain)
+    fn predict(&self, input: Input, explain: bool) -> Labelled {
+        let predict = |documents: Vec<Document>, vectors: &dyn WordVectors| {
+            self.network
+                .predict::<Cpu>(&self.weights, &documents, Some(vectors), explain)
+        };
+        let texts = input.texts.iter();
+        match &self.words {
+            Words::Embedding(vocabulary, table) => {
+                let max_length = self.network.settings.max_length;
+                predict(
+                    texts
+                        .map(|text| vocabulary.encode(text, max_length))
+                        .collect(),
+                    table,
+                )
+            }
+            Words::States(scaling) => {
+                let states = WordStates::new(input.features(), scaling.clone());
+                let documents = (0..)
+                    .zip(texts)
+                    .map(|(number, text)| states.document(number, text));
+                predict(documents.collect(), &states)
+            }
+        }
     }
 
     fn has_attention(&self) -> bool {

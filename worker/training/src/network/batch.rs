@@ -39,6 +39,8 @@ impl Level {
 pub struct Batch {
     /// The distinct words.
     pub words: Arc<[u32]>,
+    /// `[words, width]`, unless the network looks them up in an embedding of its own.
+    pub vectors: Option<Vec<f32>>,
     /// Documents, or in a hierarchy their sentences, over `words`.
     pub tokens: Level,
     /// In a hierarchy: documents over the sequences of `tokens`.
@@ -74,6 +76,7 @@ impl Batch {
         });
         Self {
             words: words.into(),
+            vectors: None,
             tokens,
             sentences,
         }

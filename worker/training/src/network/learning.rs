@@ -14,19 +14,23 @@ use tenfold_common::task::{DeviceKind, Epoch, Outcome, Predictions, Scores};
 use tenfold_common::vectors::Vectors;
 
 use super::average::Average;
+use super::inputs::{WordStates, WordVectors};
 use super::weights::save;
 use super::{Architecture, Network, Optimiser, Weights};
 use crate::arrays::{self, BadArrays};
 use crate::corpus::{Corpus, Document};
+use crate::features::Features;
 use crate::job::{Job, Observer, TrainError, Trained};
 use crate::ops::{Learner, values};
 
 /// How many test rows have their attention kept.
 const EXPLAINED_ROWS: usize = 24;
 
-struct Examples {
+struct Examples<'a> {
     documents: Vec<Document>,
     labels: Vec<u32>,
+    /// Unless the network has an embedding.
+    vectors: Option<&'a dyn WordVectors>,
 }
 
 /// All that a snapshot holds besides arrays.
@@ -94,22 +98,44 @@ pub fn train<L: Learner>(
             "its vectors are not as wide as its embedding",
         ));
     }
+    let training_rows = job.split.rows(Role::Training);
+    let features = settings
+        .pretrained
+        .is_set()
+        .then(|| Features::open(job))
+        .transpose()?;
+    let fit = |features| WordStates::fit(features, &training_rows, settings.vector_length);
+    let states = features.as_ref().map(fit);
     let corpus = job.data.derived::<Corpus>();
-    let vocabulary = corpus.vocabulary(
-        &job.split.rows(Role::Training),
-        settings.vocabulary,
-        settings.max_length,
-    );
+    let known_words = if states.is_some() {
+        0
+    } else {
+        settings.vocabulary
+    };
+    let vocabulary = corpus.vocabulary(&training_rows, known_words, settings.max_length);
     let examples = |role| {
         let rows = job.split.rows(role);
+        let text = |row: u32| &job.data.dataset.rows[row as usize].text;
         Examples {
-            documents: corpus.encode(&rows, &vocabulary, settings.max_length),
+            documents: match &states {
+                Some(states) => rows
+                    .iter()
+                    .map(|&row| states.document(row, text(row)))
+                    .collect(),
+                None => corpus.encode(&rows, &vocabulary, settings.max_length),
+            },
             labels: job.labels(&rows),
+            vectors: states.as_ref().map(|states| states as _),
         }
     };
     let training = examples(Role::Training);
     let validation = examples(Role::Validation);
-    let network = Network::new(architecture.clone(), vocabulary.size(), job.classes());
+    let embedding_rows = if states.is_some() {
+        0
+    } else {
+        vocabulary.size()
+    };
+    let network = Network::new(architecture.clone(), embedding_rows, job.classes());
     let mut learning = match job.snapshot {
         Some(snapshot) => Learning::<L>::resume(job, &network, snapshot, device)?,
         None => {
@@ -131,7 +157,7 @@ pub fn train<L: Learner>(
         }
     };
     if learning.history.device != Some(kind) {
-        return Err(TrainError::Snapshot(BadArrays::Misfit("device".into())));
+        return Err(TrainError::Snapshot(BadArrays::misfit("device")));
     }
     while !learning.is_finished() {
         if !learning.history.curve.is_empty() && observer.wants_snapshot() {
@@ -157,7 +183,11 @@ pub fn train<L: Learner>(
     };
     let attention = rows
         .into_iter()
-        .zip(network.predict::<L>(&best, &documents, true).attention)
+        .zip(
+            network
+                .predict::<L>(&best, &documents, test.vectors, true)
+                .attention,
+        )
         .collect();
     let best_epoch = history.best_epoch(metric);
     let outcome = Outcome {
@@ -170,7 +200,11 @@ pub fn train<L: Learner>(
         train_tokens: history.tokens,
         train_seconds: history.seconds,
     };
-    let checkpoint = job.checkpoint(vocabulary.words(), save(best, "").collect());
+    let mut tensors = arrays::to_tensors(save(best, ""));
+    if let Some(states) = &states {
+        states.scaling.save(&mut tensors);
+    }
+    let checkpoint = job.checkpoint(vocabulary.words(), tensors);
     Ok(Trained {
         outcome,
         predictions: Predictions {
@@ -190,7 +224,7 @@ fn predict<L: Learner>(
     let part = |documents| {
         observer.advanced();
         network
-            .predict::<L>(weights, documents, false)
+            .predict::<L>(weights, documents, rows.vectors, false)
             .probabilities
     };
     rows.documents.chunks(2048).flat_map(part).collect()
@@ -229,6 +263,7 @@ impl<'a, L: Learner> Learning<'a, L> {
                     .iter()
                     .map(|&row| &training.documents[row][..])
                     .collect::<Vec<_>>(),
+                training.vectors,
             );
             let labels: Vec<u32> = rows.iter().map(|&row| training.labels[row]).collect();
             let noise = generator(seed, "dropout", &[epoch as u64, step as u64]);
@@ -266,7 +301,7 @@ impl<'a, L: Learner> Learning<'a, L> {
     fn snapshot(&self) -> Vec<u8> {
         let mut arrays = self.optimiser.save();
         arrays.extend(save(self.best.clone(), "best."));
-        arrays::encode(&self.history, &arrays)
+        arrays::encode(&self.history, &arrays::to_tensors(arrays))
     }
 
     fn resume(
@@ -275,8 +310,8 @@ impl<'a, L: Learner> Learning<'a, L> {
         snapshot: &[u8],
         device: &Device<L::Backend>,
     ) -> Result<Self, BadArrays> {
-        let history = arrays::decode_header::<History>(snapshot)?;
-        let mut arrays = arrays::decode(snapshot)?;
+        let (history, tensors) = arrays::decode::<History>(snapshot.to_vec())?;
+        let mut arrays = arrays::from_tensors(&tensors)?;
         let optimiser = Optimiser::load(network, &mut arrays, history.steps, device)?;
         Ok(Self {
             job,

@@ -4,6 +4,7 @@ mod architecture;
 mod average;
 mod batch;
 mod forward;
+mod inputs;
 mod learning;
 mod optimiser;
 mod weights;
@@ -15,11 +16,12 @@ use tenfold_common::task::Attention;
 pub use self::architecture::{Architecture, Encoder, Rnn};
 pub use self::batch::Batch;
 pub use self::forward::Forward;
+pub use self::inputs::WordVectors;
 pub use self::optimiser::Optimiser;
 pub use self::weights::{EMBEDDING, Weights};
 use crate::corpus::{Document, Token};
 use crate::family::Labelled;
-use crate::ops::{Engine, Gather, values};
+use crate::ops::{Engine, Gather, Matrix, matrix, values};
 
 /// Kim 2014.
 const WINDOWS: [usize; 3] = [3, 4, 5];
@@ -34,6 +36,7 @@ pub struct Network {
     /// Single precision unless a user asks for speed, so that a checkpoint gives the same answers
     /// on any machine.
     pub prediction_precision: Precision,
+    /// The rows of its embedding. With 0 it has none, and its batches bring their word vectors.
     vocabulary: usize,
     classes: usize,
 }
@@ -60,14 +63,32 @@ impl Network {
         }
     }
 
-    pub fn batch(&self, documents: &[&[Token]]) -> Batch {
-        Batch::new(documents, self.rnn().is_some_and(Rnn::is_hierarchical))
+    pub fn batch(&self, documents: &[&[Token]], vectors: Option<&dyn WordVectors>) -> Batch {
+        let mut batch = Batch::new(documents, self.rnn().is_some_and(Rnn::is_hierarchical));
+        batch.vectors = vectors.map(|vectors| vectors.gather(&batch.words));
+        batch
+    }
+
+    /// The vector of each of the batch's distinct words.
+    fn word_vectors<E: Engine>(
+        &self,
+        weights: &Weights<E::Backend>,
+        batch: &Batch,
+    ) -> Matrix<E::Backend> {
+        match &batch.vectors {
+            Some(vectors) => {
+                let shape = [batch.words.len(), self.settings.input_width()];
+                matrix(vectors.clone(), shape, &weights["output.bias"].device())
+            }
+            None => E::run(Gather(batch.words.clone()), [weights[EMBEDDING].clone()]),
+        }
     }
 
     pub fn predict<E: Engine>(
         &self,
         weights: &Weights<E::Backend>,
         documents: &[Document],
+        vectors: Option<&dyn WordVectors>,
         explain: bool,
     ) -> Labelled {
         // Documents of like length go together: the last steps of a mixed batch would have few
@@ -92,8 +113,9 @@ impl Network {
                     .iter()
                     .map(|&row| &documents[row][..])
                     .collect::<Vec<_>>(),
+                vectors,
             );
-            let words = E::run(Gather(batch.words.clone()), [weights[EMBEDDING].clone()]);
+            let words = self.word_vectors::<E>(weights, &batch);
             let output = Forward::<E>::predicting(self, weights).run(&batch, words);
             for (&row, found) in rows
                 .iter()

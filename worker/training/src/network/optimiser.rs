@@ -12,7 +12,7 @@ use tenfold_common::seed::Generator;
 use super::weights::save;
 use super::{Batch, EMBEDDING, Forward, Network, Weights};
 use crate::arrays::{Arrays, BadArrays};
-use crate::ops::{AdamStep, BETA_1, BETA_2, Gather, Learner, Matrix, Moments};
+use crate::ops::{AdamStep, BETA_1, BETA_2, Learner, Matrix, Moments};
 
 const EPSILON: f64 = 1e-8;
 
@@ -60,19 +60,15 @@ impl<'a, L: Learner> Optimiser<'a, L> {
         noise: Generator,
     ) -> (Matrix<L::Backend>, Weights<L::Backend>) {
         let frozen = self.network.settings.vectors.is_some() && !self.network.settings.tune_vectors;
-        let leaf = |(name, value): (String, Matrix<L::Backend>)| {
-            let is_table = name == EMBEDDING;
-            let value = if is_table {
-                L::run(Gather(batch.words.clone()), [value])
-            } else {
-                value
-            };
-            (
-                name,
-                Tensor::from_inner(value).set_require_grad(!(is_table && frozen)),
-            )
-        };
-        let leaves: Weights<_> = self.weights().into_iter().map(leaf).collect();
+        let mut weights = self.weights();
+        let words = self.network.word_vectors::<L>(&weights, batch);
+        let words_learn = weights.remove(EMBEDDING).is_some() && !frozen;
+        let leaf = |(name, value)| (name, Tensor::from_inner(value).require_grad());
+        let mut leaves: Weights<_> = weights.into_iter().map(leaf).collect();
+        leaves.insert(
+            EMBEDDING.into(),
+            Tensor::from_inner(words).set_require_grad(words_learn),
+        );
         let forward = Forward::<L::Recording>::training(self.network, &leaves, noise);
         let loss = forward.loss(batch, leaves[EMBEDDING].clone(), labels, class_weights);
         let mut found = loss.backward();

@@ -102,15 +102,18 @@ impl Network {
     fn shapes(&self) -> Vec<Shape> {
         let settings = &self.settings;
         let mut shapes = Shapes::default();
-        shapes.0.push(Shape {
-            name: EMBEDDING.into(),
-            shape: [self.vocabulary, settings.embedding],
-            bound: 0.05,
-            forget_gate: 0..0,
-        });
+        let input_width = settings.input_width();
+        if self.vocabulary > 0 {
+            shapes.0.push(Shape {
+                name: EMBEDDING.into(),
+                shape: [self.vocabulary, input_width],
+                bound: 0.05,
+                forget_gate: 0..0,
+            });
+        }
         let width = match &self.encoder {
             Encoder::Rnn(rnn) => {
-                let width = shapes.add_level(rnn, "words", settings.embedding);
+                let width = shapes.add_level(rnn, "words", input_width);
                 if rnn.is_hierarchical() {
                     shapes.add_level(rnn, "sentences", width)
                 } else {
@@ -119,10 +122,10 @@ impl Network {
             }
             &Encoder::Cnn { filters } => {
                 for window in WINDOWS {
-                    let fan = window * settings.embedding;
+                    let fan = window * input_width;
                     shapes.add(
                         format!("window{window}.weight"),
-                        [window * filters, settings.embedding],
+                        [window * filters, input_width],
                         fan,
                     );
                     shapes.add(format!("window{window}.bias"), [1, filters], fan);

@@ -23,7 +23,7 @@ use tenfold_common::models::network::Precision;
 
 #[cfg(not(feature = "gpu"))]
 use self::Operation as GpuKernel;
-pub use self::cpu::prefetch;
+pub(crate) use self::cpu::{LEVEL, Projection, ProjectionGradient, prefetch, shift_and_scale};
 #[cfg(feature = "gpu")]
 use self::gpu::GpuKernel;
 pub use self::packing::Packing;

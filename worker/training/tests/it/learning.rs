@@ -1,9 +1,12 @@
 //! Whole tasks: what may influence a result, and what may not.
 
+use std::path::Path;
+
 use rand::RngExt;
 use serde_json::{Value, json};
 use tenfold_common::blob::Blob;
 use tenfold_common::dataset::{Dataset, Row};
+use tenfold_common::features::{TextPooling, shards};
 use tenfold_common::folds::{CrossValidation, Role, Split, folds};
 use tenfold_common::hash::Hash;
 use tenfold_common::metrics::{Metric, Objective};
@@ -11,9 +14,12 @@ use tenfold_common::seed::generator;
 use tenfold_common::target::Targets;
 use tenfold_common::task::Task;
 use tenfold_common::vectors::Vectors;
+use tenfold_encoder::{Encoder, files_in};
 use tenfold_training::checkpoint::Checkpoint;
 use tenfold_training::data::TrainingData;
 use tenfold_training::device::Device;
+use tenfold_training::family::Input;
+use tenfold_training::features::{Features, encode_shard};
 use tenfold_training::job::{Job, Observer, TrainError, Trained};
 
 /// Each class has cue words of its own, of which a text holds one among fillers. `cue` is how often
@@ -80,12 +86,39 @@ fn task(mut model: Value) -> Task {
         settings,
         objective: Objective::default(),
         seed: 7,
+        features: Default::default(),
     }
 }
 
-fn every_kind() -> [Task; 7] {
+fn with_encoder(mut model: Value) -> Value {
+    let none = Hash::of(&[]);
+    model["pretrained"] = "tiny".into();
+    model["resolved"] = json!({
+        "files": {"config": none, "tokenizer": none, "weights": none},
+        "width": 20, "layers": 3, "max_tokens": 150, "pooling": TextPooling::Mean,
+    });
+    model
+}
+
+fn encoder_of(task: &Task) -> Option<Encoder> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/encoders/bert");
+    let (encoding, _) = task.settings.family().features()?;
+    Some(Encoder::open(&files_in(&folder), &encoding.usage).unwrap())
+}
+
+fn store(folder: &Path, blob: &[u8]) -> Hash {
+    let hash = Hash::of(blob);
+    std::fs::write(folder.join(hash.to_string()), blob).unwrap();
+    hash
+}
+
+fn every_kind() -> [Task; 11] {
     [
         json!({"kind": "nbsvm"}),
+        json!({"kind": "linear"}),
+        with_encoder(json!({"kind": "encoder"})),
+        with_encoder(json!({"kind": "cnn"})),
+        with_encoder(json!({"kind": "gru", "pooling": "hierarchical-attention"})),
         json!({"kind": "cnn"}),
         json!({"kind": "lstm", "bidirectional": true}),
         json!({"kind": "mlstm", "pooling": "max"}),
@@ -101,15 +134,28 @@ fn job<'a>(task: &'a Task, data: &'a TrainingData, split: &'a Split) -> Job<'a> 
         task,
         data,
         split,
-        read_blob: &|_| unreachable!(),
+        blobs: Path::new(""),
         snapshot: None,
     }
 }
 
 fn train(task: &Task, dataset: &Dataset, split: &Split) -> Trained {
-    job(task, &TrainingData::new(dataset.clone()), split)
-        .train(Device::Cpu, &mut ())
-        .unwrap()
+    let blobs = tempfile::tempdir().unwrap();
+    let mut task = task.clone();
+    if let Some(encoder) = encoder_of(&task) {
+        let is_head = task.settings.kind() == "encoder";
+        let encoded = shards(dataset)
+            .map(|shard| encode_shard(&encoder, &shard.texts, !is_head, || ()).unwrap());
+        task.features = encoded
+            .map(|found| store(blobs.path(), &found.words.unwrap_or(found.pooled)))
+            .collect();
+    }
+    let data = TrainingData::new(dataset.clone());
+    let job = Job {
+        blobs: blobs.path(),
+        ..job(&task, &data, split)
+    };
+    job.train(Device::Cpu, &mut ()).unwrap()
 }
 
 fn largest_gap(a: &[f32], b: &[f32]) -> f32 {
@@ -124,6 +170,12 @@ fn largest_gap(a: &[f32], b: &[f32]) -> f32 {
 fn every_kind_of_model_learns_five_classes() {
     let dataset = dataset(1000, |row| row % 5, 1.0);
     for mut task in every_kind() {
+        // A tiny encoder with random weights blurs the cues.
+        let least = if encoder_of(&task).is_some() {
+            0.5
+        } else {
+            0.9
+        };
         task.settings = task
             .settings
             .with([("epochs".into(), 12.into())].into_iter().collect())
@@ -133,7 +185,7 @@ fn every_kind_of_model_learns_five_classes() {
             .test
             .unwrap()
             .score;
-        assert!(accuracy > 0.9, "{:?} reached {accuracy}", task.settings);
+        assert!(accuracy > least, "{:?} reached {accuracy}", task.settings);
     }
 }
 
@@ -188,15 +240,27 @@ fn a_reloaded_checkpoint_repeats_its_predictions_in_any_batch() {
         .collect();
     for task in every_kind() {
         let trained = train(&task, &dataset, &split);
-        let predictor = Checkpoint::decode(&trained.checkpoint.encode())
+        let predictor = Checkpoint::decode(trained.checkpoint.encode())
             .unwrap()
             .load()
             .unwrap();
+        let encoder = encoder_of(&task).zip(task.settings.family().features());
+        let predict = |texts: &[String]| {
+            let features = encoder
+                .as_ref()
+                .map(|(encoder, (_, kind))| Features::encode(encoder, *kind, texts).unwrap());
+            predictor
+                .predict(
+                    Input {
+                        texts,
+                        features: features.as_ref(),
+                    },
+                    false,
+                )
+                .probabilities
+        };
         for batch in [texts.len(), 7, 1] {
-            let found: Vec<f32> = texts
-                .chunks(batch)
-                .flat_map(|texts| predictor.predict(texts, false).probabilities)
-                .collect();
+            let found: Vec<f32> = texts.chunks(batch).flat_map(predict).collect();
             assert!(
                 largest_gap(&found, &trained.predictions.probabilities) < 1e-5,
                 "{:?} in batches of {batch}",
@@ -270,7 +334,7 @@ fn the_kept_epoch_is_the_best_on_validation_rows_and_patience_ends_training() {
 #[test]
 fn balanced_class_weights_find_more_of_a_rare_class() {
     let dataset = dataset(1500, |row| u32::from(row % 15 == 0), 0.5);
-    for kind in ["nbsvm", "cnn"] {
+    for kind in ["nbsvm", "linear", "cnn"] {
         let recall = |weights: &str| {
             let task = Task {
                 objective: Objective::new(Metric::MacroRecall, None),
@@ -301,12 +365,14 @@ fn frozen_vectors_keep_their_values_and_tuned_ones_move() {
         words: vec!["cue0x0".into(), "cue1x0".into()],
         values: vec![0.6, 0.8, -1.0, 0.0],
     };
+    let blobs = tempfile::tempdir().unwrap();
+    let vectors = store(blobs.path(), &vectors.encode());
     let row_of_cue = |tune: bool| {
         let task = task(
-            json!({"kind": "gru", "embedding": 2, "vectors": Hash::of(&[]), "tune_vectors": tune, "vector_length": 5}),
+            json!({"kind": "gru", "embedding": 2, "vectors": vectors, "tune_vectors": tune, "vector_length": 5}),
         );
         let job = Job {
-            read_blob: &|_| Ok(vectors.encode()),
+            blobs: blobs.path(),
             ..job(&task, &data, &split)
         };
         let checkpoint = job.train(Device::Cpu, &mut ()).unwrap().checkpoint;
@@ -315,7 +381,7 @@ fn frozen_vectors_keep_their_values_and_tuned_ones_move() {
             .iter()
             .position(|word| word == "cue0x0")
             .unwrap();
-        checkpoint.arrays["embedding"].values[2 * row..][..2].to_vec()
+        checkpoint.tensors.named["embedding"].to_f32()[2 * row..][..2].to_vec()
     };
     assert!(largest_gap(&row_of_cue(false), &[3.0, 4.0]) < 1e-5);
     assert!(largest_gap(&row_of_cue(true), &[3.0, 4.0]) > 1e-2);
@@ -328,4 +394,24 @@ fn an_absurd_learning_rate_is_reported_as_divergence() {
     let split = first_split(&dataset);
     let trained = job(&task, &TrainingData::new(dataset), &split).train(Device::Cpu, &mut ());
     assert!(matches!(trained, Err(TrainError::Diverged)));
+}
+
+#[test]
+fn validation_rows_regularise_noise_and_calibrate_the_probabilities() {
+    // The cue is right for 70% of rows, so no model can have a log loss below 0.61.
+    let dataset = dataset(3000, |row| row % 2, 0.4);
+    let split = first_split(&dataset);
+    let loss = |model: Value| {
+        train(&task(model), &dataset, &split)
+            .outcome
+            .test
+            .unwrap()
+            .log_loss
+    };
+    let chosen = loss(json!({"kind": "linear"}));
+    let overfitted = loss(json!({"kind": "linear", "c": 100}));
+    assert!(
+        chosen < 0.64 && chosen < overfitted - 0.02,
+        "{chosen} against {overfitted}"
+    );
 }

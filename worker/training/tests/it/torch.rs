@@ -64,7 +64,7 @@ fn check<L: Learner<Backend = Flex>>() {
         let weights = network.load(&mut arrays, "", &Default::default()).unwrap();
         assert!(arrays.is_empty(), "{}", what("unused weights"));
 
-        let labelled = network.predict::<L>(&weights, &documents, true);
+        let labelled = network.predict::<L>(&weights, &documents, None, true);
         assert_close(
             &labelled.probabilities,
             &parse::<Vec<f32>>(&model["probabilities"]),
@@ -81,7 +81,10 @@ fn check<L: Learner<Backend = Flex>>() {
             &what("attention"),
         );
 
-        let batch = network.batch(&documents.iter().map(Vec::as_slice).collect::<Vec<_>>());
+        let batch = network.batch(
+            &documents.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+            None,
+        );
         let mut optimiser = Optimiser::<L>::new(&network, weights);
         let step = |optimiser: &Optimiser<L>| {
             optimiser.gradients(&batch, &labels, &class_weights, generator(0, "", &[]))

@@ -9,11 +9,14 @@ mod dense;
 mod pooling;
 mod product;
 mod recur;
+mod regression;
 mod tape;
 
 use burn::backend::Flex;
 use burn::backend::flex::FlexTensor;
 
+pub use self::regression::{Projection, ProjectionGradient, shift_and_scale};
+pub use self::simd::LEVEL;
 use super::Matrix;
 
 /// Fading gradients soon reach denormal numbers, which many CPUs are far slower to compute with.

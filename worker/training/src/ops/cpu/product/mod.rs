@@ -13,9 +13,7 @@ pub use self::sparse::{Entry, sparse_product};
 
 thread_local! {
     static GEMM: GemmExecutor = {
-        // rten-gemm spreads over rayon's pool, and its order of summing follows the pool's size.
-        // An error means that the pool has been set already.
-        let _ = rayon::ThreadPoolBuilder::new().num_threads(1).build_global();
+        tenfold_encoder::keep_products_on_one_thread();
         GemmExecutor::new()
     };
 }

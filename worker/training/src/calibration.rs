@@ -1,22 +1,45 @@
 //! Turns margins into probabilities: a softmax with one scale and a bias for each class, after
 //! Platt 1999.
 
+use tenfold_encoder::tensors::{Tensor, Tensors, TensorsError};
+
 /// The weight of the prior that keeps biases near zero, so that a few validation rows cannot move
 /// the boundary far.
 const RIDGE: f64 = 4.0;
 const MAX_STEPS: usize = 100;
+/// The search ends once a step changes the loss by less than this share.
+const TOLERANCE: f64 = 1e-5;
 
+#[derive(Clone)]
 pub struct Calibration {
     pub scale: f32,
     pub biases: Vec<f32>,
 }
 
 impl Calibration {
-    pub fn none(classes: usize) -> Self {
+    const SCALE: &str = "calibration.scale";
+    const BIASES: &str = "calibration.bias";
+
+    pub fn scaled(scale: f32, classes: usize) -> Self {
         Self {
-            scale: 1.0,
+            scale,
             biases: vec![0.0; classes],
         }
+    }
+
+    pub fn save(self, tensors: &mut Tensors) {
+        tensors.insert(Self::SCALE, Tensor::new(&[1, 1], vec![self.scale]));
+        tensors.insert(
+            Self::BIASES,
+            Tensor::new(&[1, self.biases.len()], self.biases),
+        );
+    }
+
+    pub fn load(tensors: &Tensors, classes: usize) -> Result<Self, TensorsError> {
+        Ok(Self {
+            scale: tensors.real(Self::SCALE, &[1, 1])?.to_f32()[0],
+            biases: tensors.real(Self::BIASES, &[1, classes])?.to_f32(),
+        })
     }
 
     /// From `[rows, classes]` margins.
@@ -37,13 +60,20 @@ impl Calibration {
         margins
     }
 
-    /// Minimises the log loss by Newton steps on each parameter alone, halved until they help.
+    /// Minimises the log loss from here, by Newton steps on each parameter alone, halved until they
+    /// help. Returns the loss too.
     ///
     /// `scale_prior` is the weight of a prior that keeps the scale from falling below 1. Without
     /// it, a few unlucky validation rows drive the scale to zero, and the model then names one
     /// class whatever the text.
-    pub fn fit(margins: &[f32], labels: &[u32], class_weights: &[f32], scale_prior: f64) -> Self {
-        let mut best = Self::none(class_weights.len());
+    pub fn refine(
+        &self,
+        margins: &[f32],
+        labels: &[u32],
+        class_weights: &[f32],
+        scale_prior: f64,
+    ) -> (Self, f64) {
+        let mut best = self.clone();
         let (mut loss, mut step) = best.assess(margins, labels, class_weights, scale_prior);
         let mut size = 1.0;
         for _ in 0..MAX_STEPS {
@@ -60,7 +90,9 @@ impl Calibration {
                 biases,
             };
             let (next_loss, next_step) = next.assess(margins, labels, class_weights, scale_prior);
-            if next_loss < loss {
+            if (loss - next_loss).abs() < TOLERANCE * loss {
+                break;
+            } else if next_loss < loss {
                 best = next;
                 loss = next_loss;
                 step = next_step;
@@ -69,7 +101,7 @@ impl Calibration {
                 size /= 2.0;
             }
         }
-        best
+        (best, loss)
     }
 
     /// The loss, and the Newton step for the scale and then for each bias.

@@ -1,0 +1,370 @@
+//! Files of a model on the Hugging Face hub, fetched into the cache that its own libraries use.
+
+use std::fs::{self, File};
+use std::io::{self, Seek};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use ureq::http::{Response, StatusCode};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Body, RequestBuilder};
+
+use crate::read::download::Checksum;
+
+const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
+/// A download is cut after this long and then resumed, so that one that has stalled is noticed.
+const STRETCH: Duration = Duration::from_secs(45);
+const MAX_REDIRECTS: usize = 5;
+
+/// Each message follows the model's name.
+#[derive(Debug, thiserror::Error)]
+pub enum HubError {
+    #[error("it is not in the Hugging Face cache, and HF_HUB_OFFLINE is set")]
+    Offline,
+    #[error("it is not in the Hugging Face cache, and {0} cannot be reached ({1})")]
+    Unreachable(String, String),
+    #[error(
+        "it is no folder, and {0} has no such model for you ({1}); check the name, and for a private model set HF_TOKEN"
+    )]
+    Unknown(String, StatusCode),
+    #[error("it is gated: accept its terms on its page at {0}, and set HF_TOKEN")]
+    Gated(String),
+    #[error("it has no revision \"{0}\"")]
+    NoRevision(String),
+    #[error("the download of its {0} failed: {1}")]
+    Download(String, String),
+    #[error("it cannot be stored in the Hugging Face cache, {0}: {1}")]
+    Cache(PathBuf, io::Error),
+}
+
+/// Where models come from and where they are kept.
+pub struct Hub {
+    pub endpoint: String,
+    pub cache: PathBuf,
+    pub token: Option<String>,
+    pub is_offline: bool,
+}
+
+/// One commit of a model.
+pub struct Snapshot<'a> {
+    hub: &'a Hub,
+    agent: Agent,
+    name: &'a str,
+    /// The model's folder in the cache.
+    root: PathBuf,
+    pub commit: String,
+    /// Whether only the cache is used.
+    is_offline: bool,
+}
+
+/// What the hub says of a file.
+struct Remote {
+    url: String,
+    commit: Option<String>,
+    /// A hash of its content.
+    etag: Option<String>,
+    bytes: Option<u64>,
+}
+
+fn is_hex(text: &str, lengths: &[usize]) -> bool {
+    lengths.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Whether each part between slashes is safe in a URL and in a path.
+pub fn is_plain_name(name: &str) -> bool {
+    name.split('/').all(|part| {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        !part.is_empty() && !part.starts_with('.') && part.bytes().all(is_allowed)
+    })
+}
+
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+impl Hub {
+    pub fn from_environment() -> Self {
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let path = |name: &str| variable(name).map(|value| super::expand_home(&value));
+        let user_cache = path("XDG_CACHE_HOME").unwrap_or_else(|| super::expand_home("~/.cache"));
+        let home = path("HF_HOME").unwrap_or(user_cache.join("huggingface"));
+        let saved_token =
+            || fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or(home.join("token"))).ok();
+        let token = variable("HF_TOKEN").or_else(saved_token);
+        let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
+        let is_true = |value: String| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase());
+        Self {
+            endpoint: endpoint.trim_end_matches('/').to_owned(),
+            cache: path("HF_HUB_CACHE").unwrap_or(home.join("hub")),
+            token: token
+                .map(|token| token.trim().to_owned())
+                .filter(|token| !token.is_empty()),
+            is_offline: variable("HF_HUB_OFFLINE").is_some_and(is_true),
+        }
+    }
+
+    /// The commit that `revision` names now or, if the hub does not answer, named when it last did.
+    /// The name must be [plain](is_plain_name).
+    pub fn snapshot<'a>(&'a self, name: &'a str, revision: &str) -> Result<Snapshot<'a>, HubError> {
+        if !is_plain_name(revision) {
+            return Err(HubError::NoRevision(revision.into()));
+        }
+        let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .user_agent(concat!("tenfold/", env!("CARGO_PKG_VERSION")))
+            .http_status_as_error(false)
+            .timeout_resolve(Some(ANSWER_PATIENCE))
+            .timeout_connect(Some(ANSWER_PATIENCE))
+            .timeout_recv_response(Some(2 * ANSWER_PATIENCE))
+            .timeout_recv_body(Some(STRETCH));
+        let mut snapshot = Snapshot {
+            hub: self,
+            agent: config.build().into(),
+            name,
+            root: self
+                .cache
+                .join(format!("models--{}", name.replace('/', "--"))),
+            commit: revision.to_owned(),
+            is_offline: self.is_offline,
+        };
+        if is_hex(revision, &[40]) && snapshot.folder().is_dir() {
+            return Ok(snapshot);
+        }
+        let reference = snapshot.root.join("refs").join(revision);
+        match snapshot.find_commit() {
+            Ok(commit) => {
+                if commit != revision {
+                    // A cache that is only read still serves.
+                    let _ = create(&reference).and_then(|_| fs::write(&reference, &commit));
+                }
+                snapshot.commit = commit;
+            }
+            Err(error) => {
+                let cached = fs::read_to_string(reference).unwrap_or_default();
+                snapshot.commit = cached.trim().to_owned();
+                snapshot.is_offline = true;
+                if !is_hex(&snapshot.commit, &[40]) || !snapshot.folder().is_dir() {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(snapshot)
+    }
+
+    /// The endpoint without any password in it.
+    fn shown(&self) -> String {
+        self.endpoint
+            .rsplit('@')
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    }
+}
+
+/// Opens a file to append to, and makes its folder.
+fn create(path: &Path) -> io::Result<File> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    File::options().create(true).append(true).open(path)
+}
+
+impl Snapshot<'_> {
+    pub fn folder(&self) -> PathBuf {
+        self.root.join("snapshots").join(&self.commit)
+    }
+
+    fn find_commit(&self) -> Result<String, HubError> {
+        if self.is_offline {
+            return Err(HubError::Offline);
+        }
+        let unknown = || HubError::Unknown(self.hub.shown(), StatusCode::NOT_FOUND);
+        let commit = self.describe("config.json")?.ok_or_else(unknown)?.commit;
+        commit.ok_or_else(|| {
+            HubError::Unreachable(self.hub.shown(), "its answer names no commit".into())
+        })
+    }
+
+    fn authorised<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+        // A file's size must be that of its bytes. Redirects to other hosts do not get the token.
+        let request = request.header("accept-encoding", "identity");
+        match &self.hub.token {
+            Some(token) => request.header("authorization", format!("Bearer {token}")),
+            None => request,
+        }
+    }
+
+    /// `None` if the model has no such file.
+    fn describe(&self, file: &str) -> Result<Option<Remote>, HubError> {
+        let endpoint = &self.hub.endpoint;
+        let unreachable = |cause: String| HubError::Unreachable(self.hub.shown(), cause);
+        let revision = self.commit.replace('/', "%2F");
+        let mut url = format!("{endpoint}/{}/resolve/{revision}/{file}", self.name);
+        for _ in 0..MAX_REDIRECTS {
+            let request = self.agent.head(&url).config().max_redirects(0).build();
+            let response = self
+                .authorised(request)
+                .call()
+                .map_err(|error| unreachable(error.to_string()))?;
+            let status = response.status();
+            let header = |name| header(&response, name);
+            // The hub redirects within itself for a model that was renamed, and for small files.
+            if let Some(path) =
+                header("location").filter(|path| status.is_redirection() && path.starts_with('/'))
+            {
+                let path_start = url
+                    .match_indices('/')
+                    .nth(2)
+                    .map_or(url.len(), |(at, _)| at);
+                url.replace_range(path_start.., path);
+                continue;
+            }
+            match (status.as_u16(), header("x-error-code")) {
+                (_, Some("GatedRepo")) => return Err(HubError::Gated(self.hub.shown())),
+                (_, Some("RevisionNotFound")) => {
+                    return Err(HubError::NoRevision(self.commit.clone()));
+                }
+                (401 | 403, _) | (_, Some("RepoNotFound")) => {
+                    return Err(HubError::Unknown(self.hub.shown(), status));
+                }
+                (404, _) => return Ok(None),
+                (400.., _) => return Err(unreachable(status.to_string())),
+                _ => {}
+            }
+            let etag = header("x-linked-etag").or(header("etag"));
+            let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
+            let length = header("content-length").filter(|_| status.is_success());
+            return Ok(Some(Remote {
+                commit: header("x-repo-commit")
+                    .filter(|commit| is_hex(commit, &[40]))
+                    .map(str::to_owned),
+                etag: etag
+                    .filter(|etag| is_hex(etag, &[40, 64]))
+                    .map(str::to_owned),
+                bytes: header("x-linked-size")
+                    .or(length)
+                    .and_then(|bytes| bytes.parse().ok()),
+                url,
+            }));
+        }
+        Err(unreachable("it redirects without end".into()))
+    }
+
+    /// Brings a file into [`Self::folder`], and returns whether the model has it.
+    pub fn fetch(&self, file: &str) -> Result<bool, HubError> {
+        let path = self.folder().join(file);
+        let absence = self.root.join(".no_exist").join(&self.commit).join(file);
+        if path.exists() || absence.exists() {
+            return Ok(path.exists());
+        } else if self.is_offline {
+            return Err(match self.hub.is_offline {
+                true => HubError::Offline,
+                false => HubError::Unreachable(self.hub.shown(), format!("for {file}")),
+            });
+        }
+        let Some(remote) = self.describe(file)? else {
+            // This only saves asking again.
+            let _ = create(&absence);
+            return Ok(false);
+        };
+        let blob_name =
+            remote
+                .etag
+                .clone()
+                .unwrap_or(format!("{}-{}", self.commit, file.replace('/', "-")));
+        let blob = self.root.join("blobs").join(&blob_name);
+        let unwritable = |error| HubError::Cache(self.hub.cache.clone(), error);
+        let locks = self
+            .hub
+            .cache
+            .join(".locks")
+            .join(self.root.file_name().unwrap_or_default());
+        let lock = create(&locks.join(format!("{blob_name}.lock"))).map_err(unwritable)?;
+        lock.lock().map_err(unwritable)?;
+        if !blob.exists() {
+            self.download(file, &remote, &blob)?;
+        }
+        if !path.exists() {
+            let target = format!(
+                "{}blobs/{blob_name}",
+                "../".repeat(1 + file.split('/').count())
+            );
+            // It may be a link to a blob that has been deleted.
+            let _ = fs::remove_file(&path);
+            let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+            folder
+                .and_then(|()| std::os::unix::fs::symlink(target, &path))
+                .map_err(unwritable)?;
+        }
+        Ok(true)
+    }
+
+    /// Leaves at `blob` the whole file or nothing. What has arrived stays beside it, to be resumed.
+    fn download(&self, file: &str, remote: &Remote, blob: &Path) -> Result<(), HubError> {
+        let unwritable = |error| HubError::Cache(self.hub.cache.clone(), error);
+        let failed = |cause: String| HubError::Download(file.into(), cause);
+        let partial_path = blob.with_added_extension("incomplete");
+        let mut partial = create(&partial_path).map_err(unwritable)?;
+        let bar = progress_bar(self.name, file, remote.bytes);
+        let mut most = 0;
+        while let Err(cause) = self.resume(remote, &mut partial, &bar) {
+            if bar.position() <= most {
+                return Err(failed(cause));
+            }
+            most = bar.position();
+        }
+        let sha256 = remote.etag.as_deref().filter(|etag| etag.len() == 64);
+        if let Some(Err(cause)) = sha256.map(|hex| Checksum::Sha256(hex).verify(&partial_path)) {
+            fs::remove_file(partial_path).map_err(unwritable)?;
+            return Err(failed(format!("it arrived cut off or damaged: {cause}")));
+        }
+        partial
+            .sync_all()
+            .and_then(|()| fs::rename(partial_path, blob))
+            .map_err(unwritable)
+    }
+
+    fn resume(&self, remote: &Remote, partial: &mut File, bar: &ProgressBar) -> Result<(), String> {
+        let describe = |error: io::Error| error.to_string();
+        let mut start = partial.seek(io::SeekFrom::End(0)).map_err(describe)?;
+        let mut request = self.authorised(self.agent.get(&remote.url));
+        if start > 0 && remote.bytes.is_some_and(|bytes| start < bytes) {
+            request = request.header("range", format!("bytes={start}-"));
+        }
+        let mut response = request.call().map_err(|error| error.to_string())?;
+        match response.status() {
+            StatusCode::PARTIAL_CONTENT => {}
+            StatusCode::OK => start = 0,
+            other => return Err(other.to_string()),
+        }
+        partial.set_len(start).map_err(describe)?;
+        bar.set_position(start);
+        let body = response
+            .body_mut()
+            .with_config()
+            .limit(tenfold_proto::MAX_BLOB_BYTES)
+            .reader();
+        let copied = io::copy(&mut bar.wrap_read(body), partial);
+        let arrived = bar.position();
+        match (copied, remote.bytes) {
+            (Ok(_), Some(bytes)) if arrived != bytes => {
+                Err(format!("it was cut off at {arrived} of {bytes} bytes"))
+            }
+            (Ok(_), _) => Ok(()),
+            (Err(error), _) => Err(format!("it was cut off at {arrived} bytes ({error})")),
+        }
+    }
+}
+
+/// It shows on a terminal, for a file that is worth waiting for.
+fn progress_bar(model: &str, file: &str, bytes: Option<u64>) -> ProgressBar {
+    let Some(bytes) = bytes.filter(|&bytes| bytes > 5_000_000) else {
+        return ProgressBar::hidden();
+    };
+    tracing::info!("downloading {file} of {model} ({} MB)", bytes / 1_000_000);
+    let template =
+        "{bar:30} {decimal_bytes}/{decimal_total_bytes}  {decimal_bytes_per_sec}  {eta} left";
+    ProgressBar::new(bytes)
+        .with_style(ProgressStyle::with_template(template).expect("the template is valid"))
+        .with_finish(ProgressFinish::AndClear)
+}

@@ -1,0 +1,98 @@
+//! The arithmetic of an encoder's layers, on one core.
+//!
+//! Each row is computed by itself, and sums run in an order that does not follow the width of the
+//! CPU's vectors. So a text's states do not depend on its batch.
+
+pub mod attention;
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+pub mod int8;
+#[cfg(target_arch = "x86_64")]
+mod vnni;
+
+use std::sync::LazyLock;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, f32x16};
+use rten_simd::SimdUnaryOp;
+
+use crate::config::Activation;
+
+static LEVEL: LazyLock<Level> = LazyLock::new(Level::new);
+const LANES: usize = 16;
+
+/// rten-gemm spreads over rayon's pool, and its order of summing follows the pool's size. Call this
+/// before any product.
+pub fn keep_products_on_one_thread() {
+    // An error means that the pool has been set already.
+    let _ = rayon::ThreadPoolBuilder::new()
+        .num_threads(1)
+        .build_global();
+}
+
+pub struct Norm {
+    pub weight: Vec<f32>,
+    pub bias: Vec<f32>,
+    pub epsilon: f32,
+}
+
+impl Norm {
+    /// Layer normalisation of each row.
+    pub fn apply(&self, rows: &mut [f32]) {
+        let width = self.weight.len();
+        dispatch!(*LEVEL, simd => {
+            for row in rows.chunks_exact_mut(width) {
+                let mean = sum_about::<_, false>(simd, row, 0.0) / width as f32;
+                let variance = sum_about::<_, true>(simd, row, mean) / width as f32;
+                let scale = (variance + self.epsilon).sqrt().recip();
+                for ((value, weight), bias) in row.iter_mut().zip(&self.weight).zip(&self.bias) {
+                    *value = (*value - mean) * scale * weight + bias;
+                }
+            }
+        })
+    }
+}
+
+/// The sum of the values' differences from `centre`, or of the squares of those.
+#[inline(always)]
+fn sum_about<S: Simd, const SQUARED: bool>(simd: S, values: &[f32], centre: f32) -> f32 {
+    let (vectors, rest) = values.as_chunks::<LANES>();
+    let mut sums = f32x16::splat(simd, 0.0);
+    for vector in vectors {
+        let gap = f32x16::from_slice(simd, vector) - centre;
+        sums += if SQUARED { gap * gap } else { gap };
+    }
+    let term = |value: &f32| (value - centre).powi(1 + i32::from(SQUARED));
+    sums.as_slice().iter().sum::<f32>() + rest.iter().map(term).sum::<f32>()
+}
+
+/// `sums += values`
+pub fn add(sums: &mut [f32], values: &[f32]) {
+    dispatch!(*LEVEL, _ => {
+        for (sum, value) in sums.iter_mut().zip(values) {
+            *sum += value;
+        }
+    })
+}
+
+pub fn activate(activation: Activation, values: &mut [f32]) {
+    match activation {
+        Activation::Gelu => rten_vecmath::Gelu {}.map_mut(values),
+        Activation::TanhGelu => rten_vecmath::ApproxGelu {}.map_mut(values),
+        Activation::Silu => rten_vecmath::Silu {}.map_mut(values),
+        Activation::Relu => rten_vecmath::LeakyRelu { alpha: 0.0 }.map_mut(values),
+    }
+}
+
+/// Activates the first half of each row and multiplies it by the second half. `width` is that of a
+/// half.
+pub fn gate(activation: Activation, rows: &mut [f32], width: usize, out: &mut [f32]) {
+    let halves = rows.chunks_exact_mut(2 * width);
+    for (row, out) in halves.zip(out.chunks_exact_mut(width)) {
+        let (inputs, gates) = row.split_at_mut(width);
+        activate(activation, inputs);
+        for ((out, input), gate) in out.iter_mut().zip(inputs).zip(gates) {
+            *out = *input * *gate;
+        }
+    }
+}

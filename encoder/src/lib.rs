@@ -1,0 +1,223 @@
+//! Runs frozen pretrained text encoders on a CPU core: BERT, DistilBERT, RoBERTa, XLM-R, MPNet and
+//! ModernBERT. It reads only `config.json`, `tokenizer.json` and safetensors, and has no network
+//! access.
+
+pub mod config;
+mod dense;
+pub mod features;
+mod kernels;
+mod names;
+pub mod tensors;
+mod tokenizer;
+mod transformer;
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use half::f16;
+use half::slice::HalfFloatSliceExt;
+use tenfold_common::features::{EncoderFiles, TextPooling, Usage};
+
+use self::config::Config;
+use self::features::{Features, TextRows};
+pub use self::kernels::keep_products_on_one_thread;
+use self::tensors::{Tensors, TensorsError};
+use self::tokenizer::Tokenizer;
+pub use self::tokenizer::Tokens;
+use self::transformer::{Scratch, Transformer};
+
+/// Texts go through the layers together until they have this many tokens.
+const BATCH_TOKENS: usize = 768;
+
+pub const FILE_NAMES: EncoderFiles<&str> = EncoderFiles {
+    config: "config.json",
+    tokenizer: "tokenizer.json",
+    weights: "model.safetensors",
+};
+
+pub fn files_in(folder: &Path) -> EncoderFiles<PathBuf> {
+    FILE_NAMES.map(|name| folder.join(name))
+}
+
+/// Each message follows the encoder's name.
+#[derive(Debug, thiserror::Error)]
+pub enum EncoderError {
+    #[error("its {0} cannot be read: {1}")]
+    File(&'static str, io::Error),
+    #[error("its config.json cannot be used: {0}")]
+    Config(String),
+    #[error(
+        "its model_type is {0}, and Tenfold runs only BERT, DistilBERT, RoBERTa, XLM-R, MPNet and ModernBERT"
+    )]
+    Architecture(String),
+    #[error("it has {0}, which Tenfold cannot run")]
+    Unsupported(String),
+    #[error("its tokenizer.json cannot be used: {0}")]
+    Tokenizer(String),
+    #[error("its model.safetensors cannot be used: {0}")]
+    Weights(#[from] TensorsError),
+    #[error("it has {0} layers, so `depth` cannot be more")]
+    TooDeep(usize),
+    #[error("it reads at most {0} tokens, so `max_length` cannot be more")]
+    TooLong(usize),
+    #[error("its special tokens and prefix take {0} tokens, so `max_length` must be more")]
+    TooShort(usize),
+    #[error("its states are NaN or out of range, so its weights are damaged")]
+    NotFinite,
+}
+
+pub struct Encoder {
+    pub config: Config,
+    usage: Usage,
+    tokenizer: Tokenizer,
+    transformer: Transformer,
+}
+
+pub fn read_config(path: &Path) -> Result<Config, EncoderError> {
+    Config::parse(&read(path, FILE_NAMES.config)?)
+}
+
+fn read(path: &Path, name: &'static str) -> Result<Vec<u8>, EncoderError> {
+    fs::read(path).map_err(|error| EncoderError::File(name, error))
+}
+
+impl Encoder {
+    /// Checks all of the files, but converts no weights until they are used.
+    pub fn open(files: &EncoderFiles<PathBuf>, usage: &Usage) -> Result<Self, EncoderError> {
+        let config = read_config(&files.config)?;
+        if !(1..=config.layers).contains(&usage.depth) {
+            return Err(EncoderError::TooDeep(config.layers));
+        } else if usage.max_length > config.max_tokens() {
+            return Err(EncoderError::TooLong(config.max_tokens()));
+        }
+        let tensors = Tensors::open(&files.weights)?;
+        Ok(Self {
+            transformer: Transformer::open(config.clone(), tensors, usage)?,
+            tokenizer: Tokenizer::parse(&read(&files.tokenizer, FILE_NAMES.tokenizer)?, usage)?,
+            usage: usage.clone(),
+            config,
+        })
+    }
+
+    /// Only the layers in use, in the arithmetic in use. They open at once for the same usage.
+    pub fn write_weights(&self, path: &Path) -> io::Result<()> {
+        self.transformer.to_tensors().write(fs::File::create(path)?)
+    }
+
+    /// What it reads of a text, with its prefix and special tokens.
+    pub fn tokens(&self, text: &str) -> Result<Tokens, EncoderError> {
+        let tokens = self.tokenizer.tokens(text)?;
+        match tokens
+            .ids
+            .iter()
+            .find(|&&id| id as usize >= self.config.vocabulary)
+        {
+            Some(id) => Err(EncoderError::Tokenizer(format!(
+                "it gives the id {id}, for which the model has no embedding"
+            ))),
+            None => Ok(tokens),
+        }
+    }
+
+    /// The last states of a text's tokens, `[tokens, width]`.
+    pub fn token_states(&self, text: &str) -> Result<Vec<f32>, EncoderError> {
+        let mut found = Vec::new();
+        let texts = [self.tokens(text)?];
+        let keep = |_, states: &[f32]| found = states.to_vec();
+        self.transformer
+            .run(&texts, &[self.usage.depth], &mut Scratch::default(), keep);
+        Ok(found)
+    }
+
+    /// `advanced` is called after each batch.
+    pub fn encode(
+        &self,
+        texts: &[String],
+        with_words: bool,
+        mut advanced: impl FnMut(),
+    ) -> Result<Features, EncoderError> {
+        let mut output = Output::default();
+        let mut scratch = Scratch::default();
+        let mut rest = texts;
+        while !rest.is_empty() {
+            let mut batch = Vec::new();
+            let mut tokens = 0;
+            while tokens < BATCH_TOKENS && batch.len() < rest.len() {
+                tokens += batch.push_mut(self.tokens(&rest[batch.len()])?).ids.len();
+            }
+            self.encode_batch(&batch, with_words, &mut scratch, &mut output);
+            rest = &rest[batch.len()..];
+            advanced();
+        }
+        if !output.pooled.iter().all(|value| value.is_finite()) {
+            return Err(EncoderError::NotFinite);
+        }
+        let width = self.config.width;
+        let one_row_each = (1..=texts.len() as u32).collect();
+        Ok(Features {
+            pooled: TextRows::new(output.pooled, self.usage.pooled_width(width), one_row_each),
+            words: with_words.then(|| TextRows::new(output.words, width, output.word_ends)),
+        })
+    }
+
+    fn encode_batch(
+        &self,
+        batch: &[Tokens],
+        with_words: bool,
+        scratch: &mut Scratch,
+        output: &mut Output,
+    ) {
+        let width = self.config.width;
+        let depths = self.usage.pooled_depths();
+        let mut pooled = vec![Vec::new(); batch.len()];
+        self.transformer
+            .run(batch, &depths, scratch, |depth, mut states| {
+                let is_last = depth == self.usage.depth;
+                // A model learns to gather a text in its first token only at its top.
+                let is_top = depth == self.config.layers;
+                for (text, Tokens { ids, words }) in batch.iter().enumerate() {
+                    let own;
+                    (own, states) = states.split_at(ids.len() * width);
+                    match self.usage.pooling {
+                        TextPooling::First if is_top => {
+                            push_mean(&mut pooled[text], &own[..width], width)
+                        }
+                        _ => push_mean(&mut pooled[text], own, width),
+                    }
+                    if with_words && is_last {
+                        for word in words {
+                            push_mean(
+                                &mut output.words,
+                                &own[word.start * width..word.end * width],
+                                width,
+                            );
+                        }
+                        output.word_ends.push((output.words.len() / width) as u32);
+                    }
+                }
+            });
+        output.pooled.extend(pooled.concat());
+    }
+}
+
+#[derive(Default)]
+struct Output {
+    pooled: Vec<f16>,
+    words: Vec<f16>,
+    word_ends: Vec<u32>,
+}
+
+fn push_mean(out: &mut Vec<f16>, rows: &[f32], width: usize) {
+    let mut mean = vec![0.0; width];
+    for row in rows.chunks_exact(width) {
+        kernels::add(&mut mean, row);
+    }
+    let share = width as f32 / rows.len() as f32;
+    for value in &mut mean {
+        *value *= share;
+    }
+    let start = out.len();
+    out.resize(start + width, f16::ZERO);
+    out[start..].convert_from_f32_slice(&mean);
+}

@@ -1,0 +1,204 @@
+//! Pretrained encoders, from feature tasks to exports, with tiny random ones.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::harness::{DATA, Folder, SMALL, free_address, signal};
+
+const HEAD: &str = "[models.head]\nkind = 'encoder'\npretrained = 'tiny'\n";
+const NETWORK: &str =
+    "[models.net]\nkind = 'gru'\npooling = 'self-attention'\npretrained = 'tiny'\n";
+/// The whole sample has this many.
+const SHARDS: u64 = 4;
+
+/// It has the whole sample, and an encoder in `tiny`.
+fn folder_with(architecture: &str) -> Folder {
+    let folder = Folder::new();
+    folder.write("data.csv", include_str!("../../examples/sample.csv"));
+    let source = format!(
+        "{}/tests/encoders/{architecture}",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    fs::create_dir(folder.path("tiny")).unwrap();
+    for entry in fs::read_dir(source).unwrap().flatten() {
+        fs::copy(entry.path(), folder.path("tiny").join(entry.file_name())).unwrap();
+    }
+    folder
+}
+
+fn write_study(folder: &Folder, models: &str) {
+    folder.write("s.toml", format!("cv.folds = 3\n{DATA}{SMALL}{models}"));
+}
+
+/// How many tasks the study trains.
+fn trained(folder: &Folder, models: &str) -> Value {
+    write_study(folder, models);
+    folder.succeed("run s.toml --out out");
+    folder.results("out")["tasks"]["trained"].clone()
+}
+
+#[test]
+fn texts_are_encoded_once_for_all_folds_models_labels_and_orders() {
+    let folder = folder_with("bert");
+    assert_eq!(trained(&folder, HEAD), SHARDS + 3);
+    assert_eq!(
+        trained(&folder, &format!("{HEAD}sweep.c = [0.1, 1]\n{NETWORK}")),
+        9
+    );
+    let data = folder
+        .read("data.csv")
+        .replacen(",positive", ",negative", 5);
+    let mut lines: Vec<&str> = data.lines().collect();
+    lines[1..].reverse();
+    folder.write("data.csv", lines.join("\n"));
+    assert_eq!(trained(&folder, HEAD), 3);
+    folder.write("data.csv", data + "One more review,positive\n");
+    assert_eq!(trained(&folder, HEAD), 1 + 3);
+    assert_eq!(
+        trained(&folder, &format!("{HEAD}precision = 'f32'")),
+        SHARDS + 3
+    );
+    folder.succeed("delete s");
+    assert_eq!(folder.count(".tenfold/blobs"), 0);
+}
+
+#[test]
+fn a_cluster_that_crashes_while_it_encodes_predicts_as_one_core_does() {
+    let folder = folder_with("modernbert");
+    write_study(&folder, &format!("{HEAD}{NETWORK}"));
+    folder.succeed("run s.toml --jobs 1 --out calm");
+    let flags = format!("--listen {} --retries 30", free_address());
+    let coordinator = folder.coordinator(&flags);
+    let waiting = folder.start("submit s.toml --access hub/user.access --wait --out storm");
+    waiting.says("submitted");
+    // Workers have only what the coordinator gives them.
+    fs::remove_dir_all(folder.path("tiny")).unwrap();
+    folder
+        .run("status --access hub/user.access")
+        .with(0, &["their texts are being encoded"]);
+    let doomed = folder.worker("");
+    doomed.says("shard");
+    signal(doomed.id(), libc::SIGKILL);
+    drop(coordinator);
+    let _coordinator = folder.coordinator(&flags);
+    let _workers = [(); 3].map(|()| folder.worker(""));
+    waiting.wait().with(0, &[]);
+    assert!(folder.read("storm/predictions/d.csv") == folder.read("calm/predictions/d.csv"));
+    assert_eq!(folder.results("storm")["tasks"]["trained"], SHARDS + 6);
+}
+
+#[test]
+fn lost_features_are_encoded_again() {
+    let folder = folder_with("mpnet");
+    trained(&folder, HEAD);
+    let database = rusqlite::Connection::open(folder.path(".tenfold/state.db")).unwrap();
+    let lost: String = database
+        .query_row("SELECT pooled FROM features", (), |row| row.get(0))
+        .unwrap();
+    drop(database);
+    fs::remove_file(folder.path(".tenfold/blobs").join(lost)).unwrap();
+    assert_eq!(trained(&folder, &format!("{HEAD}c = 1")), 1 + 3);
+}
+
+#[test]
+fn exports_hold_the_encoder_once_and_repeat_their_folds_predictions() {
+    let folder = folder_with("xlm-roberta");
+    trained(
+        &folder,
+        &format!("{HEAD}{NETWORK}[models.words]\nkind = 'linear'"),
+    );
+    fs::remove_dir_all(folder.path("tiny")).unwrap();
+    let stored = folder.read("out/predictions/d.csv");
+    for model in ["head", "net", "words"] {
+        folder.succeed(&format!(
+            "export s --model {model} --refit --out {model}-refit"
+        ));
+        folder.succeed(&format!("export s --model {model} --out {model}"));
+    }
+    fs::remove_dir_all(folder.path(".tenfold")).unwrap();
+    for (model, encoder_files) in [("head", 3), ("net", 3), ("words", 0)] {
+        assert_eq!(folder.count(&format!("{model}/encoder")), encoder_files);
+        folder
+            .run(&format!("predict {model}-refit data.csv"))
+            .with(0, &["\n1199,"]);
+        let manifest = format!("{model}/model.json");
+        folder.write(
+            &manifest,
+            folder
+                .read(&manifest)
+                .replace("\"members\": 3", "\"members\": 1"),
+        );
+        let output = folder.succeed(&format!("predict {model} data.csv")).out;
+        let found: Vec<&str> = output.lines().skip(1).collect();
+        let probability = |line: &str| line.rsplit(',').next().unwrap().parse::<f32>().unwrap();
+        let in_fold: Vec<&str> = stored
+            .lines()
+            .filter(|line| line.starts_with(&format!("{model},0,0,")))
+            .collect();
+        assert!(in_fold.len() > 350);
+        for line in in_fold {
+            let row: usize = line.split(',').nth(3).unwrap().parse().unwrap();
+            assert!(
+                (probability(found[row]) - probability(line)).abs() < 1e-5,
+                "{line}"
+            );
+        }
+    }
+
+    folder.write("new.txt", "Unaffectedly splendid, 真的\n\n");
+    let explained = folder.succeed("predict net new.txt --explain").out;
+    let first: Value = serde_json::from_str(explained.lines().next().unwrap()).unwrap();
+    let words = first["words"].as_array().unwrap();
+    let spelled: Vec<&Value> = words.iter().map(|word| &word["word"]).collect();
+    assert_eq!(
+        json!(spelled),
+        json!(["Unaffectedly", "splendid", ",", "真", "的"])
+    );
+    let total: f64 = words
+        .iter()
+        .map(|word| word["weight"].as_f64().unwrap())
+        .sum();
+    assert!((total - 1.0).abs() < 1e-4);
+}
+
+#[test]
+fn an_export_replaces_its_own_encoder_but_never_a_folder_of_the_users() {
+    let folder = folder_with("distilbert");
+    trained(&folder, &format!("{HEAD}[models.words]\nkind = 'linear'"));
+    folder.succeed("export s --model head --out model");
+    folder.succeed("export s --model words --out model");
+    fs::create_dir(folder.path("model/encoder")).unwrap();
+    folder.write("model/encoder/mine.txt", "kept");
+    folder.succeed("export s --model words --out model");
+    folder
+        .run("export s --model head --out model")
+        .with(2, &["encoder"]);
+    folder.succeed("predict model data.csv");
+    assert_eq!(folder.read("model/encoder/mine.txt"), "kept");
+}
+
+#[test]
+fn mistakes_about_an_encoder_are_named_before_anything_is_stored() {
+    let folder = folder_with("roberta");
+    for (models, cause) in [
+        (
+            "[models.m]\nkind = 'encoder'".to_owned(),
+            "needs `pretrained`",
+        ),
+        (HEAD.replace("tiny", "org/absent"), "org/absent"),
+        (format!("{HEAD}depth = 4"), "it has 3 layers"),
+        (format!("{HEAD}sweep.depth = [1, 9]"), "it has 3 layers"),
+        (format!("{HEAD}max_length = 2"), "`max_length` must be more"),
+        (format!("{HEAD}revision = 'main'"), "it is a folder"),
+        (format!("{NETWORK}vectors = 'data.csv'"), "vectors"),
+        (
+            "[models.m]\nkind = 'lstm'\nprecision = 'int8'".to_owned(),
+            "int8",
+        ),
+    ] {
+        write_study(&folder, &models);
+        folder.run("run s.toml").with(2, &[cause]);
+    }
+    assert!(!folder.path(".tenfold").exists());
+}
