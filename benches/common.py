@@ -30,10 +30,9 @@ def sizes(process: int) -> Iterator[float]:
     """The proportional set size of a process and of each of its descendants, in MB."""
     with suppress(OSError, IndexError):
         yield int(Path(f"/proc/{process}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1000
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            if int(path.read_text().rsplit(")", 1)[1].split()[1]) == process:
-                yield from sizes(int(path.parent.name))
+        for path in Path(f"/proc/{process}/task").glob("*/children"):
+            for child in path.read_text().split():
+                yield from sizes(int(child))
 
 
 def run(*commands: list[str], folder: Path | None = None, watch_seconds: float = 0.25) -> Run:

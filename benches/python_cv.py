@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 
 CORES = len(os.sched_getaffinity(0))
 # The tokens in a batch for ONNX Runtime.
@@ -139,6 +138,8 @@ def main() -> None:
         inputs, fit = encode_with_torch(args.pretrained, prefixed, args.way == "bfloat16"), logistic_fold
     if args.only_encode:
         return None
+    from joblib import Parallel, delayed
+
     tests = [folds == fold for fold in sorted(set(folds))]
     predicted = np.empty(len(labels), object)
     for test, found in zip(tests, Parallel(CORES)(delayed(fit)(inputs, labels, test) for test in tests), strict=True):

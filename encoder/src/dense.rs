@@ -85,9 +85,11 @@ impl Dense {
     fn integers(&self) -> &int8::Weights {
         self.integers.get_or_init(|| {
             let each = self.outputs() / self.real.len();
-            int8::Weights::quantise(self.outputs(), self.inputs, |output, row| {
+            let weights = int8::Weights::quantise(self.outputs(), self.inputs, |output, row| {
                 self.real[output / each].read(output % each * self.inputs, row)
-            })
+            });
+            self.real.iter().for_each(Tensor::release);
+            weights
         })
     }
 
@@ -108,6 +110,7 @@ impl Dense {
         GEMM.with(|gemm| {
             let packed = self.packed.get_or_init(|| {
                 let weights: Vec<f32> = self.real.iter().flat_map(Tensor::to_f32).collect();
+ self.real.iter().for_each(Tensor::release);
                 gemm.prepack_b(
                     Matrix::from_data([self.outputs(), self.inputs], &weights[..]).transposed(),
                 )

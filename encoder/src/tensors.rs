@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use half::{bf16, f16};
-pub use safetensors::Dtype;
+use memmap2::{Mmap, UncheckedAdvice};
+use safetensors::Dtype;
 use safetensors::{SafeTensorError, SafeTensors, View};
 
 /// The key of our own text among a file's metadata. With a single key, equal contents give equal
@@ -41,11 +43,22 @@ macro_rules! elements {
 elements!(f32 => F32, f16 => F16, i8 => I8, u8 => U8, u16 => U16, u32 => U32, u64 => U64);
 
 /// Cloning it is cheap.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub struct Tensor {
     dtype: Dtype,
     shape: Vec<usize>,
     bytes: Bytes,
+    /// The file that the bytes lie in, if they do.
+    map: Option<Mapped>,
+}
+
+#[derive(Debug, Clone)]
+struct Mapped(Arc<Mmap>);
+
+impl AsRef<[u8]> for Mapped {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 struct Owned<T>(Vec<T>);
@@ -63,6 +76,7 @@ impl Tensor {
             dtype: T::DTYPE,
             shape: shape.to_vec(),
             bytes: Bytes::from_owner(Owned(values)),
+ map: None,
         }
     }
 
@@ -96,6 +110,16 @@ impl Tensor {
         }
     }
 
+    /// Lets the memory of a mapped tensor go, until it is read again.
+    #[allow(unsafe_code)]
+    pub(crate) fn release(&self) {
+        if let Some(Mapped(map)) = &self.map {
+            let offset = self.bytes.as_ptr().addr().wrapping_sub(map.as_ptr().addr());
+            // SAFETY: the pages of a file that is only read come back with the same bytes.
+            let _ = unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, self.bytes.len()) };
+        }
+    }
+
     pub fn to_f32(&self) -> Vec<f32> {
         let mut values = vec![0.0; self.shape.iter().product()];
         self.read(0, &mut values);
@@ -121,7 +145,7 @@ impl View for &Tensor {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default)]
 pub struct Tensors {
     /// Our own description of the tensors, if the file has one.
     pub header: String,
@@ -142,8 +166,12 @@ impl Tensors {
     #[allow(unsafe_code)]
     pub fn open(path: &Path) -> Result<Self, TensorsError> {
         // SAFETY: blobs, exports and cached models are replaced by renaming, never changed in place.
-        let map = unsafe { memmap2::Mmap::map(&File::open(path)?)? };
-        Self::decode(Bytes::from_owner(map))
+        let map = Mapped(Arc::new(unsafe { Mmap::map(&File::open(path)?)? }));
+        let mut tensors = Self::decode(Bytes::from_owner(map.clone()))?;
+        for tensor in tensors.named.values_mut() {
+            tensor.map = Some(map.clone());
+        }
+        Ok(tensors)
     }
 
     pub fn decode(bytes: impl Into<Bytes>) -> Result<Self, TensorsError> {
@@ -159,6 +187,7 @@ impl Tensors {
                 dtype: info.dtype,
                 shape: info.shape.clone(),
                 bytes: data.slice(info.data_offsets.0..info.data_offsets.1),
+ map: None,
             };
             tensors.named.insert(name, tensor);
         }

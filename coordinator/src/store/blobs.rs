@@ -9,9 +9,10 @@ use foldhash::HashMap;
 use futures::{Stream, StreamExt, TryStreamExt};
 use object_store::buffered::BufWriter;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 use tenfold_common::hash::{Hash, Hasher};
-use tenfold_proto::MAX_BLOB_BYTES;
+use tenfold_proto::{CHUNK_BYTES, MAX_BLOB_BYTES};
+use tokio_util::io::ReaderStream;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock, RwLockWriteGuard, Semaphore};
 
@@ -176,16 +177,17 @@ impl Blobs {
         &self,
         hash: Hash,
     ) -> Result<impl Stream<Item = Result<Bytes, Error>> + use<>, Error> {
-        let chunks = self
-            .store
-            .get(&key(hash))
-            .await
-            .map_err(failed(hash))?
-            .into_stream();
+        let chunks = match self.store.get(&key(hash)).await.map_err(failed(hash))?.payload {
+            GetResultPayload::Stream(chunks) => chunks.map_err(failed(hash)).boxed(),
+            // The library would read it 8 KiB at a time, each on another thread.
+            GetResultPayload::File(file, _) => {
+                ReaderStream::with_capacity(tokio::fs::File::from_std(file), CHUNK_BYTES).err_into().boxed()
+            }
+        };
         Ok(futures::stream::try_unfold(
             (chunks, Hasher::default(), self.store.clone()),
             move |(mut chunks, mut hasher, store)| async move {
-                match chunks.try_next().await.map_err(failed(hash))? {
+                match chunks.try_next().await? {
                     Some(chunk) => {
                         hasher.update(&chunk);
                         Ok(Some((chunk, (chunks, hasher, store))))

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, f32x16};
 use rten_simd::SimdUnaryOp;
 
-use super::{LANES, LEVEL};
+use super::{LANES, LEVEL, padded, write_start};
 
 /// A score this far below the best counts for nothing, and its exponential is still far from the
 /// denormal numbers that CPUs are slow with.
@@ -77,17 +77,16 @@ pub struct Attention<'a> {
     pub reach: Option<usize>,
 }
 
-/// One head's part of a text, laid out for the products. A tile holds the results that are summed at
-/// once, each in registers of its own.
+/// One head's part of a text, laid out for the products.
 #[derive(Default)]
 pub struct Scratch {
-    /// `[tokens / tile, head width, tile]`
-    keys: Vec<f32>,
-    /// `[head width / tile, tokens, tile]`
-    values: Vec<f32>,
-    /// `[head width]`
+    /// `[tokens / LANES, head width]`, with a lane for each token.
+    keys: Vec<Vector>,
+    /// `[head width / LANES, tokens]`, with a lane for each part of a value.
+    values: Vec<Vector>,
+    /// `[head width]`, with a lane for each token.
     queries: Vec<Vector>,
-    /// `[tokens]`
+    /// `[tokens]`, with a lane for each query.
     scores: Vec<Vector>,
 }
 
@@ -95,7 +94,7 @@ impl Attention<'_> {
     /// From one text's `[tokens, 3 × width]` queries, keys and values to `[tokens, width]`.
     pub fn apply(&self, rows: &[f32], out: &mut [f32], scratch: &mut Scratch) {
         dispatch!(*LEVEL, simd => {
-            // Eight registers keep the CPU busy. The tile's size does not change any sum.
+            // Sums in eight registers keep the CPU busy. A tile's size changes no sum.
             if fills_one_register(simd) {
                 self.apply_by::<_, 8>(simd, rows, out, scratch)
             } else {
@@ -105,107 +104,70 @@ impl Attention<'_> {
     }
 
     #[inline(always)]
-    fn apply_by<S: Simd, const TILE: usize>(
-        &self,
-        simd: S,
-        rows: &[f32],
-        out: &mut [f32],
-        scratch: &mut Scratch,
-    ) {
-        for head in 0..self.heads {
-            self.gather_keys_and_values::<TILE>(rows, head, scratch);
-            for first in (0..out.len() / self.width).step_by(LANES) {
-                self.attend::<S, TILE>(simd, rows, head, first, out, scratch);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn gather_keys_and_values<const TILE: usize>(
-        &self,
-        rows: &[f32],
-        head: usize,
-        scratch: &mut Scratch,
-    ) {
+    fn apply_by<S: Simd, const TILE: usize>(&self, simd: S, rows: &[f32], out: &mut [f32], scratch: &mut Scratch) {
         let head_width = self.width / self.heads;
-        let tokens = rows.len() / (3 * self.width);
-        let Scratch { keys, values, .. } = scratch;
-        keys.resize(tokens.next_multiple_of(TILE) * head_width, 0.0);
-        values.resize(head_width.next_multiple_of(TILE) * tokens, 0.0);
-        let keys = keys.as_chunks_mut::<TILE>().0;
-        let values = values.as_chunks_mut::<TILE>().0;
-        for (token, row) in rows.chunks_exact(3 * self.width).enumerate() {
-            let key = &row[self.width + head * head_width..][..head_width];
-            for (tile, &part) in keys[token / TILE * head_width..].iter_mut().zip(key) {
-                tile[token % TILE] = part;
+        let row_width = 3 * self.width;
+        let tokens = rows.len() / row_width;
+        scratch.keys.resize(tokens.div_ceil(LANES) * head_width, [0.0; LANES]);
+        scratch.values.resize(head_width.div_ceil(LANES) * tokens, [0.0; LANES]);
+        scratch.queries.resize(head_width, [0.0; LANES]);
+        scratch.scores.resize(scratch.scores.len().max(tokens + TILE), [0.0; LANES]);
+        for head in 0..self.heads {
+            let column = head * head_width;
+            let blocks = || rows.chunks(LANES * row_width);
+            for (block, keys) in blocks().zip(scratch.keys.chunks_exact_mut(head_width)) {
+                read_columns(simd, &block[self.width + column..], row_width, keys);
             }
-            let value = &row[2 * self.width + head * head_width..][..head_width];
-            let (tiles, rest) = value.as_chunks::<TILE>();
-            for (at, &tile) in tiles.iter().enumerate() {
-                values[at * tokens + token] = tile;
+            for (token, row) in rows.chunks_exact(row_width).enumerate() {
+                for (at, part) in row[2 * self.width + column..][..head_width].chunks(LANES).enumerate() {
+                    scratch.values[at * tokens + token] = padded(part);
+                }
             }
-            if !rest.is_empty() {
-                values[tiles.len() * tokens + token][..rest.len()].copy_from_slice(rest);
+            for (number, block) in blocks().enumerate() {
+                read_columns(simd, &block[column..], row_width, &mut scratch.queries);
+                self.attend::<S, TILE>(simd, head, number * LANES, out, scratch);
             }
         }
     }
 
-    /// For the queries from `first` on. Lanes and tiles past the text's end hold stale numbers,
-    /// which reach no output.
+    /// For the queries from `first` on. Lanes past the text's end reach no output.
     #[inline(always)]
-    fn attend<S: Simd, const TILE: usize>(
-        &self,
-        simd: S,
-        rows: &[f32],
-        head: usize,
-        first: usize,
-        out: &mut [f32],
-        scratch: &mut Scratch,
-    ) {
+    fn attend<S: Simd, const TILE: usize>(&self, simd: S, head: usize, first: usize, out: &mut [f32], scratch: &mut Scratch) {
         let head_width = self.width / self.heads;
         let tokens = out.len() / self.width;
-        let count = LANES.min(tokens - first);
         let scale = (head_width as f32).sqrt().recip();
-        scratch.queries.resize(head_width, [0.0; LANES]);
-        for lane in 0..count {
-            let query = &rows[(first + lane) * 3 * self.width + head * head_width..][..head_width];
-            for (vector, part) in scratch.queries.iter_mut().zip(query) {
-                vector[lane] = part * scale;
-            }
-        }
-
         let reach = self.reach.unwrap_or(tokens);
-        let start = first.saturating_sub(reach) / TILE * TILE;
+        let start = first.saturating_sub(reach) / LANES * LANES;
         let end = tokens.min(first + LANES + reach);
-        if scratch.scores.len() < tokens + TILE {
-            scratch.scores.resize(tokens + TILE, [0.0; LANES]);
-        }
+        let bias = self.biases.get(head).or(self.biases.first());
         for key in (start..end).step_by(TILE) {
-            let keys = &scratch.keys.as_chunks::<TILE>().0[key / TILE * head_width..][..head_width];
-            let sums = weighted_sums(simd, keys, &scratch.queries);
+            let keys = &scratch.keys[key / LANES * head_width..][..head_width];
+            let sums = weighted_sums::<S, TILE>(simd, keys, key % LANES, &scratch.queries);
             for (score, sum) in scratch.scores[key..][..TILE].iter_mut().zip(sums) {
-                sum.store_slice(score);
+                (sum * scale).store_slice(score);
             }
         }
         let scores = &mut scratch.scores[start..end];
-        if let Some(bias) = self.biases.get(head).or(self.biases.first()) {
+        if let Some(bias) = bias {
             for (key, score) in (start..).zip(scores.iter_mut()) {
                 let bias = &bias.values[bias.centre + first - key..][..LANES];
-                (f32x16::from_slice(simd, score) + f32x16::from_slice(simd, bias))
-                    .store_slice(score);
+                (f32x16::from_slice(simd, score) + f32x16::from_slice(simd, bias)).store_slice(score);
             }
         }
         let shares = f32x16::splat(simd, 1.0) / exponentiate(simd, scores);
 
-        for part in (0..head_width).step_by(TILE) {
-            let values = &scratch.values.as_chunks::<TILE>().0[part / TILE * tokens..][start..end];
-            let sums = weighted_sums(simd, values, scores);
-            for (at, sum) in (part..head_width).zip(sums) {
-                let sum = sum * shares;
-                let column = out[first * self.width + head * head_width + at..].iter_mut();
-                for (out, &value) in column.step_by(self.width).zip(sum.as_slice()) {
-                    *out = value;
+        for part in (0..head_width).step_by(LANES) {
+            let values = &scratch.values[part / LANES * tokens..][start..end];
+            let mut square = [shares; LANES];
+            for lane in (0..LANES).step_by(TILE) {
+                let sums = weighted_sums::<S, TILE>(simd, values, lane, scores);
+                for at in 0..TILE {
+                    square[lane + at] *= sums[at];
                 }
+            }
+            let rows = out[first * self.width..].chunks_exact_mut(self.width);
+            for (row, vector) in rows.zip(transposed(square)) {
+                write_start(vector.into(), &mut row[head * head_width..][part..head_width]);
             }
         }
     }
@@ -215,17 +177,41 @@ fn fills_one_register<S: Simd>(_: S) -> bool {
     size_of::<S::f32s>() == size_of::<Vector>()
 }
 
-/// For each column of `weights`, the sum of `vectors` weighted by it.
+/// Fills a vector with each of the first columns of up to `LANES` rows, which start `stride` apart.
 #[inline(always)]
-fn weighted_sums<S: Simd, const TILE: usize>(
-    simd: S,
-    weights: &[[f32; TILE]],
-    vectors: &[Vector],
-) -> [f32x16<S>; TILE] {
+fn read_columns<S: Simd>(simd: S, rows: &[f32], stride: usize, columns: &mut [Vector]) {
+    for (at, columns) in columns.chunks_mut(LANES).enumerate() {
+        let mut square = [f32x16::splat(simd, 0.0); LANES];
+        for (vector, row) in square.iter_mut().zip(rows.chunks(stride)) {
+            *vector = f32x16::from_slice(simd, &padded(&row[at * LANES..]));
+        }
+        for (column, vector) in columns.iter_mut().zip(transposed(square)) {
+            vector.store_slice(column);
+        }
+    }
+}
+
+/// Four perfect shuffles of its rows transpose a square of 16.
+#[inline(always)]
+fn transposed<S: Simd>(mut square: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
+    for _ in 0..LANES.ilog2() {
+        let before = square;
+        for at in 0..LANES / 2 {
+            square[2 * at] = before[at].zip_low(before[at + LANES / 2]);
+            square[2 * at + 1] = before[at].zip_high(before[at + LANES / 2]);
+        }
+    }
+    square
+}
+
+/// For `TILE` lanes of `weights` from `lane` on, the sum of `vectors` weighted by each.
+#[inline(always)]
+fn weighted_sums<S: Simd, const TILE: usize>(simd: S, weights: &[Vector], lane: usize, vectors: &[Vector]) -> [f32x16<S>; TILE] {
+    assert!(lane <= LANES - TILE);
     let mut sums = [f32x16::splat(simd, 0.0); TILE];
     for (weights, vector) in weights.iter().zip(vectors) {
         let vector = f32x16::from_slice(simd, vector);
-        for (sum, &weight) in sums.iter_mut().zip(weights) {
+        for (sum, &weight) in sums.iter_mut().zip(&weights[lane..lane + TILE]) {
             *sum = vector.mul_add(f32x16::splat(simd, weight), *sum);
         }
     }

@@ -11,11 +11,11 @@ use rten_simd::SimdOp;
 use rten_tensor::Matrix;
 use rten_vecmath::MinMax;
 
-use super::LEVEL;
+use super::{LANES, LEVEL, padded, write_start};
 use crate::tensors::Tensor;
 
 /// Outputs whose weights are stored together.
-pub const PANEL: usize = 16;
+pub const PANEL: usize = LANES;
 /// Inputs that one instruction multiplies for each output: two pairs.
 pub const STEP: usize = 4;
 /// Inputs whose products are summed in 16 bits: in one sum the first pair of each step, and in
@@ -128,25 +128,7 @@ impl Panel<'_> {
                 self.bias[at],
             );
         }
-        let out = &mut out[row * self.outputs..][self.first_output..self.outputs];
-        // A copy of known length needs no call.
-        match out.first_chunk_mut() {
-            Some(whole) => *whole = real,
-            None => copy_start(real, out),
-        }
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn copy_start(values: [f32; PANEL], out: &mut [f32]) {
-    out.copy_from_slice(&values[..out.len()]);
-}
-
-fn padded(values: &[f32]) -> [f32; PANEL] {
-    match values.first_chunk() {
-        Some(&whole) => whole,
-        None => std::array::from_fn(|at| values.get(at).copied().unwrap_or(0.0)),
+        write_start(real, &mut out[row * self.outputs..][self.first_output..self.outputs]);
     }
 }
 

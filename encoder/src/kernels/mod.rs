@@ -96,3 +96,32 @@ pub fn gate(activation: Activation, rows: &mut [f32], width: usize, out: &mut [f
         }
     }
 }
+
+/// The first values, with zeros after them if there are too few.
+#[inline(always)]
+fn padded(values: &[f32]) -> [f32; LANES] {
+    match values.first_chunk() {
+        Some(&whole) => whole,
+        None => {
+            let mut padded = [0.0; LANES];
+            copy_short(values, &mut padded[..values.len()]);
+            padded
+        }
+    }
+}
+
+/// Writes as many of the values as fit.
+#[inline(always)]
+fn write_start(values: [f32; LANES], out: &mut [f32]) {
+    match out.first_chunk_mut() {
+        Some(whole) => *whole = values,
+        None => copy_short(&{ values }[..out.len()], out),
+    }
+}
+
+/// Kept apart, so that the compiler does not turn the copies of whole vectors into calls too.
+#[cold]
+#[inline(never)]
+fn copy_short(values: &[f32], out: &mut [f32]) {
+    out.copy_from_slice(values);
+}
