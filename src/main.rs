@@ -52,14 +52,35 @@ fn dispatch(command: Command) -> Result<(), Fault> {
         Command::Predict(args) => predict::predict(&args),
         Command::Completions { shell } => setup::completions(shell),
         Command::Schema => setup::schema(),
-        Command::Trainer { setup } => tenfold_worker::trainer::main(&setup).map_err(Fault::failed),
+        Command::Trainer { setup } => {
+            allow_huge_pages(true);
+            tenfold_worker::trainer::main(&setup).map_err(Fault::failed)
+        }
     }
 }
 
 /// Does not wait for reading that is still under way on other threads: nobody wants its result.
 fn block_on(work: impl Future<Output = Result<(), Fault>>) -> Result<(), Fault> {
+    allow_huge_pages(false);
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result
+}
+
+/// Huge pages speed up reading and training. In a process that only passes blobs around, on many
+/// threads, they double the memory. Child processes inherit the choice.
+#[allow(unsafe_code)]
+fn allow_huge_pages(allowed: bool) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: this option reads and writes no memory. If it is refused, nothing changes.
+    unsafe {
+        libc::prctl(
+            libc::PR_SET_THP_DISABLE,
+            libc::c_ulong::from(!allowed),
+            0_u64,
+            0_u64,
+            0_u64,
+        )
+    };
 }

@@ -110,7 +110,7 @@ impl Dense {
         GEMM.with(|gemm| {
             let packed = self.packed.get_or_init(|| {
                 let weights: Vec<f32> = self.real.iter().flat_map(Tensor::to_f32).collect();
- self.real.iter().for_each(Tensor::release);
+                self.real.iter().for_each(Tensor::release);
                 gemm.prepack_b(
                     Matrix::from_data([self.outputs(), self.inputs], &weights[..]).transposed(),
                 )

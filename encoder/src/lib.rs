@@ -10,6 +10,7 @@ mod names;
 pub mod tensors;
 mod tokenizer;
 mod transformer;
+mod vocabulary;
 
 use std::fs;
 use std::io;

@@ -76,7 +76,7 @@ impl Tensor {
             dtype: T::DTYPE,
             shape: shape.to_vec(),
             bytes: Bytes::from_owner(Owned(values)),
- map: None,
+            map: None,
         }
     }
 
@@ -116,7 +116,9 @@ impl Tensor {
         if let Some(Mapped(map)) = &self.map {
             let offset = self.bytes.as_ptr().addr().wrapping_sub(map.as_ptr().addr());
             // SAFETY: the pages of a file that is only read come back with the same bytes.
-            let _ = unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, self.bytes.len()) };
+            let _ = unsafe {
+                map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, self.bytes.len())
+            };
         }
     }
 
@@ -187,7 +189,7 @@ impl Tensors {
                 dtype: info.dtype,
                 shape: info.shape.clone(),
                 bytes: data.slice(info.data_offsets.0..info.data_offsets.1),
- map: None,
+                map: None,
             };
             tensors.named.insert(name, tensor);
         }

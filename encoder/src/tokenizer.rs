@@ -4,17 +4,29 @@ use std::ops::Range;
 
 use tenfold_common::features::Usage;
 use tenfold_common::text;
-use tokenizers::{Encoding, PostProcessor, TruncationDirection};
+use tokenizers::{
+    DecoderWrapper, Encoding, NormalizerWrapper, PostProcessor, PostProcessorWrapper,
+    PreTokenizerWrapper, TokenizerImpl, TruncationDirection,
+};
 
 use crate::EncoderError;
+use crate::vocabulary::Vocabulary;
 
 /// Only the start of a long text is tokenised. Cutting a word can change its tokens, so the cut must
 /// lie this many tokens after the last that is read.
 const MARGIN_TOKENS: usize = 128;
 const USUAL_BYTES_PER_TOKEN: usize = 6;
 
+type Pipeline = TokenizerImpl<
+    Vocabulary,
+    NormalizerWrapper,
+    PreTokenizerWrapper,
+    PostProcessorWrapper,
+    DecoderWrapper,
+>;
+
 pub struct Tokenizer {
-    inner: tokenizers::Tokenizer,
+    inner: Pipeline,
     prefix: String,
     /// The most tokens that are read, besides the special ones.
     room: usize,
@@ -35,7 +47,8 @@ fn failed(error: tokenizers::Error) -> EncoderError {
 
 impl Tokenizer {
     pub fn parse(json: &[u8], usage: &Usage) -> Result<Self, EncoderError> {
-        let mut inner = tokenizers::Tokenizer::from_bytes(json).map_err(failed)?;
+        let mut inner: Pipeline =
+            serde_json::from_slice(json).map_err(|error| failed(error.into()))?;
         inner
             .with_padding(None)
             .with_truncation(None)

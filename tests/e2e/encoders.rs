@@ -182,10 +182,7 @@ fn an_export_replaces_its_own_encoder_but_never_a_folder_of_the_users() {
 fn mistakes_about_an_encoder_are_named_before_anything_is_stored() {
     let folder = folder_with("roberta");
     for (models, cause) in [
-        (
-            "[models.m]\nkind = 'encoder'".to_owned(),
-            "needs `pretrained`",
-        ),
+        ("[models.m]\nkind = 'encoder'".to_owned(), "HF_HUB_OFFLINE"),
         (HEAD.replace("tiny", "org/absent"), "org/absent"),
         (format!("{HEAD}depth = 4"), "it has 3 layers"),
         (format!("{HEAD}sweep.depth = [1, 9]"), "it has 3 layers"),

@@ -226,6 +226,9 @@ async fn malformed_requests_are_refused_and_harm_nothing() {
     )
     .unwrap();
     for (hash, bytes) in prepared.blobs {
+        let tenfold_client::study::Content::Bytes(bytes) = bytes else {
+            unreachable!()
+        };
         user.upload(hash, std::io::Cursor::new(bytes), || ())
             .await
             .unwrap();

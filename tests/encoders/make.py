@@ -1,11 +1,13 @@
 """Writes a tiny random encoder of each architecture, and what transformers makes of awkward texts.
 
 `tiny.json` has the outputs of those encoders, and `hub.json` those of real ones. Each text has all its token ids, and
-of its last states every nth value. It needs `pip install torch transformers`.
+of its last states every nth value, computed in double precision.
+It needs `pip install torch transformers`.
 """
 
 import csv
 import json
+import string
 import sys
 from pathlib import Path
 
@@ -45,7 +47,7 @@ LENGTH = 150
 def train(tokenizer):
     with open(HERE / "../../examples/sample.csv", encoding="utf-8") as file:
         texts = [row["text"] for row in csv.DictReader(file)]
-    trained = tokenizer.train_new_from_iterator([texts + TEXTS[:6]], 450)
+    trained = tokenizer.train_new_from_iterator([texts + TEXTS[:6] + [" ".join(string.digits + string.ascii_letters) + string.digits]], 450)
     trained.model_max_length = LENGTH
     return trained
 
@@ -67,7 +69,7 @@ def tiny_encoders():
 
 def outputs(name, length):
     tokenizer = t.AutoTokenizer.from_pretrained(name)
-    model = t.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
+    model = t.AutoModel.from_pretrained(name, dtype=torch.float64).eval()
     found = []
     for text in TEXTS:
         ids = tokenizer(text, truncation=True, max_length=length)["input_ids"]

@@ -1,7 +1,7 @@
 //! Which encoder suits a dataset's language.
 
 use tenfold_common::dataset::Dataset;
-use whatlang::Lang;
+use whatlang::{Detector, Lang};
 
 /// docs/encoders.md has the measurements that chose these two.
 const ENGLISH: &str = "intfloat/e5-small-v2";
@@ -12,6 +12,17 @@ const SAMPLED_BYTES: usize = 400;
 /// With more than this share of rows that are plainly in other languages, a dataset is not English.
 const MAX_FOREIGN_SHARE: f64 = 0.1;
 
+/// Danish is hard to tell from Norwegian, but it only has to be told from English.
+fn is_foreign(text: &str) -> bool {
+    match whatlang::detect_lang(text) {
+        None | Some(Lang::Eng) => false,
+        Some(likeliest) => {
+            let found = Detector::with_allowlist(vec![Lang::Eng, likeliest]).detect(text);
+            found.is_some_and(|found| found.is_reliable() && found.lang() != Lang::Eng)
+        }
+    }
+}
+
 pub fn suitable_encoder(dataset: &Dataset) -> &'static str {
     let rows = dataset.training_rows();
     let sample = rows
@@ -20,9 +31,6 @@ pub fn suitable_encoder(dataset: &Dataset) -> &'static str {
     let sample: Vec<&str> = sample
         .map(|row| &row.text[..row.text.floor_char_boundary(SAMPLED_BYTES)])
         .collect();
-    let is_foreign = |text: &str| {
-        whatlang::detect(text).is_some_and(|found| found.is_reliable() && found.lang() != Lang::Eng)
-    };
     // A short row seldom shows its language, but all of them together do.
     let foreign = sample.iter().filter(|text| is_foreign(text)).count();
     if is_foreign(&sample.join(" ")) || foreign as f64 > MAX_FOREIGN_SHARE * sample.len() as f64 {

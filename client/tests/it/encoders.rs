@@ -62,6 +62,7 @@ fn cosine(a: &[f32], b: &[f32]) -> f32 {
 fn assert_matches_transformers(file: &str) {
     let Reference { texts, models } = reference(file);
     assert!(models.len() >= 6);
+    let mut wrong = Vec::new();
     for (
         name,
         Model {
@@ -95,11 +96,11 @@ fn assert_matches_transformers(file: &str) {
         println!(
             "{name}: the largest gap is {largest_gap:.1e}, and int8 has a cosine of {likeness:.4}"
         );
-        assert!(
-            largest_gap < 1e-4 && likeness > 0.95 && all_exact != all_rounded,
-            "{name}"
-        );
+        if !(largest_gap < 1e-4 && likeness > 0.95 && all_exact != all_rounded) {
+            wrong.push(name);
+        }
     }
+    assert_eq!(wrong, [""; 0]);
 }
 
 #[test]

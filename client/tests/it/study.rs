@@ -2,7 +2,7 @@ use std::path::Path;
 
 use serde_json::json;
 use tenfold_client::read::Location;
-use tenfold_client::study::{StudyFile, prepare};
+use tenfold_client::study::{Content, StudyFile, prepare};
 use tenfold_common::models::Setting;
 use tenfold_common::study::Method;
 
@@ -148,8 +148,11 @@ fn only_the_needed_vectors_travel_and_their_width_is_checked() {
     };
     let found = prepared("").unwrap();
     let settings = found.study.datasets[0].models[0].settings(&[]).unwrap();
+    let Content::Bytes(bytes) = &found.blobs[&settings.family().inputs()[0]] else {
+        unreachable!()
+    };
     let vectors: tenfold_common::vectors::Vectors =
-        tenfold_common::blob::Blob::decode(&found.blobs[&settings.family().inputs()[0]]).unwrap();
+        tenfold_common::blob::Blob::decode(bytes).unwrap();
     assert_eq!(
         (settings.table()["embedding"].as_u64(), vectors.words),
         (Some(3), vec!["good".to_owned()])

@@ -39,7 +39,7 @@ impl Default for Nbsvm {
 
 impl Family for Nbsvm {
     fn version(&self) -> u32 {
-        3
+        2
     }
 
     fn needs(&self) -> Needs {

@@ -9,7 +9,8 @@ use foldhash::HashMap;
 use tenfold_common::features::{FeatureBlobs, FeatureKind};
 use tenfold_common::hash::Hash;
 use tenfold_common::record::TaskResult;
-use tenfold_common::status::{FailedAttempt, Progress};
+use tenfold_common::status::{FailedAttempt, Progress, TaskCounts};
+use tenfold_common::study::StudyId;
 use tenfold_common::task::{DeviceKind, Failure, FailureKind, Task, TaskId, Work};
 use tenfold_proto::work::AttemptId;
 
@@ -68,6 +69,26 @@ pub(super) fn find(
 }
 
 impl Core {
+    /// Takes up the feature tasks that a study had finished before a restart, and returns their counts.
+    /// The folds that asked for them may be done, and never ask again.
+    pub(super) fn restore_feature_tasks(
+        &mut self,
+        db: &Db,
+        id: StudyId,
+    ) -> Result<TaskCounts, Error> {
+        let mut counts = TaskCounts::default();
+        for (task, blobs, reused) in db.done_feature_tasks(id)? {
+            let waiting = self.waiting.entry(RunId::Study(id)).or_default();
+            waiting.tasks.insert(task, State::Done(blobs));
+            if reused {
+                counts.reused += 1;
+            } else {
+                counts.trained += 1;
+            }
+        }
+        Ok(counts)
+    }
+
     /// Queues a fold, or else holds it and queues the feature tasks that it needs. The caller must
     /// call [`Self::release_folds`] afterwards.
     pub(super) fn want(

@@ -162,11 +162,12 @@ impl Core {
             .and_then(|seconds| Time::try_from_secs_f64(seconds).ok());
         let deadline = budget.and_then(|budget| submitted.checked_add(budget));
         let histories = db.histories(id)?;
+        let counts = self.restore_feature_tasks(db, id)?;
         self.studies.insert(
             id,
             RunningStudy {
                 plan,
-                counts: TaskCounts::default(),
+                counts,
                 deadline,
                 has_news: false,
                 histories,

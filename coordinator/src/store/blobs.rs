@@ -12,9 +12,9 @@ use object_store::prefix::PrefixStore;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 use tenfold_common::hash::{Hash, Hasher};
 use tenfold_proto::{CHUNK_BYTES, MAX_BLOB_BYTES};
-use tokio_util::io::ReaderStream;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock, RwLockWriteGuard, Semaphore};
+use tokio_util::io::ReaderStream;
 
 use crate::error::Error;
 
@@ -177,11 +177,19 @@ impl Blobs {
         &self,
         hash: Hash,
     ) -> Result<impl Stream<Item = Result<Bytes, Error>> + use<>, Error> {
-        let chunks = match self.store.get(&key(hash)).await.map_err(failed(hash))?.payload {
+        let chunks = match self
+            .store
+            .get(&key(hash))
+            .await
+            .map_err(failed(hash))?
+            .payload
+        {
             GetResultPayload::Stream(chunks) => chunks.map_err(failed(hash)).boxed(),
             // The library would read it 8 KiB at a time, each on another thread.
             GetResultPayload::File(file, _) => {
-                ReaderStream::with_capacity(tokio::fs::File::from_std(file), CHUNK_BYTES).err_into().boxed()
+                ReaderStream::with_capacity(tokio::fs::File::from_std(file), CHUNK_BYTES)
+                    .err_into()
+                    .boxed()
             }
         };
         Ok(futures::stream::try_unfold(

@@ -43,10 +43,20 @@ impl Db {
     /// Notes that a study needs a feature task. Returns whether the task was done when this
     /// submission first asked for it.
     pub fn add_feature_task(&self, study: StudyId, task: TaskId, is_done: bool) -> Result<bool> {
-        let sql =
-            "INSERT INTO study_tasks (study, task, reused, keeps_checkpoint) VALUES (?1, ?2, ?3, 0)
+        let sql = "INSERT INTO study_tasks (study, task, reused, keeps_checkpoint)
+                   VALUES (?1, ?2, ?3, 0)
                    ON CONFLICT DO UPDATE SET reused = ifnull(reused, ?3) RETURNING reused";
         Ok(self.one(sql, (study.0, Text(task), is_done), |row| row.get(0))? == Some(true))
+    }
+
+    /// The feature tasks that this submission of a study has asked for and that are done, each with
+    /// whether it was reused.
+    pub fn done_feature_tasks(&self, study: StudyId) -> Result<Vec<(TaskId, FeatureBlobs, bool)>> {
+        let sql = "SELECT pooled, words, task, reused FROM study_tasks JOIN features USING (task)
+                   WHERE study = ? AND reused IS NOT NULL";
+        self.all(sql, [study.0], |row| {
+            Ok((text(row, 2)?, feature_blobs(row)?, row.get(3)?))
+        })
     }
 
     /// The blobs of every encoding of these shards.

@@ -14,7 +14,7 @@ use tenfold_common::hash::Hash;
 use tenfold_common::layout::Layout;
 use tenfold_common::models::pretrained::{RESOLVED, Resolved};
 use tenfold_common::seed::Generator;
-use tenfold_common::study::{Model, Study, StudyDataset, StudyId};
+use tenfold_common::study::{Attachment, Model, Study, StudyDataset, StudyId};
 use tenfold_common::target::{Classes, Targets};
 use tenfold_common::task::{DeviceKind, Outcome, Predictions, Scores, Task, TaskId, Work};
 use tenfold_coordinator::core::{Core, record};
@@ -71,9 +71,15 @@ fn resolve_encoder(model: &mut Model) {
         pooling: TextPooling::Mean,
     };
     if model.table.contains_key("pretrained") {
-        model
-            .table
-            .insert(RESOLVED.into(), serde_json::json!(resolved));
+        model.attachments.push(Attachment {
+            key: "pretrained".into(),
+            written: "e".into(),
+            settings: [(RESOLVED.into(), serde_json::json!(resolved))]
+                .into_iter()
+                .collect(),
+            defaults: Default::default(),
+            blobs: vec![file],
+        });
     }
 }
 

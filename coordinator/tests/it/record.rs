@@ -56,10 +56,10 @@ fn raising_one_familys_version_retrains_only_that_family() {
     let mut plan = bench.plan(text);
     *plan.study.versions.get_mut("nbsvm").unwrap() += 1;
     let mut to_train = Vec::new();
-    let planned = plan.advance(usize::MAX, |order| {
-        let result = bench.db.task_result(order.id, None);
+    let planned = plan.advance(usize::MAX, |fold| {
+        let result = bench.db.task_result(fold.order.id, None);
         if matches!(result, Ok(None)) {
-            to_train.push(order.task.settings.kind().to_owned());
+            to_train.push(fold.task.settings.kind().to_owned());
         }
         result
     });

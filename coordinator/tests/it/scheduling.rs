@@ -82,24 +82,24 @@ impl Rig {
 const TWO_TASKS: &str = "cv.folds = 2\nmodels.m.kind = 'gru'";
 
 #[test]
-fn studies_share_the_slots_and_each_starts_with_its_longest_tasks() {
+fn studies_share_the_slots_and_each_starts_with_its_quick_models_and_then_its_longest_tasks() {
     let mut rig = Rig::new();
     rig.want(
         1,
         40,
-        "models.quick.kind = 'nbsvm'\nmodels.slow.kind = 'lstm'",
+        "cv.folds = 2\nmodels.small = { kind = 'gru', hidden = 8 }\nmodels.quick.kind = 'nbsvm'\nmodels.slow.kind = 'lstm'",
     );
     rig.want(2, 40, "models.other.kind = 'cnn'");
-    rig.join(1, offer("w", 6));
+    rig.join(1, offer("w", 8));
     let labels: Vec<String> = rig
         .assigned()
         .into_iter()
         .map(|(_, assignment)| assignment.label)
         .collect();
     assert_eq!(
-        ["slow", "other", "quick"]
+        ["quick", "slow", "small", "other"]
             .map(|model| labels.iter().filter(|label| label.contains(model)).count()),
-        [3, 3, 0]
+        [2, 2, 0, 4]
     );
 }
 

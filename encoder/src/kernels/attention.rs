@@ -104,14 +104,26 @@ impl Attention<'_> {
     }
 
     #[inline(always)]
-    fn apply_by<S: Simd, const TILE: usize>(&self, simd: S, rows: &[f32], out: &mut [f32], scratch: &mut Scratch) {
+    fn apply_by<S: Simd, const TILE: usize>(
+        &self,
+        simd: S,
+        rows: &[f32],
+        out: &mut [f32],
+        scratch: &mut Scratch,
+    ) {
         let head_width = self.width / self.heads;
         let row_width = 3 * self.width;
         let tokens = rows.len() / row_width;
-        scratch.keys.resize(tokens.div_ceil(LANES) * head_width, [0.0; LANES]);
-        scratch.values.resize(head_width.div_ceil(LANES) * tokens, [0.0; LANES]);
+        scratch
+            .keys
+            .resize(tokens.div_ceil(LANES) * head_width, [0.0; LANES]);
+        scratch
+            .values
+            .resize(head_width.div_ceil(LANES) * tokens, [0.0; LANES]);
         scratch.queries.resize(head_width, [0.0; LANES]);
-        scratch.scores.resize(scratch.scores.len().max(tokens + TILE), [0.0; LANES]);
+        scratch
+            .scores
+            .resize(scratch.scores.len().max(tokens + TILE), [0.0; LANES]);
         for head in 0..self.heads {
             let column = head * head_width;
             let blocks = || rows.chunks(LANES * row_width);
@@ -119,7 +131,10 @@ impl Attention<'_> {
                 read_columns(simd, &block[self.width + column..], row_width, keys);
             }
             for (token, row) in rows.chunks_exact(row_width).enumerate() {
-                for (at, part) in row[2 * self.width + column..][..head_width].chunks(LANES).enumerate() {
+                for (at, part) in row[2 * self.width + column..][..head_width]
+                    .chunks(LANES)
+                    .enumerate()
+                {
                     scratch.values[at * tokens + token] = padded(part);
                 }
             }
@@ -132,7 +147,14 @@ impl Attention<'_> {
 
     /// For the queries from `first` on. Lanes past the text's end reach no output.
     #[inline(always)]
-    fn attend<S: Simd, const TILE: usize>(&self, simd: S, head: usize, first: usize, out: &mut [f32], scratch: &mut Scratch) {
+    fn attend<S: Simd, const TILE: usize>(
+        &self,
+        simd: S,
+        head: usize,
+        first: usize,
+        out: &mut [f32],
+        scratch: &mut Scratch,
+    ) {
         let head_width = self.width / self.heads;
         let tokens = out.len() / self.width;
         let scale = (head_width as f32).sqrt().recip();
@@ -151,7 +173,8 @@ impl Attention<'_> {
         if let Some(bias) = bias {
             for (key, score) in (start..).zip(scores.iter_mut()) {
                 let bias = &bias.values[bias.centre + first - key..][..LANES];
-                (f32x16::from_slice(simd, score) + f32x16::from_slice(simd, bias)).store_slice(score);
+                (f32x16::from_slice(simd, score) + f32x16::from_slice(simd, bias))
+                    .store_slice(score);
             }
         }
         let shares = f32x16::splat(simd, 1.0) / exponentiate(simd, scores);
@@ -167,7 +190,10 @@ impl Attention<'_> {
             }
             let rows = out[first * self.width..].chunks_exact_mut(self.width);
             for (row, vector) in rows.zip(transposed(square)) {
-                write_start(vector.into(), &mut row[head * head_width..][part..head_width]);
+                write_start(
+                    vector.into(),
+                    &mut row[head * head_width..][part..head_width],
+                );
             }
         }
     }
@@ -206,7 +232,12 @@ fn transposed<S: Simd>(mut square: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
 
 /// For `TILE` lanes of `weights` from `lane` on, the sum of `vectors` weighted by each.
 #[inline(always)]
-fn weighted_sums<S: Simd, const TILE: usize>(simd: S, weights: &[Vector], lane: usize, vectors: &[Vector]) -> [f32x16<S>; TILE] {
+fn weighted_sums<S: Simd, const TILE: usize>(
+    simd: S,
+    weights: &[Vector],
+    lane: usize,
+    vectors: &[Vector],
+) -> [f32x16<S>; TILE] {
     assert!(lane <= LANES - TILE);
     let mut sums = [f32x16::splat(simd, 0.0); TILE];
     for (weights, vector) in weights.iter().zip(vectors) {

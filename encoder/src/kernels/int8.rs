@@ -128,7 +128,10 @@ impl Panel<'_> {
                 self.bias[at],
             );
         }
-        write_start(real, &mut out[row * self.outputs..][self.first_output..self.outputs]);
+        write_start(
+            real,
+            &mut out[row * self.outputs..][self.first_output..self.outputs],
+        );
     }
 }
 

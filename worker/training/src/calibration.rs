@@ -3,12 +3,20 @@
 
 use tenfold_encoder::tensors::{Tensor, Tensors, TensorsError};
 
-/// The weight of the prior that keeps biases near zero, so that a few validation rows cannot move
-/// the boundary far.
-const RIDGE: f64 = 4.0;
 const MAX_STEPS: usize = 100;
-/// The search ends once a step changes the loss by less than this share.
-const TOLERANCE: f64 = 1e-5;
+
+/// How a calibration is fitted.
+#[derive(Clone, Copy)]
+pub struct Fitting {
+    /// The weight of a prior that keeps the scale from falling below 1. Without it, a few unlucky
+    /// validation rows drive the scale to zero, and the model then names one class whatever the text.
+    pub scale_prior: f64,
+    /// The weight of a prior that keeps biases near zero, so that a few validation rows cannot move
+    /// the boundary far.
+    pub bias_prior: f64,
+    /// The search ends once a step changes the loss by less than this share.
+    pub tolerance: f64,
+}
 
 #[derive(Clone)]
 pub struct Calibration {
@@ -62,19 +70,15 @@ impl Calibration {
 
     /// Minimises the log loss from here, by Newton steps on each parameter alone, halved until they
     /// help. Returns the loss too.
-    ///
-    /// `scale_prior` is the weight of a prior that keeps the scale from falling below 1. Without
-    /// it, a few unlucky validation rows drive the scale to zero, and the model then names one
-    /// class whatever the text.
     pub fn refine(
         &self,
         margins: &[f32],
         labels: &[u32],
         class_weights: &[f32],
-        scale_prior: f64,
+        fitting: Fitting,
     ) -> (Self, f64) {
         let mut best = self.clone();
-        let (mut loss, mut step) = best.assess(margins, labels, class_weights, scale_prior);
+        let (mut loss, mut step) = best.assess(margins, labels, class_weights, fitting);
         let mut size = 1.0;
         for _ in 0..MAX_STEPS {
             let moved = |value: f32, step: f64| value - (size * step) as f32;
@@ -89,8 +93,8 @@ impl Calibration {
                 scale: moved(best.scale, step[0]).max(best.scale / 2.0),
                 biases,
             };
-            let (next_loss, next_step) = next.assess(margins, labels, class_weights, scale_prior);
-            if (loss - next_loss).abs() < TOLERANCE * loss {
+            let (next_loss, next_step) = next.assess(margins, labels, class_weights, fitting);
+            if (loss - next_loss).abs() < fitting.tolerance * loss {
                 break;
             } else if next_loss < loss {
                 best = next;
@@ -110,18 +114,26 @@ impl Calibration {
         margins: &[f32],
         labels: &[u32],
         class_weights: &[f32],
-        scale_prior: f64,
+        fitting: Fitting,
     ) -> (f64, Vec<f64>) {
+        let Fitting {
+            scale_prior,
+            bias_prior,
+            ..
+        } = fitting;
         let classes = self.biases.len();
         // Softened targets keep the scale finite when no validation row is wrong.
         let doubt = 1.0 / (labels.len() as f64 + 2.0);
         let biases = || self.biases.iter().map(|&bias| f64::from(bias));
-        let mut loss: f64 = biases().map(|bias| RIDGE / 2.0 * bias * bias).sum();
+        let mut loss: f64 = biases().map(|bias| bias_prior / 2.0 * bias * bias).sum();
         let mut slopes: Vec<f64> = [0.0]
             .into_iter()
-            .chain(biases().map(|bias| RIDGE * bias))
+            .chain(biases().map(|bias| bias_prior * bias))
             .collect();
-        let mut curvatures: Vec<f64> = [1e-9].into_iter().chain(biases().map(|_| RIDGE)).collect();
+        let mut curvatures: Vec<f64> = [1e-9]
+            .into_iter()
+            .chain(biases().map(|_| bias_prior))
+            .collect();
         let scale = f64::from(self.scale);
         if scale_prior > 0.0 && scale < 1.0 {
             loss += scale_prior / 2.0 * scale.ln().powi(2);

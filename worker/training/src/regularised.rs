@@ -11,15 +11,14 @@ use tenfold_common::models::ClassWeights;
 use tenfold_common::task::{DeviceKind, Outcome, Predictions};
 use tenfold_encoder::tensors::Tensors;
 
-use crate::calibration::Calibration;
+use crate::calibration::{Calibration, Fitting};
 use crate::job::{Job, Observer, TrainError, Trained};
 
 /// The most steps that `c` takes from its usual value.
 const MAX_STEPS: usize = 4;
-/// A step must lower the validation loss by this share.
-const MIN_GAIN: f64 = 0.002;
-/// As nbsvm's `scale_prior`.
-const SCALE_PRIOR: f64 = 8.0;
+/// A step that lowers the validation loss by less than this share is the last, because the next would
+/// pass the minimum.
+const MIN_GAIN: f64 = 0.03;
 
 /// The rows to learn from.
 pub struct Examples {
@@ -48,10 +47,12 @@ pub struct Recipe {
     pub c: Option<f64>,
     /// Where the search starts, and what holds if there are no validation rows.
     pub usual_c: f64,
-    /// The factor between the values that the search tries.
+    /// What the search multiplies `c` by. If that does not help, it divides.
     pub step: f64,
     /// What turns margins into logits if there are no validation rows.
     pub usual_scale: f32,
+    /// See [`Fitting::bias_prior`].
+    pub bias_prior: f64,
     pub class_weights: ClassWeights,
 }
 
@@ -116,13 +117,18 @@ impl Recipe {
         };
         let held_out = job.labels(&validation);
         if !validation.is_empty() {
+            let fitting = Fitting {
+                scale_prior: 8.0,
+                bias_prior: self.bias_prior,
+                tolerance: 1e-5,
+            };
             let problem = pose(examples(training));
             best = self.search(best, |c, from| {
                 let solution = problem.solve(c, &from.solution, observer);
                 let margins = problem.margins(&solution, &validation);
                 let (calibration, loss) =
                     from.calibration
-                        .refine(&margins, &held_out, &class_weights, SCALE_PRIOR);
+                        .refine(&margins, &held_out, &class_weights, fitting);
                 Candidate {
                     c,
                     solution,
@@ -160,23 +166,26 @@ impl Recipe {
         })
     }
 
-    /// Steps down from the usual `c` for as long as the loss falls, or if it never does, up.
+    /// Steps from the usual `c` for as long as the loss falls well.
     fn search<S>(
         &self,
         start: Candidate<S>,
         mut attempt: impl FnMut(f64, &Candidate<S>) -> Candidate<S>,
     ) -> Candidate<S> {
         let mut best = attempt(start.c, &start);
-        for step in [self.step.recip(), self.step] {
+        for step in [self.step, self.step.recip()] {
             if self.c.is_some() || best.c != start.c {
                 break;
             }
             for _ in 0..MAX_STEPS {
                 let next = attempt(best.c * step, &best);
-                if next.loss >= best.loss * (1.0 - MIN_GAIN) {
+                let gain = 1.0 - next.loss / best.loss;
+                if gain > 0.0 {
+                    best = next;
+                }
+                if gain < MIN_GAIN {
                     break;
                 }
-                best = next;
             }
         }
         best

@@ -39,8 +39,10 @@ impl Trainable for Encoder {
         let recipe = Recipe {
             c: self.c,
             usual_c: USUAL_C_PER_CLASS * job.classes() as f64,
-            step: 4.0,
+            step: 0.25,
             usual_scale: 1.0,
+            // Its biases are calibrated already, on far more rows.
+            bias_prior: 1e6,
             class_weights: self.class_weights,
         };
         let corpus = job.data.derived::<Corpus>();

@@ -41,6 +41,7 @@ impl Trainable for Linear {
             usual_c: 0.3,
             step: 3.0,
             usual_scale: 2.0,
+            bias_prior: 30.0,
             class_weights: self.class_weights,
         };
         let corpus = job.data.derived::<Corpus>();

@@ -43,7 +43,8 @@ impl Counter {
         bag.terms.clear();
         bag.counts.clear();
         let mut previous = None;
-        for token in text::tokens(text) {
+        // Runs of characters hold the punctuation.
+        for token in text::tokens(text).filter(|token| token.word.contains(char::is_alphanumeric)) {
             let word = xxh3_64(token.word.as_bytes());
             let pair = previous.map(|before| xxh3_64_with_seed(&word.to_le_bytes(), before));
             for term in [Some(word), pair]

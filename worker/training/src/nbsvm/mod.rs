@@ -16,7 +16,7 @@ use tenfold_encoder::tensors::{Tensor, Tensors};
 use self::features::{Features, Learned};
 use self::ngrams::Ngrams;
 use crate::arrays::BadArrays;
-use crate::calibration::Calibration;
+use crate::calibration::{Calibration, Fitting};
 use crate::checkpoint::Checkpoint;
 use crate::corpus::{Corpus, Vocabulary};
 use crate::device::Device;
@@ -90,7 +90,11 @@ fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Tra
             &margins,
             held_out,
             &job.class_weights(settings.class_weights, &labels),
-            settings.scale_prior,
+            Fitting {
+                scale_prior: settings.scale_prior,
+                bias_prior: 4.0,
+                tolerance: 0.0,
+            },
         );
         validation_scores = job.scores(held_out, &calibration.probabilities(margins))?;
     }

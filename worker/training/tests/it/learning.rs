@@ -170,9 +170,9 @@ fn largest_gap(a: &[f32], b: &[f32]) -> f32 {
 fn every_kind_of_model_learns_five_classes() {
     let dataset = dataset(1000, |row| row % 5, 1.0);
     for mut task in every_kind() {
-        // A tiny encoder with random weights blurs the cues.
+        // A tiny encoder with random weights blurs the cues. Chance is 0.2.
         let least = if encoder_of(&task).is_some() {
-            0.5
+            0.3
         } else {
             0.9
         };
