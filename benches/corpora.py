@@ -30,7 +30,12 @@ def unpacked(path: Path) -> dict[str, bytes]:
 
 @functools.cache
 def labelled_lines(name: str) -> list[str]:
-    """Of a built-in, such lines in a .tsv, a .tar.gz with neg and pos folders, or `FILE.csv:LABEL:TEXT`. Shuffled."""
+    """Of a built-in, such lines in a .tsv, a .tar.gz with neg and pos folders, or `FILE.csv:LABEL:TEXT`. Shuffled.
+
+    `skewed:` before any of them takes a skewed sample of about 2,000 rows.
+    """
+    if name.startswith("skewed:"):
+        return skewed(labelled_lines(name.removeprefix("skewed:")), 2000)
     if name.endswith(".tsv"):
         rows = [line.partition("\t")[::2] for line in Path(name).read_text("utf-8").split("\n")]
     elif ".csv:" in name:
@@ -47,7 +52,7 @@ def labelled_lines(name: str) -> list[str]:
 
 
 def short_name(name: str) -> str:
-    return Path(name).name.split(".")[0]
+    return Path(name).name.split(".")[0] + (", skewed" if name.startswith("skewed:") else "")
 
 
 def spliced(lines: list[str], count: int, seed: int = 0) -> list[str]:

@@ -167,7 +167,8 @@ impl<S: Into<String>> FromIterator<(S, Tensor)> for Tensors {
 impl Tensors {
     #[allow(unsafe_code)]
     pub fn open(path: &Path) -> Result<Self, TensorsError> {
-        // SAFETY: blobs, exports and cached models are replaced by renaming, never changed in place.
+        // SAFETY: Tenfold replaces blobs, exports and cached models by renaming, and the manual asks
+        // users to do the same while `predict` runs.
         let map = Mapped(Arc::new(unsafe { Mmap::map(&File::open(path)?)? }));
         let mut tensors = Self::decode(Bytes::from_owner(map.clone()))?;
         for tensor in tensors.named.values_mut() {

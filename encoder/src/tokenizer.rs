@@ -47,8 +47,10 @@ fn failed(error: tokenizers::Error) -> EncoderError {
 
 impl Tokenizer {
     pub fn parse(json: &[u8], usage: &Usage) -> Result<Self, EncoderError> {
-        let mut inner: Pipeline =
-            serde_json::from_slice(json).map_err(|error| failed(error.into()))?;
+        // The library panics on a damaged table of characters.
+        let parsed = std::panic::catch_unwind(|| serde_json::from_slice::<Pipeline>(json));
+        let parsed = parsed.map_err(|_| failed("it is damaged".into()))?;
+        let mut inner = parsed.map_err(|error| failed(error.into()))?;
         inner
             .with_padding(None)
             .with_truncation(None)

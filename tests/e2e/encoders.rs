@@ -189,13 +189,60 @@ fn mistakes_about_an_encoder_are_named_before_anything_is_stored() {
         (format!("{HEAD}max_length = 2"), "`max_length` must be more"),
         (format!("{HEAD}revision = 'main'"), "it is a folder"),
         (format!("{NETWORK}vectors = 'data.csv'"), "vectors"),
-        (
-            "[models.m]\nkind = 'lstm'\nprecision = 'int8'".to_owned(),
-            "int8",
-        ),
     ] {
         write_study(&folder, &models);
         folder.run("run s.toml").with(2, &[cause]);
     }
     assert!(!folder.path(".tenfold").exists());
+}
+
+#[test]
+fn an_encoder_with_damaged_weights_fails_its_own_model_and_is_soon_given_up() {
+    let folder = folder_with("bert");
+    let mut weights = fs::read(folder.path("tiny/model.safetensors")).unwrap();
+    let half = weights.len() / 2;
+    weights[half..].fill(0xff);
+    folder.write("tiny/model.safetensors", weights);
+    write_study(&folder, &format!("{HEAD}[models.words]\nkind = 'linear'"));
+    folder
+        .run("run s.toml --jobs 1 --retries 0 --out out")
+        .with(
+            1,
+            &["weights are damaged", "Incomplete, and so not ranked: head"],
+        );
+    assert_eq!(
+        folder.results("out")["tasks"],
+        json!({"trained": 3, "reused": 0, "failed": 1 + 3})
+    );
+}
+
+#[test]
+#[ignore = "downloads from the Hugging Face hub"]
+fn the_default_line_up_takes_an_encoder_from_the_hub_that_knows_words_the_data_lacks() {
+    let mut folder = Folder::new();
+    let hub = tenfold_client::pretrained::Hub::from_environment();
+    folder.environment = vec![
+        ("HF_HUB_OFFLINE", "0".into()),
+        ("HF_HUB_CACHE", hub.cache.display().to_string()),
+    ];
+    folder
+        .run("run data.csv --folds 3")
+        .with(0, &["intfloat/e5-small-v2", "the prefix \"query: \""]);
+    let results = folder.results("results/data");
+    assert_eq!(
+        results["results"][2]["settings"]["revision"]
+            .as_str()
+            .unwrap()
+            .len(),
+        40
+    );
+    folder.succeed("export data --model encoder --out model");
+    folder.environment.clear();
+    folder.write(
+        "new.txt",
+        "Heavenly, I adored it.\nAbominable, I loathed it.\n",
+    );
+    folder
+        .run("predict model new.txt")
+        .with(0, &["0,positive", "1,negative"]);
 }

@@ -75,11 +75,15 @@ fn a_workers_cache_stays_within_its_bound() {
             .path(place)
             .read_dir()
             .unwrap()
-            .map(|entry| entry.unwrap().metadata().unwrap().len())
+            .filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len()))
             .collect()
     };
-    let cached: u64 = sizes("cache/blobs").iter().sum();
-    assert!((1..=2147).contains(&cached), "{cached} bytes are cached");
+    // The last attempt holds its blobs until it has been acknowledged.
+    wait_for("the cache to shrink", || {
+        (1..=2147)
+            .contains(&sizes("cache/blobs").iter().sum::<u64>())
+            .then_some(())
+    });
     assert!(
         sizes("hub/blobs")
             .iter()

@@ -1,7 +1,7 @@
 """Writes a tiny random encoder of each architecture, and what transformers makes of awkward texts.
 
 `tiny.json` has the outputs of those encoders, and `hub.json` those of real ones. Each text has all its token ids, and
-of its last states every nth value, computed in double precision.
+of its last states every nth value, computed in double precision. An argument says how many values to keep.
 It needs `pip install torch transformers`.
 """
 
@@ -67,16 +67,18 @@ def tiny_encoders():
     yield "modernbert", t.RobertaTokenizer(), t.ModernBertForMaskedLM, modern
 
 
+@torch.no_grad()
 def outputs(name, length):
     tokenizer = t.AutoTokenizer.from_pretrained(name)
-    model = t.AutoModel.from_pretrained(name, dtype=torch.float64).eval()
+    models = [t.AutoModel.from_pretrained(name, dtype=dtype).eval() for dtype in (torch.float64, torch.float32)]
     found = []
     for text in TEXTS:
         ids = tokenizer(text, truncation=True, max_length=length)["input_ids"]
-        with torch.no_grad():
-            states = model(torch.tensor([ids])).last_hidden_state.flatten()
+        states, rounded = (model(torch.tensor([ids])).last_hidden_state.flatten() for model in models)
+        own_gap = ((states - rounded).abs() / states.abs().clamp(min=1)).max().item()
         step = len(states) // VALUES_KEPT | 1
-        found.append({"ids": ids, "step": step, "states": [round(value, 6) for value in states[::step].tolist()]})
+        kept = [round(value, 6) for value in states[::step].tolist()]
+        found.append({"ids": ids, "step": step, "states": kept, "own_gap": round(own_gap, 6)})
     return {"max_length": length, "outputs": found}
 
 

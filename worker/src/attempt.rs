@@ -150,13 +150,17 @@ impl Context {
             .cache
             .scratch()
             .map_err(|error| give_back("make a scratch folder", error))?;
-        let folder = scratch.path();
+        let folder = &scratch.path;
         let Assignment {
             attempt,
             work,
             label,
             ..
         } = assignment;
+        // What the cache holds is taken first, so that downloading the rest cannot evict it.
+        for hash in work.inputs() {
+            self.cache.link(hash, folder).await;
+        }
         for hash in work.inputs() {
             self.fetch(hash, folder, false, progress).await?;
         }

@@ -6,9 +6,11 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use tempfile::TempDir;
@@ -21,6 +23,8 @@ const MAX_ANNOUNCED: usize = 256;
 pub struct Cache {
     blobs: PathBuf,
     max_bytes: u64,
+    /// Whether blobs that are in use keep it above `max_bytes`.
+    is_overfull: AtomicBool,
     scratch: TempDir,
     /// Tells other workers that `scratch` is in use.
     _lock: File,
@@ -28,6 +32,21 @@ pub struct Cache {
     checked: Mutex<HashSet<Hash>>,
     /// One download at a time: attempts that start together mostly want the same blob.
     pub downloading: tokio::sync::Mutex<()>,
+}
+
+/// One attempt's folder, which is removed with it.
+pub struct Scratch<'a> {
+    pub path: PathBuf,
+    cache: &'a Cache,
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.path);
+        if self.cache.is_overfull.swap(false, Relaxed) {
+            self.cache.evict(self.cache.max_bytes);
+        }
+    }
 }
 
 impl Cache {
@@ -56,6 +75,7 @@ impl Cache {
         Ok(Self {
             blobs,
             max_bytes,
+            is_overfull: AtomicBool::new(false),
             scratch,
             _lock: lock,
             checked: Mutex::default(),
@@ -63,8 +83,11 @@ impl Cache {
         })
     }
 
-    pub fn scratch(&self) -> io::Result<TempDir> {
-        TempDir::new_in(self.scratch.path())
+    pub fn scratch(&self) -> io::Result<Scratch<'_>> {
+        Ok(Scratch {
+            path: TempDir::new_in(self.scratch.path())?.keep(),
+            cache: self,
+        })
     }
 
     /// Most recently used first, with their sizes.
@@ -156,11 +179,18 @@ impl Cache {
         Ok(())
     }
 
+    /// A blob that an attempt is using stays. Removing it would free nothing, and the next attempt
+    /// would download another copy.
     pub fn evict(&self, max_bytes: u64) {
         let mut total = 0;
         for (hash, size) in self.list() {
             total += size;
-            if total > max_bytes && fs::remove_file(self.blobs.join(hash.to_string())).is_ok() {
+            let path = self.blobs.join(hash.to_string());
+            if total <= max_bytes {
+                continue;
+            } else if path.metadata().is_ok_and(|found| found.nlink() > 1) {
+                self.is_overfull.store(true, Relaxed);
+            } else if fs::remove_file(path).is_ok() {
                 self.checked().remove(&hash);
             }
         }

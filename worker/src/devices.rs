@@ -90,7 +90,7 @@ async fn gpus(config: &Config) -> Result<Vec<(Device, Probe)>, WorkerError> {
     }
 }
 
-/// With a GPU, the CPU takes only nbsvm and commands, on the cores that do not feed a GPU.
+/// With a GPU, the CPU takes all but the networks, on the cores that do not feed a GPU.
 pub async fn open(config: &Config) -> Result<Vec<(Offer, Arc<Pool>)>, WorkerError> {
     let host = config.name.clone().unwrap_or_else(|| {
         format!(

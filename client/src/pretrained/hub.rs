@@ -55,7 +55,7 @@ pub struct Snapshot<'a> {
     root: PathBuf,
     pub commit: String,
     /// Whether only the cache is used.
-    is_offline: bool,
+    pub is_offline: bool,
 }
 
 /// What the hub says of a file.
@@ -263,8 +263,10 @@ impl Snapshot<'_> {
             });
         }
         let Some(remote) = self.describe(file)? else {
-            // This only saves asking again.
-            let _ = create(&absence);
+            // A file that must be there is asked for again, in case a mirror has erred.
+            if super::conventions::FILES.contains(&file) {
+                let _ = create(&absence);
+            }
             return Ok(false);
         };
         let blob_name =

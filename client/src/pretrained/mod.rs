@@ -91,7 +91,17 @@ pub fn find(
         return Err(PretrainedError::NotFound(folder));
     }
     let snapshot = hub.snapshot(name, revision.unwrap_or("main"))?;
-    let found = gather(&snapshot.folder(), name, |file| snapshot.fetch(file))?;
+    let fetch = |file: &str| match snapshot.fetch(file) {
+        // Other programs cache only the files that they read.
+        Err(_) if snapshot.is_offline && conventions::FILES.contains(&file) => {
+            tracing::warn!(
+                "{name}: its {file}, if it has one, is not in the cache, so its pooling, prefix or length may not be its own"
+            );
+            Ok(false)
+        }
+        fetched => fetched,
+    };
+    let found = gather(&snapshot.folder(), name, fetch)?;
     Ok(Found {
         commit: Some(snapshot.commit),
         ..found
@@ -114,11 +124,7 @@ fn gather(
     require(FILE_NAMES.config)?;
     let config = read_config(&files.config)?;
     for file in conventions::FILES {
-        match fetch(file) {
-            // Other programs cache only the files that they read.
-            Ok(_) | Err(HubError::Offline | HubError::Unreachable(..)) => {}
-            Err(error) => return Err(error.into()),
-        }
+        fetch(file)?;
     }
     require(FILE_NAMES.tokenizer)?;
     require(FILE_NAMES.weights)?;

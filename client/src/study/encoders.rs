@@ -190,6 +190,12 @@ fn attachment(written: &str, name: &str, found: &Found, resolved: &Resolved) -> 
 fn extremes(model: &Model, encoder: &str) -> Vec<Point> {
     let choices = |dimension: &Dimension| match &dimension.domain {
         _ if dimension.key == "pretrained" => vec![encoder.into()],
+        _ if dimension.key == "kind" => {
+            let reading = model
+                .kinds()
+                .filter(|kind| kind.setting("pretrained").is_some());
+            reading.map(|kind| kind.name.as_str().into()).collect()
+        }
         Domain::List(values) => values.clone(),
         range => vec![range.at(0.0), range.at(1.0)],
     };

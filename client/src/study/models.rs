@@ -112,6 +112,10 @@ fn model(table: Item, defaults: Option<Section>, search: &Search) -> Result<Mode
             "\"{name}\" needs `pretrained`, since it may be an encoder"
         )));
     }
+    // The `c` that suits an SVM over words is hundreds of times too large for an encoder's head.
+    if own.item("c").is_none() && kinds.iter().all(|kind| kind.name == "encoder") {
+        model.table.shift_remove("c");
+    }
     let first_variant = first_variant(&model).map_err(|error| table.error(error))?;
     // Where the kind is swept, each variant takes the settings that it has.
     if let [kind] = kinds[..] {

@@ -30,6 +30,9 @@ struct Output {
     step: usize,
     /// Every `step`th value.
     states: Vec<f32>,
+    /// How far PyTorch in single precision is from them. On texts that repeat themselves, some real
+    /// encoders magnify rounding errors a hundred times.
+    own_gap: f32,
 }
 
 pub fn fixtures() -> PathBuf {
@@ -62,7 +65,6 @@ fn cosine(a: &[f32], b: &[f32]) -> f32 {
 fn assert_matches_transformers(file: &str) {
     let Reference { texts, models } = reference(file);
     assert!(models.len() >= 6);
-    let mut wrong = Vec::new();
     for (
         name,
         Model {
@@ -86,8 +88,11 @@ fn assert_matches_transformers(file: &str) {
             );
             let states = exact.token_states(text).unwrap();
             assert_eq!(states.len().div_ceil(expected.step), expected.states.len());
+            let allowed = (3.0 * expected.own_gap).max(1e-4);
             for (state, expected) in states.iter().step_by(expected.step).zip(expected.states) {
-                largest_gap = largest_gap.max((state - expected).abs() / expected.abs().max(1.0));
+                let gap = (state - expected).abs() / expected.abs().max(1.0);
+                assert!(gap < allowed, "{name} is off by {gap} on {text:.60?}");
+                largest_gap = largest_gap.max(gap);
             }
             all_exact.extend(states);
             all_rounded.extend(rounded.token_states(text).unwrap());
@@ -96,11 +101,8 @@ fn assert_matches_transformers(file: &str) {
         println!(
             "{name}: the largest gap is {largest_gap:.1e}, and int8 has a cosine of {likeness:.4}"
         );
-        if !(largest_gap < 1e-4 && likeness > 0.95 && all_exact != all_rounded) {
-            wrong.push(name);
-        }
+        assert!(likeness > 0.95 && all_exact != all_rounded, "{name}");
     }
-    assert_eq!(wrong, [""; 0]);
 }
 
 #[test]

@@ -25,6 +25,7 @@ fn answer(request: &str) -> Vec<u8> {
         "/org/gated" if !request.contains("authorization: Bearer secret") => {
             Some(("401 Unauthorized", "GatedRepo"))
         }
+        "/org/busy" if file.contains("Pooling") => Some(("429 Too Many Requests", "")),
         "/org/pickled" if file == "model.safetensors" => Some(("404 Not Found", "EntryNotFound")),
         _ if revision != "main" && revision != COMMIT => {
             Some(("404 Not Found", "RevisionNotFound"))
@@ -182,6 +183,7 @@ fn what_the_hub_refuses_is_explained() {
     for (name, revision, cause) in [
         ("org/absent", None, "no such model"),
         ("org/gated", None, "accept its terms"),
+        ("org/busy", None, "429"),
         ("org/pickled", None, "no model.safetensors"),
         ("org/tiny", Some("v9"), "no revision \"v9\""),
         ("org/tiny", Some("../../up"), "no revision"),

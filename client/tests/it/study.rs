@@ -185,3 +185,17 @@ fn the_manual_describes_every_setting_and_the_examples_parse() {
         .collect();
     assert!(studies.len() >= 2);
 }
+
+#[test]
+fn an_encoder_does_not_take_the_c_of_the_defaults() {
+    let c = |model: &str| {
+        let study = parse(&format!("defaults.c = 2\n{START}{model}"));
+        study.models[0].settings(&[]).unwrap().table()["c"].as_f64()
+    };
+    let models = [
+        "kind = 'linear'",
+        "kind = 'encoder'",
+        "kind = 'encoder'\nc = 3",
+    ];
+    assert_eq!(models.map(c), [Some(2.0), None, Some(3.0)]);
+}

@@ -3,9 +3,10 @@
 //! Nothing here is stored but the features themselves. After a restart the folds are planned again,
 //! and ask for them again.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tenfold_common::features::{FeatureBlobs, FeatureKind};
 use tenfold_common::hash::Hash;
 use tenfold_common::record::TaskResult;
@@ -189,8 +190,9 @@ impl Core {
                 tasks: own, folds, ..
             } = group;
             let states = || own.iter().map(|task| tasks[task]);
-            if states().any(|state| state == State::Failed) {
+            if let Some(&failed) = own.iter().find(|task| tasks[task] == State::Failed) {
                 hopeless.append(folds);
+                *own = vec![failed];
             } else if states().all(|state| state != State::Open) {
                 let mut blobs: HashMap<FeatureKind, Arc<[Hash]>> = HashMap::default();
                 for HeldFold {
@@ -213,6 +215,15 @@ impl Core {
                     }));
                     self.scheduler.want(run, Order { work, ..order }, history);
                 }
+            }
+        }
+        if !hopeless.is_empty() {
+            let needed: HashSet<&TaskId> = groups.iter().flat_map(|group| &group.tasks).collect();
+            let useless =
+                tasks.extract_if(|task, state| *state == State::Open && !needed.contains(task));
+            let useless: BTreeSet<TaskId> = useless.map(|(task, _)| task).collect();
+            for task in useless {
+                self.scheduler.withdraw(run, task);
             }
         }
         for HeldFold { order, .. } in hopeless {

@@ -57,6 +57,7 @@ pub struct Place {
 pub struct ModelPlan {
     pub dataset: usize,
     pub searcher: Searcher,
+    is_swept: bool,
     variants: Vec<VariantPlan>,
     recorded_search: Option<SearchState>,
     /// The variants whose checkpoints are kept while the sweep runs.
@@ -113,6 +114,7 @@ impl Plan {
                     );
                 }
                 models.push(ModelPlan {
+                    is_swept: !model.sweep.is_empty(),
                     dataset: index,
                     searcher,
                     variants: Vec::new(),
@@ -283,7 +285,9 @@ impl Plan {
             fold_label(layout, fold)
         );
         let settings = model.searcher.variants[place.variant].settings.clone();
-        order(&self.study, model.dataset, layout, fold, settings, &label)
+        let mut found = order(&self.study, model.dataset, layout, fold, settings, &label);
+        found.order.goes_first &= !model.is_swept;
+        found
     }
 
     /// Only the first result of a task counts.

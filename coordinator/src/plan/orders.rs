@@ -53,7 +53,8 @@ impl FeatureOrder {
         let size = layout.size();
         // A study's networks and frozen heads must ask for the same tasks.
         let has_network = |model: &Model| {
-            model.has_encoder() && model.kinds().any(|kind| !kind.plain.family().is_quick())
+            model.inputs().any(|blob| blob == encoding.files.weights)
+                && model.kinds().any(|kind| !kind.plain.family().is_quick())
         };
         let with_words = dataset.models.iter().any(has_network)
             || encoding.bytes(FeatureKind::Words, &size) <= SPARE_WORD_BYTES;
@@ -86,6 +87,7 @@ impl FeatureOrder {
                 label: format!("{} shard {number}", self.label),
                 lane: Lane::Cpu,
                 cost: self.cost,
+                goes_first: false,
                 wants_checkpoint: false,
                 probabilities: 0,
             };
@@ -126,6 +128,7 @@ pub fn order(
         label: format!("{} {label}", dataset.name),
         lane: Lane::of(&task.settings, protocol.device),
         cost: task.settings.family().cost(&layout.size()) as u64,
+        goes_first: task.settings.family().is_quick(),
         wants_checkpoint: protocol.checkpoints != Some(Retention::None),
         probabilities: fold.test_rows * layout.classes,
         work: Work::Train(task.clone()),

@@ -237,6 +237,13 @@ impl Scheduler {
         self.reconcile(task);
     }
 
+    pub fn withdraw(&mut self, run: RunId, task: TaskId) {
+        if let Some(run) = self.runs.get_mut(&run) {
+            run.close(task);
+        }
+        self.reconcile(task);
+    }
+
     pub fn drop_run(&mut self, run: RunId) {
         let mut tasks: Vec<TaskId> = self
             .runs

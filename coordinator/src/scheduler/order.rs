@@ -14,6 +14,8 @@ pub struct Order {
     pub lane: Lane,
     /// Roughly proportional to its time.
     pub cost: u64,
+    /// Whether it is of a quick model, and not of a sweep, which could keep the others waiting.
+    pub goes_first: bool,
     pub wants_checkpoint: bool,
     /// How many probabilities a result must hold.
     pub probabilities: usize,
@@ -27,7 +29,7 @@ pub(super) type Priority = (u8, u64);
 impl Order {
     pub(super) fn priority(&self) -> Priority {
         match &self.work {
-            Work::Train(task) if task.settings.family().is_quick() => (0, self.cost),
+            _ if self.goes_first => (0, self.cost),
             Work::Encode(_) => (1, 0),
             Work::Train(_) => (2, u64::MAX - self.cost),
         }

@@ -77,7 +77,7 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespo
     );
     gauge(
         "demand",
-        "Queued and running tasks: networks by the device that they need, nbsvm and commands",
+        "Queued and running tasks: networks by the device that they need, commands, and as nbsvm all others",
         "need",
         needs.map(|(need, count)| (need.to_owned(), count)).into(),
     );
@@ -114,8 +114,8 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoRespo
 }
 
 /// For each kind of device, the queued and running tasks that any worker with one could take. Those
-/// of nbsvm and of commands also have keys of their own, for pools with GPUs and pools that allow
-/// commands.
+/// of commands, and under `nbsvm` all others that need a CPU, also have keys of their own, for pools
+/// with GPUs and pools that allow commands.
 pub async fn demand(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Error> {
     let demand = shared
         .driver

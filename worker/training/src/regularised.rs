@@ -12,6 +12,7 @@ use tenfold_common::task::{DeviceKind, Outcome, Predictions};
 use tenfold_encoder::tensors::Tensors;
 
 use crate::calibration::{Calibration, Fitting};
+use crate::corpus::Corpus;
 use crate::job::{Job, Observer, TrainError, Trained};
 
 /// The most steps that `c` takes from its usual value.
@@ -83,11 +84,9 @@ pub fn for_each_class(margins: Vec<f32>, classes: usize) -> Vec<f32> {
 }
 
 impl Recipe {
-    /// `tokens` is how many the training and validation rows hold.
     pub fn train<P: Problem>(
         &self,
         job: &Job,
-        tokens: u64,
         observer: &mut dyn Observer,
         pose: impl Fn(Examples) -> P,
     ) -> Result<Trained, TrainError> {
@@ -95,6 +94,7 @@ impl Recipe {
         let [training, validation, test] =
             [Role::Training, Role::Validation, Role::Test].map(|role| job.split.rows(role));
         let both = [&training[..], &validation].concat();
+        let tokens = job.data.derived::<Corpus>().tokens(&both);
         let class_weights = job.class_weights(self.class_weights, &job.labels(&both));
         let examples = |rows: Vec<u32>| {
             let labels = job.labels(&rows);

@@ -3,7 +3,6 @@
 mod lbfgs;
 
 use tenfold_common::features::Encoding;
-use tenfold_common::folds::Role;
 use tenfold_common::models::Family;
 use tenfold_common::models::encoder::Encoder;
 use tenfold_encoder::tensors::{Tensor, Tensors};
@@ -11,7 +10,6 @@ use tenfold_encoder::tensors::{Tensor, Tensors};
 use crate::arrays::BadArrays;
 use crate::calibration::Calibration;
 use crate::checkpoint::Checkpoint;
-use crate::corpus::Corpus;
 use crate::device::Device;
 use crate::family::{Input, Labelled, Predictor, Trainable};
 use crate::features::{Features, Scaling};
@@ -45,10 +43,7 @@ impl Trainable for Encoder {
             bias_prior: 1e6,
             class_weights: self.class_weights,
         };
-        let corpus = job.data.derived::<Corpus>();
-        let tokens =
-            [Role::Training, Role::Validation].map(|role| corpus.tokens(&job.split.rows(role)));
-        recipe.train(job, tokens.iter().sum(), observer, |examples| Regression {
+        recipe.train(job, observer, |examples| Regression {
             scaling: scaling(&features, &examples.rows, &encoding),
             features: &features,
             examples,

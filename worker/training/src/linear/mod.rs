@@ -6,7 +6,6 @@ mod tfidf;
 mod weights;
 
 use foldhash::HashMap;
-use tenfold_common::folds::Role;
 use tenfold_common::models::linear::Linear;
 use tenfold_common::seed::generator;
 use tenfold_encoder::tensors::{Tensor, Tensors};
@@ -17,7 +16,6 @@ use self::weights::{Entry, SparseWeights};
 use crate::arrays::BadArrays;
 use crate::calibration::Calibration;
 use crate::checkpoint::Checkpoint;
-use crate::corpus::Corpus;
 use crate::device::Device;
 use crate::family::{Input, Labelled, Predictor, Trainable};
 use crate::job::{Job, Observer, TrainError, Trained};
@@ -44,10 +42,7 @@ impl Trainable for Linear {
             bias_prior: 30.0,
             class_weights: self.class_weights,
         };
-        let corpus = job.data.derived::<Corpus>();
-        let tokens =
-            [Role::Training, Role::Validation].map(|role| corpus.tokens(&job.split.rows(role)));
-        recipe.train(job, tokens.iter().sum(), observer, |examples| {
+        recipe.train(job, observer, |examples| {
             Svms::new(&terms, examples, job.task.seed)
         })
     }

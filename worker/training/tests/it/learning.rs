@@ -168,14 +168,15 @@ fn largest_gap(a: &[f32], b: &[f32]) -> f32 {
 
 #[test]
 fn every_kind_of_model_learns_five_classes() {
-    let dataset = dataset(1000, |row| row % 5, 1.0);
     for mut task in every_kind() {
-        // A tiny encoder with random weights blurs the cues. Chance is 0.2.
-        let least = if encoder_of(&task).is_some() {
-            0.3
-        } else {
-            0.9
-        };
+        let mut dataset = dataset(1000, |row| row % 5, 1.0);
+        if encoder_of(&task).is_some() {
+            // A tiny encoder with random weights blurs a single cue.
+            for row in &mut dataset.rows {
+                row.text +=
+                    &[" plot", " !", " the", " ,", " not"][row.record as usize % 5].repeat(12);
+            }
+        }
         task.settings = task
             .settings
             .with([("epochs".into(), 12.into())].into_iter().collect())
@@ -185,7 +186,11 @@ fn every_kind_of_model_learns_five_classes() {
             .test
             .unwrap()
             .score;
-        assert!(accuracy > least, "{:?} reached {accuracy}", task.settings);
+        assert!(
+            accuracy > 0.9,
+            "{accuracy} is all that {:?} reached",
+            task.settings
+        );
     }
 }
 
