@@ -58,6 +58,8 @@ pub enum EncoderError {
     Tokenizer(String),
     #[error("its model.safetensors cannot be used: {0}")]
     Weights(#[from] TensorsError),
+    #[error("its {0} is not the one that the model was trained with")]
+    Replaced(&'static str),
     #[error("it has {0} layers, so `depth` cannot be more")]
     TooDeep(usize),
     #[error("it reads at most {0} tokens, so `max_length` cannot be more")]
@@ -102,8 +104,13 @@ impl Encoder {
     }
 
     /// Only the layers in use, in the arithmetic in use. They open at once for the same usage.
-    pub fn write_weights(&self, path: &Path) -> io::Result<()> {
-        self.transformer.to_tensors().write(fs::File::create(path)?)
+    /// `header` is any text to keep with them.
+    pub fn write_weights(&self, path: &Path, header: String) -> io::Result<()> {
+        let tensors = Tensors {
+            header,
+            ..self.transformer.to_tensors()
+        };
+        tensors.write(fs::File::create(path)?)
     }
 
     /// What it reads of a text, with its prefix and special tokens.
@@ -147,12 +154,16 @@ impl Encoder {
             while tokens < BATCH_TOKENS && batch.len() < rest.len() {
                 tokens += batch.push_mut(self.tokens(&rest[batch.len()])?).ids.len();
             }
+            let checked = output.pooled.len();
             self.encode_batch(&batch, with_words, &mut scratch, &mut output);
+            if !output.pooled[checked..]
+                .iter()
+                .all(|value| value.is_finite())
+            {
+                return Err(EncoderError::NotFinite);
+            }
             rest = &rest[batch.len()..];
             advanced();
-        }
-        if !output.pooled.iter().all(|value| value.is_finite()) {
-            return Err(EncoderError::NotFinite);
         }
         let width = self.config.width;
         let one_row_each = (1..=texts.len() as u32).collect();

@@ -146,6 +146,16 @@ fn exports_hold_the_encoder_once_and_repeat_their_folds_predictions() {
         }
     }
 
+    let other = folder_with("bert");
+    fs::copy(
+        other.path("tiny/tokenizer.json"),
+        folder.path("head/encoder/tokenizer.json"),
+    )
+    .unwrap();
+    folder
+        .run("predict head data.csv")
+        .with(2, &["tokenizer.json", "not the one"]);
+
     folder.write("new.txt", "Unaffectedly splendid, 真的\n\n");
     let explained = folder.succeed("predict net new.txt --explain").out;
     let first: Value = serde_json::from_str(explained.lines().next().unwrap()).unwrap();
@@ -188,7 +198,7 @@ fn mistakes_about_an_encoder_are_named_before_anything_is_stored() {
         (format!("{HEAD}sweep.depth = [1, 9]"), "it has 3 layers"),
         (format!("{HEAD}max_length = 2"), "`max_length` must be more"),
         (format!("{HEAD}revision = 'main'"), "it is a folder"),
-        (format!("{NETWORK}vectors = 'data.csv'"), "vectors"),
+        (format!("{NETWORK}vectors = 'data.csv'"), "not both"),
     ] {
         write_study(&folder, &models);
         folder.run("run s.toml").with(2, &[cause]);
@@ -245,4 +255,19 @@ fn the_default_line_up_takes_an_encoder_from_the_hub_that_knows_words_the_data_l
     folder
         .run("predict model new.txt")
         .with(0, &["0,positive", "1,negative"]);
+}
+
+#[test]
+fn an_encoder_is_one_change_and_replaces_the_vectors_of_the_defaults() {
+    let folder = folder_with("bert");
+    let plain = "[models.plain]\nkind = 'gru'\npooling = 'self-attention'\nvectors = false\n";
+    trained(
+        &folder,
+        &format!("vectors = 'absent.txt'\n{NETWORK}{plain}"),
+    );
+    let effect = &folder.results("out")["effects"][0];
+    assert_eq!(
+        json!([effect["setting"], effect["from"], effect["to"]]),
+        json!(["pretrained", "none", "tiny"])
+    );
 }

@@ -128,6 +128,7 @@ fn a_bare_file_gets_the_line_up_and_init_writes_the_same_study() {
             "nbsvm",
             "linear",
             "the model \"encoder\" is left out",
+            "Not compared, for want of a download: encoder.",
         ],
     );
     assert_eq!(folder.results("results/my")["tasks"]["trained"], 30);

@@ -20,8 +20,8 @@ const MAX_REDIRECTS: usize = 5;
 /// Each message follows the model's name.
 #[derive(Debug, thiserror::Error)]
 pub enum HubError {
-    #[error("it is not in the Hugging Face cache, and HF_HUB_OFFLINE is set")]
-    Offline,
+    #[error("{0} is not in the Hugging Face cache, and HF_HUB_OFFLINE is set")]
+    Offline(String),
     #[error("it is not in the Hugging Face cache, and {0} cannot be reached ({1})")]
     Unreachable(String, String),
     #[error(
@@ -176,7 +176,10 @@ impl Snapshot<'_> {
 
     fn find_commit(&self) -> Result<String, HubError> {
         if self.is_offline {
-            return Err(HubError::Offline);
+            return Err(HubError::Offline(match self.commit.as_str() {
+                "main" => "it".into(),
+                revision => format!("its revision \"{revision}\""),
+            }));
         }
         let unknown = || HubError::Unknown(self.hub.shown(), StatusCode::NOT_FOUND);
         let commit = self.describe("config.json")?.ok_or_else(unknown)?.commit;
@@ -258,7 +261,7 @@ impl Snapshot<'_> {
             return Ok(path.exists());
         } else if self.is_offline {
             return Err(match self.hub.is_offline {
-                true => HubError::Offline,
+                true => HubError::Offline(format!("its {file}")),
                 false => HubError::Unreachable(self.hub.shown(), format!("for {file}")),
             });
         }

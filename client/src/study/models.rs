@@ -116,6 +116,11 @@ fn model(table: Item, defaults: Option<Section>, search: &Search) -> Result<Mode
     if own.item("c").is_none() && kinds.iter().all(|kind| kind.name == "encoder") {
         model.table.shift_remove("c");
     }
+    // A revision belongs to the encoder that it is written beside.
+    if own.item("pretrained").is_some() && own.item("revision").is_none() {
+        model.table.shift_remove("revision");
+    }
+    choose_word_vectors(own, &mut model)?;
     let first_variant = first_variant(&model).map_err(|error| table.error(error))?;
     // Where the kind is swept, each variant takes the settings that it has.
     if let [kind] = kinds[..] {
@@ -129,6 +134,25 @@ fn model(table: Item, defaults: Option<Section>, search: &Search) -> Result<Mode
         is_used(key) || Setting::named(key).is_some_and(|setting| !setting.allowed.names_files())
     });
     Ok(model)
+}
+
+/// A network reads either word vectors or an encoder. Its own choice comes before that of
+/// `[defaults]`.
+fn choose_word_vectors(own: Section, model: &mut Model) -> Result<(), StudyError> {
+    let is_always_set = |key: &str| {
+        let values = model.values_of(key);
+        !values.is_empty() && values.iter().all(|value| value.is_string())
+    };
+    if is_always_set("pretrained") && is_always_set("vectors") {
+        match (own.item("vectors"), own.item("pretrained")) {
+            (Some(item), Some(_)) => {
+                return Err(item.error("a model reads either `vectors` or `pretrained`, not both"));
+            }
+            (Some(_), None) => model.table.shift_remove("pretrained"),
+            (None, _) => model.table.shift_remove("vectors"),
+        };
+    }
+    Ok(())
 }
 
 /// The settings at the start of the sweep, with a stand-in for any word vectors that it may use.

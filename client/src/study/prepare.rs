@@ -108,12 +108,17 @@ pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
         let own_models = models
             .iter()
             .map(|model| with_recommended(model, &dataset, &file.protocol));
+        let kept = encoders.attach(own_models.collect(), &dataset, &mut blobs)?;
+        let names = models.iter().map(|model| model.name.clone());
         datasets.push(StudyDataset {
             name: entry.name.clone(),
             data: blobs.add(dataset.encode()),
             positive,
             text_columns: summaries.remove(0).text_columns,
-            models: encoders.attach(own_models.collect(), &dataset, &mut blobs)?,
+            missing_models: names
+                .filter(|name| kept.iter().all(|model| model.name != *name))
+                .collect(),
+            models: kept,
         });
     }
     attach_vectors(&models, &mut datasets, &words, &file.folder, &mut blobs)?;

@@ -135,7 +135,9 @@ fn a_texts_features_are_the_same_bits_in_any_batch_and_from_exported_weights() {
             let encoder = Encoder::open(&found.files, &usage).unwrap();
             let together = encoder.encode(&texts, true, || ()).unwrap();
             let weights = tempfile::NamedTempFile::new().unwrap();
-            encoder.write_weights(weights.path()).unwrap();
+            encoder
+                .write_weights(weights.path(), String::new())
+                .unwrap();
             let mut files = found.files.clone();
             files.weights = weights.path().into();
             let exported = Encoder::open(&files, &usage).unwrap();

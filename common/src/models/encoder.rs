@@ -75,7 +75,8 @@ impl Family for Encoder {
     fn conflict(&self, key: &str, _: &Value) -> Option<&'static str> {
         match key {
             "layers" => Some("`depth` says how many of an encoder's layers run"),
-            "pooling" | "bidirectional" | "vectors" => Some(
+            "vectors" => Some("an encoder has word vectors of its own"),
+            "pooling" | "bidirectional" => Some(
                 "an encoder pools its states as it was trained to; for another pooling, give `pretrained` to an lstm or a gru",
             ),
             _ => None,

@@ -199,6 +199,9 @@ pub struct StudyDataset {
     #[serde(default)]
     pub text_columns: Option<TextColumns>,
     pub models: Vec<Model>,
+    /// The optional models whose encoders could not be downloaded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_models: Vec<String>,
 }
 
 impl Study {

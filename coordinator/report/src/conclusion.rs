@@ -121,6 +121,12 @@ pub fn conclude(results: &Results, dataset: &DatasetResult, entrants: &[RankedMo
             names(&dataset.incomplete)
         );
     }
+    if !dataset.missing_models.is_empty() {
+        sentence += &format!(
+            " Not compared, for want of a download: {}.",
+            names(&dataset.missing_models)
+        );
+    }
     sentence
 }
 

@@ -12,6 +12,9 @@ const PARAM: &str = "params.";
 /// A model with one of these values is the one without the thing that the setting adds.
 const BASE_VALUES: [&str; 5] = ["none", "unset", "last", "false", "0.0"];
 
+/// Unless the user sets them, these come with an encoder, and are no second difference.
+const FOLLOW_ENCODER: [&str; 4] = ["prefix", "depth", "max_length", "precision"];
+
 struct Difference {
     setting: String,
     of_a: String,
@@ -26,19 +29,26 @@ pub fn effects(models: &[ModelReport], comparisons: &[Comparison]) -> Vec<Effect
         if let Some(variant) = report.record.variants.first() {
             settings.insert(
                 report.name(),
-                flatten(shown_settings(report.model, variant)),
+                (
+                    flatten(shown_settings(report.model, variant)),
+                    &report.model.table,
+                ),
             );
         }
     }
     let effect = |found: &Comparison| {
+        let (mut a, written_a) = settings.get(found.a.as_str())?.clone();
+        let (b, written_b) = settings.get(found.b.as_str())?;
+        if a.get("pretrained") != b.get("pretrained") {
+            a.retain(|key, _| {
+                !FOLLOW_ENCODER.contains(&key.as_str()) || written_a.get(key) != written_b.get(key)
+            });
+        }
         let Difference {
             setting,
             of_a,
             of_b,
-        } = only_difference(
-            settings.get(found.a.as_str())?,
-            settings.get(found.b.as_str())?,
-        )?;
+        } = only_difference(&a, b)?;
         let mut sides = [(found.a.clone(), of_a), (found.b.clone(), of_b)];
         if BASE_VALUES.contains(&sides[1].1.as_str()) {
             sides.reverse();

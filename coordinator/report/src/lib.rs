@@ -142,6 +142,9 @@ impl Report {
                 .collect(),
             incomplete: unranked.map(|model| model.name().to_owned()).collect(),
             smallest_gap: compared.smallest_gap,
+            missing_models: folds.record.study.datasets[folds.index]
+                .missing_models
+                .clone(),
             conclusion: String::new(),
         };
         dataset.conclusion = conclusion::conclude(results, &dataset, &compared.leaderboard);

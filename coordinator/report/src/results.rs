@@ -69,6 +69,8 @@ pub struct DatasetResult {
     pub incomplete: Vec<String>,
     /// The least gap that would have been significant between the leader and each of the others.
     pub smallest_gap: Option<f64>,
+    /// The optional models whose encoders could not be downloaded.
+    pub missing_models: Vec<String>,
     pub conclusion: String,
 }
 

@@ -156,6 +156,7 @@ impl Bench {
             positive: Some(1),
             text_columns: None,
             models: file.models,
+            missing_models: Vec::new(),
         };
         self.blobs.extend(
             splits

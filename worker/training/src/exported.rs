@@ -10,11 +10,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tenfold_common::dataset::TextColumns;
 use tenfold_common::features::{Encoding, FeatureKind};
+use tenfold_common::hash::Hash;
 use tenfold_common::models::Settings;
 use tenfold_common::parallel::parallel_map;
 use tenfold_common::task::Attention;
 use tenfold_encoder::tensors::Tensors;
-use tenfold_encoder::{Encoder, EncoderError, files_in};
+use tenfold_encoder::{Encoder, EncoderError, FILE_NAMES, files_in};
 
 use crate::arrays::{self, BadArrays};
 use crate::checkpoint::Checkpoint;
@@ -86,26 +87,31 @@ pub fn write_member(folder: &Path, member: usize, checkpoint: &Checkpoint) -> io
 }
 
 /// Replaces the weights that were downloaded into the folder's encoder by those in use, converted.
+/// They keep the hash of the file that they came from.
 pub fn convert_encoder(folder: &Path, encoding: &Encoding) -> Result<(), ExportedError> {
     let folder = folder.join(ENCODER_FOLDER);
     let files = files_in(&folder);
     let converted = folder.join("converted");
-    open_encoder(&folder, encoding)?
-        .write_weights(&converted)
+    Encoder::open(&files, &encoding.usage)
+        .map_err(|error| ExportedError::Encoder(folder, error))?
+        .write_weights(&converted, encoding.files.weights.to_string())
         .and_then(|()| fs::rename(converted, &files.weights))
         .map_err(|error| ExportedError::File(files.weights, error))
 }
 
-fn open_encoder(folder: &Path, encoding: &Encoding) -> Result<Encoder, ExportedError> {
-    let unusable = |error| ExportedError::Encoder(folder.into(), error);
-    let encoder = Encoder::open(&files_in(folder), &encoding.usage).map_err(unusable)?;
-    if encoder.config.width == encoding.width {
-        Ok(encoder)
+/// Refuses another encoder's files, with which the model would give wrong answers.
+fn open_encoder(folder: &Path, encoding: &Encoding) -> Result<Encoder, EncoderError> {
+    let files = files_in(folder);
+    let encoder = Encoder::open(&files, &encoding.usage)?;
+    let has_hash = |path: &Path, hash| fs::read(path).is_ok_and(|bytes| Hash::of(&bytes) == hash);
+    if !has_hash(&files.config, encoding.files.config) || encoder.config.width != encoding.width {
+        Err(EncoderError::Replaced(FILE_NAMES.config))
+    } else if !has_hash(&files.tokenizer, encoding.files.tokenizer) {
+        Err(EncoderError::Replaced(FILE_NAMES.tokenizer))
+    } else if Tensors::open(&files.weights)?.header != encoding.files.weights.to_string() {
+        Err(EncoderError::Replaced(FILE_NAMES.weights))
     } else {
-        Err(unusable(EncoderError::Config(format!(
-            "the model reads {} values a token",
-            encoding.width
-        ))))
+        Ok(encoder)
     }
 }
 
@@ -195,7 +201,8 @@ impl Ensemble {
         if let Some((encoding, kind)) = manifest.settings.family().features() {
             let folder = folder.join(ENCODER_FOLDER);
             encoder = Some(SharedEncoder {
-                encoder: open_encoder(&folder, &encoding)?,
+                encoder: open_encoder(&folder, &encoding)
+                    .map_err(|error| ExportedError::Encoder(folder.clone(), error))?,
                 kind,
                 folder,
             });
