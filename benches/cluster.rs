@@ -126,6 +126,7 @@ async fn worker(access: Arc<Access>, number: usize, load: Load) -> Result<()> {
             best_epoch: 1,
             train_tokens: 1,
             train_seconds: 1.0,
+            chosen_c: None,
         };
         let predictions = Payload::Inline(
             Predictions {

@@ -18,23 +18,27 @@ CORES = len(os.sched_getaffinity(0))
 BATCH_TOKENS = 1024
 
 
-def tfidf_fold(texts: Any, labels: Any, test: Any) -> Any:
+def tfidf_fold(inputs: Any, labels: Any, test: Any) -> Any:
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.pipeline import make_pipeline, make_union
     from sklearn.svm import LinearSVC
 
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
-    return make_pipeline(make_union(words, characters), LinearSVC()).fit(texts[~test], labels[~test]).predict(texts[test])
+    return (
+        make_pipeline(make_union(words, characters), LinearSVC())
+        .fit(inputs[~test], labels[~test])
+        .predict(inputs[test])
+    )
 
 
-def logistic_fold(features: Any, labels: Any, test: Any) -> Any:
+def logistic_fold(inputs: Any, labels: Any, test: Any) -> Any:
     """Chooses C on a tenth of the training rows, with warm starts, and then learns from them all."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import StandardScaler
 
     warnings.simplefilter("ignore")
-    features = StandardScaler().fit(features[~test]).transform(features)
+    features = StandardScaler().fit(inputs[~test]).transform(inputs)
     held_out = ~test & (np.random.default_rng(0).random(len(labels)) < 0.1)
     training = ~test & ~held_out
     model = LogisticRegression(warm_start=True, max_iter=200)
@@ -82,7 +86,12 @@ def export_onnx(name: str, folder: Path) -> None:
     optimize_model(plain, "bert", opt_level=0).save_model_to_file(plain)
     options = {"DefaultTensorType": 1}
     quantize_dynamic(
-        plain, folder / "int8.onnx", weight_type=QuantType.QInt8, per_channel=True, reduce_range=True, extra_options=options
+        plain,
+        folder / "int8.onnx",
+        weight_type=QuantType.QInt8,
+        per_channel=True,
+        reduce_range=True,
+        extra_options=options,
     )
     os.remove(plain)
     model.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
@@ -104,7 +113,7 @@ def encode_with_onnx(folder: Path, texts: list[str]) -> Any:
     session = onnxruntime.InferenceSession(folder / "int8.onnx", options)
     rows = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts)]
     order = sorted(range(len(rows)), key=lambda row: -len(rows[row]))
-    pooled = {}
+    pooled: dict[int, Any] = {}
     while order:
         length = len(rows[order[0]])
         size = max(1, BATCH_TOKENS // length)
@@ -128,7 +137,9 @@ def main() -> None:
     if args.way == "export-onnx":
         return export_onnx(args.pretrained, args.data)
     lines = args.data.read_text("utf-8").split("\n")[:-1]
-    folds, labels, texts = (np.array(column, object) for column in zip(*(line.split("\t") for line in lines), strict=True))
+    folds, labels, texts = (
+        np.array(column, object) for column in zip(*(line.split("\t") for line in lines), strict=True)
+    )
     prefixed = [args.prefix + text for text in texts]
     if args.way == "tfidf":
         inputs, fit = texts, tfidf_fold

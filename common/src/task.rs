@@ -133,6 +133,9 @@ pub struct Outcome {
     pub train_tokens: u64,
     /// Batching, forward, backward and the optimiser.
     pub train_seconds: f64,
+    /// Of a model that chooses its own regularisation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen_c: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -42,6 +42,7 @@ fn trained(folder: &Folder, models: &str) -> Value {
 fn texts_are_encoded_once_for_all_folds_models_labels_and_orders() {
     let folder = folder_with("bert");
     assert_eq!(trained(&folder, HEAD), SHARDS + 3);
+    assert!(folder.results("out")["results"][0]["folds"][0]["chosen_c"].is_f64());
     assert_eq!(
         trained(&folder, &format!("{HEAD}sweep.c = [0.1, 1]\n{NETWORK}")),
         9

@@ -47,7 +47,9 @@ LENGTH = 150
 def train(tokenizer):
     with open(HERE / "../../examples/sample.csv", encoding="utf-8") as file:
         texts = [row["text"] for row in csv.DictReader(file)]
-    trained = tokenizer.train_new_from_iterator([texts + TEXTS[:6] + [" ".join(string.digits + string.ascii_letters) + string.digits]], 450)
+    trained = tokenizer.train_new_from_iterator(
+        [texts + TEXTS[:6] + [" ".join(string.digits + string.ascii_letters) + string.digits]], 450
+    )
     trained.model_max_length = LENGTH
     return trained
 

@@ -202,6 +202,7 @@ fn variant_result(
             best_epoch: answer.outcome.best_epoch,
             train_tokens: answer.outcome.train_tokens,
             train_seconds: answer.outcome.train_seconds,
+            chosen_c: answer.outcome.chosen_c,
             device: answer.outcome.device,
             hardware: answer.outcome.hardware.clone(),
             curve: Vec::new(),

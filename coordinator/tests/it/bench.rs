@@ -238,6 +238,7 @@ impl Bench {
             best_epoch: 1,
             train_tokens: 1,
             train_seconds: 1.0,
+            chosen_c: None,
         };
         let predictions = Payload::Inline(
             Predictions {

@@ -272,6 +272,7 @@ impl From<Outcome> for v1::Outcome {
             best_epoch: outcome.best_epoch,
             train_tokens: outcome.train_tokens,
             train_seconds: outcome.train_seconds,
+            chosen_c: outcome.chosen_c,
         }
     }
 }
@@ -313,6 +314,7 @@ impl TryFrom<v1::Outcome> for Outcome {
             best_epoch: wire.best_epoch,
             train_tokens: wire.train_tokens,
             train_seconds: finite(wire.train_seconds)?,
+            chosen_c: wire.chosen_c.map(finite).transpose()?,
         })
     }
 }

@@ -92,6 +92,7 @@ pub fn run(
         best_epoch: 1,
         train_tokens: 0,
         train_seconds,
+        chosen_c: None,
     };
     let checkpoint = request
         .wants_checkpoint

@@ -153,6 +153,7 @@ impl Recipe {
             best_epoch: 1,
             train_tokens: tokens,
             train_seconds,
+            chosen_c: self.c.is_none().then_some(best.c),
         };
         let mut tensors = problem.save(solution);
         best.calibration.save(&mut tensors);

@@ -110,6 +110,7 @@ fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Tra
         best_epoch: 1,
         train_tokens: corpus.tokens(&both),
         train_seconds,
+        chosen_c: None,
     };
     let checkpoint = job.checkpoint(vocabulary.words(), save(weights, learned, calibration));
     Ok(Trained {

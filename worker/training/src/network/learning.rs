@@ -199,6 +199,7 @@ pub fn train<L: Learner>(
         best_epoch: best_epoch as u32,
         train_tokens: history.tokens,
         train_seconds: history.seconds,
+        chosen_c: None,
     };
     let mut tensors = arrays::to_tensors(save(best, ""));
     if let Some(states) = &states {
