@@ -83,7 +83,8 @@ def export_onnx(name: str, folder: Path) -> None:
     plain = str(folder / "f32.onnx")
     names = {"input_names": ["ids", "mask"], "output_names": ["states"]}
     torch.onnx.export(States().eval(), (ids, mask), plain, dynamic_axes=axes, dynamo=False, opset_version=17, **names)
-    optimize_model(plain, "bert", opt_level=0).save_model_to_file(plain)
+    heads, width = transformer.config.num_attention_heads, transformer.config.hidden_size
+    optimize_model(plain, "bert", heads, width, opt_level=0).save_model_to_file(plain)
     options = {"DefaultTensorType": 1}
     quantize_dynamic(
         plain,
