@@ -9,8 +9,6 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use tempfile::TempDir;
@@ -18,13 +16,15 @@ use tenfold_common::hash::Hash;
 use tenfold_proto::client::Connection;
 use tenfold_proto::transfer::DownloadError;
 
+use crate::pool::locked;
+
 const MAX_ANNOUNCED: usize = 256;
 
 pub struct Cache {
     blobs: PathBuf,
     max_bytes: u64,
     /// Whether blobs that are in use keep it above `max_bytes`.
-    is_overfull: AtomicBool,
+    is_overfull: Mutex<bool>,
     scratch: TempDir,
     /// Tells other workers that `scratch` is in use.
     _lock: File,
@@ -43,7 +43,8 @@ pub struct Scratch<'a> {
 impl Drop for Scratch<'_> {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.path);
-        if self.cache.is_overfull.swap(false, Relaxed) {
+        let is_overfull = *locked(&self.cache.is_overfull);
+        if is_overfull {
             self.cache.evict(self.cache.max_bytes);
         }
     }
@@ -75,7 +76,7 @@ impl Cache {
         Ok(Self {
             blobs,
             max_bytes,
-            is_overfull: AtomicBool::new(false),
+            is_overfull: Mutex::default(),
             scratch,
             _lock: lock,
             checked: Mutex::default(),
@@ -127,12 +128,6 @@ impl Cache {
             .collect()
     }
 
-    fn checked(&self) -> std::sync::MutexGuard<'_, HashSet<Hash>> {
-        self.checked
-            .lock()
-            .unwrap_or_else(std::sync::PoisonError::into_inner)
-    }
-
     /// Puts the blob into `folder` under its hash, if the cache has it whole.
     pub async fn link(&self, hash: Hash, folder: &Path) -> bool {
         let cached = self.blobs.join(hash.to_string());
@@ -142,7 +137,7 @@ impl Cache {
         } else if fs::hard_link(&cached, &own).is_err() {
             return false;
         }
-        let is_checked = self.checked().contains(&hash);
+        let is_checked = locked(&self.checked).contains(&hash);
         let path = own.clone();
         if !is_checked
             && !matches!(tokio::task::spawn_blocking(move || hash_of(&path)).await, Ok(Ok(found)) if found == hash)
@@ -150,7 +145,7 @@ impl Cache {
             let _ = (fs::remove_file(cached), fs::remove_file(own));
             return false;
         }
-        self.checked().insert(hash);
+        locked(&self.checked).insert(hash);
         // A failure here is harmless, because only the order of eviction depends on this.
         let _ = File::open(own).and_then(|file| file.set_modified(SystemTime::now()));
         true
@@ -173,7 +168,7 @@ impl Cache {
         // Another worker may have been first, or the disk may have no hard links. The attempt has
         // its copy either way.
         if !skip_cache && fs::hard_link(own, self.blobs.join(hash.to_string())).is_ok() {
-            self.checked().insert(hash);
+            locked(&self.checked).insert(hash);
             self.evict(self.max_bytes);
         }
         Ok(())
@@ -182,16 +177,18 @@ impl Cache {
     /// A blob that an attempt is using stays. Removing it would free nothing, and the next attempt
     /// would download another copy.
     pub fn evict(&self, max_bytes: u64) {
-        let mut total = 0;
+        let mut is_overfull = locked(&self.is_overfull);
+        *is_overfull = false;
+        let mut kept_bytes = 0;
         for (hash, size) in self.list() {
-            total += size;
             let path = self.blobs.join(hash.to_string());
-            if total <= max_bytes {
-                continue;
+            if kept_bytes + size <= max_bytes {
+                kept_bytes += size;
             } else if path.metadata().is_ok_and(|found| found.nlink() > 1) {
-                self.is_overfull.store(true, Relaxed);
+                kept_bytes += size;
+                *is_overfull = true;
             } else if fs::remove_file(path).is_ok() {
-                self.checked().remove(&hash);
+                locked(&self.checked).remove(&hash);
             }
         }
     }
