@@ -110,7 +110,7 @@ impl Encoder {
             header,
             ..self.transformer.to_tensors()
         };
-        tensors.write(fs::File::create(path)?)
+        fs::write(path, tensors.encode())
     }
 
     /// What it reads of a text, with its prefix and special tokens.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -200,10 +200,6 @@ impl Tensors {
     pub fn encode(&self) -> Vec<u8> {
         let header = [(HEADER.to_owned(), self.header.clone())];
         safetensors::serialize(&self.named, Some(header.into())).expect("tensors fill their shapes")
-    }
-
-    pub fn write(&self, mut out: impl Write) -> io::Result<()> {
-        out.write_all(&self.encode())
     }
 
     pub fn insert(&mut self, name: impl Into<String>, tensor: Tensor) {

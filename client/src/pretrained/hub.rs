@@ -11,6 +11,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, RequestBuilder};
 
 use crate::read::download::Checksum;
+use crate::read::expand_home;
 
 const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
 /// A download is cut after this long and then resumed, so that one that has stalled is noticed.
@@ -86,8 +87,8 @@ fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
 impl Hub {
     pub fn from_environment() -> Self {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let path = |name: &str| variable(name).map(|value| super::expand_home(&value));
-        let user_cache = path("XDG_CACHE_HOME").unwrap_or_else(|| super::expand_home("~/.cache"));
+        let path = |name: &str| variable(name).map(|value| expand_home(&value));
+        let user_cache = path("XDG_CACHE_HOME").unwrap_or_else(|| expand_home("~/.cache"));
         let home = path("HF_HOME").unwrap_or(user_cache.join("huggingface"));
         let saved_token =
             || fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or(home.join("token"))).ok();

@@ -13,6 +13,7 @@ use tenfold_encoder::{EncoderError, FILE_NAMES, files_in, read_config};
 pub use self::conventions::Conventions;
 pub use self::hub::{Hub, HubError};
 pub use self::language::suitable_encoder;
+use crate::read::expand_home;
 
 /// Each message follows the encoder's name.
 #[derive(Debug, thiserror::Error)]
@@ -61,13 +62,6 @@ impl Found {
             }
             _ => error.into(),
         }
-    }
-}
-
-fn expand_home(path: &str) -> PathBuf {
-    match path.strip_prefix("~/").zip(dirs::home_dir()) {
-        Some((rest, home)) => home.join(rest),
-        None => path.into(),
     }
 }
 

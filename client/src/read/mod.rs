@@ -27,5 +27,6 @@ pub use self::decode::{decode, stream_lines};
 pub use self::error::{Cause, ReadError};
 pub use self::formats::GUARDED_THREAD;
 pub use self::labelled::{Reading, Skipped, Summary, read};
+pub(crate) use self::source::expand_home;
 pub use self::source::{Column, Encoding, Location, Options, Source};
 pub use self::texts::read_texts;

@@ -12,6 +12,14 @@ pub enum Location {
     Url(String),
 }
 
+/// A path as a user wrote it, in which `~/` is their home folder.
+pub(crate) fn expand_home(written: &str) -> PathBuf {
+    match written.strip_prefix("~/").zip(dirs::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => written.into(),
+    }
+}
+
 impl Location {
     /// A relative path starts from `folder`.
     pub fn new(written: &str, folder: &Path) -> Self {
@@ -19,10 +27,8 @@ impl Location {
             Self::Builtin(name.to_owned())
         } else if written.starts_with("http://") || written.starts_with("https://") {
             Self::Url(written.to_owned())
-        } else if let Some((rest, home)) = written.strip_prefix("~/").zip(dirs::home_dir()) {
-            Self::Path(home.join(rest))
         } else {
-            Self::Path(folder.join(written))
+            Self::Path(folder.join(expand_home(written)))
         }
     }
 

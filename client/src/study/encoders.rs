@@ -45,10 +45,12 @@ impl<'a> Encoders<'a> {
         dataset: &Dataset,
         blobs: &mut Blobs,
     ) -> Result<Vec<Model>, PrepareError> {
+        let text_bytes = dataset.rows.iter().map(|row| row.text.len()).sum();
+        let size = DataSize::new(dataset.rows.len(), text_bytes, dataset.targets.width());
         let mut kept = Vec::new();
         let mut left_out = Vec::new();
         for mut model in models {
-            match self.attach_to(&mut model, dataset, blobs) {
+            match self.attach_to(&mut model, dataset, &size, blobs) {
                 Ok(()) => kept.push(model),
                 Err(error @ PrepareError::Pretrained(_, PretrainedError::Hub(_)))
                     if model.is_optional =>
@@ -74,6 +76,7 @@ impl<'a> Encoders<'a> {
         &mut self,
         model: &mut Model,
         dataset: &Dataset,
+        size: &DataSize,
         blobs: &mut Blobs,
     ) -> Result<(), PrepareError> {
         if !model
@@ -113,9 +116,7 @@ impl<'a> Encoders<'a> {
                 let Some((encoding, kind)) = model.settings(&point)?.family().features() else {
                     continue;
                 };
-                let text_bytes = dataset.rows.iter().map(|row| row.text.len()).sum();
-                let size = DataSize::new(dataset.rows.len(), text_bytes, dataset.targets.width());
-                let gib = encoding.bytes(kind, &size) / f64::from(1 << 30);
+                let gib = encoding.bytes(kind, size) / f64::from(1 << 30);
                 if gib > MAX_FEATURE_GIB {
                     return Err(PrepareError::TooManyFeatures(model.name.clone(), gib));
                 } else if self.checked.insert(encoding.clone()) {

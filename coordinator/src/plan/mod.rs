@@ -57,7 +57,6 @@ pub struct Place {
 pub struct ModelPlan {
     pub dataset: usize,
     pub searcher: Searcher,
-    is_swept: bool,
     variants: Vec<VariantPlan>,
     recorded_search: Option<SearchState>,
     /// The variants whose checkpoints are kept while the sweep runs.
@@ -114,7 +113,6 @@ impl Plan {
                     );
                 }
                 models.push(ModelPlan {
-                    is_swept: !model.sweep.is_empty(),
                     dataset: index,
                     searcher,
                     variants: Vec::new(),
@@ -286,7 +284,7 @@ impl Plan {
         );
         let settings = model.searcher.variants[place.variant].settings.clone();
         let mut found = order(&self.study, model.dataset, layout, fold, settings, &label);
-        found.order.goes_first &= !model.is_swept;
+        found.order.goes_first &= model.searcher.model.sweep.is_empty();
         found
     }
 

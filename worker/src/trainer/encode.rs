@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tenfold_common::features::{self, Encoding, FeatureBlobs, FeatureTask, Shard};
 use tenfold_common::task::Failure;
@@ -11,6 +11,7 @@ use tenfold_training::features::encode_shard;
 use tenfold_training::job::Observer;
 
 use super::job::{Reporter, open};
+use crate::pool::locked;
 
 /// The last encoder, with its weights converted, for its next shard.
 #[derive(Default)]
@@ -18,7 +19,7 @@ pub struct EncoderCache(Mutex<Option<(Encoding, Arc<Encoder>)>>);
 
 impl EncoderCache {
     fn get(&self, encoding: &Encoding, folder: &Path) -> Result<Arc<Encoder>, EncoderError> {
-        let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cached = locked(&self.0);
         // Another encoder is freed before this one is read.
         let encoder = match cached.take().filter(|(found, _)| found == encoding) {
             Some((_, encoder)) => encoder,
@@ -32,7 +33,7 @@ impl EncoderCache {
     }
 
     pub fn clear(&self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        locked(&self.0).take();
     }
 }
 

@@ -22,7 +22,7 @@ use crate::corpus::{Corpus, Vocabulary};
 use crate::device::Device;
 use crate::family::{Input, Labelled, Predictor, Trainable};
 use crate::job::{Job, Observer, TrainError, Trained};
-use crate::regularised::separators;
+use crate::regularised::{for_each_class, separators};
 
 impl Trainable for Nbsvm {
     fn train(
@@ -172,11 +172,9 @@ fn margins(weights: &[f32], features: usize, rows: impl Iterator<Item = Vec<u32>
                 .sum::<f32>()
         };
         margins.extend(weights.chunks_exact(features).map(margin));
-        if weights.len() == features {
-            margins.insert(margins.len() - 1, -margins[margins.len() - 1]);
-        }
     }
-    margins
+    // A single separator stands for two classes.
+    for_each_class(margins, (weights.len() / features).max(2))
 }
 
 fn save(weights: Vec<f32>, learned: Learned, calibration: Calibration) -> Tensors {
