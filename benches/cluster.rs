@@ -76,6 +76,9 @@ async fn worker(access: Arc<Access>, number: usize, load: Load) -> Result<()> {
         device: DeviceKind::Cpu,
         hardware: "simulated".into(),
         slots: 1,
+        cores: 1,
+        memory: None,
+        gpus: 0,
         networks: true,
         commands: false,
     };

@@ -9,6 +9,7 @@ use tenfold_client::read::{Encoding, Location, Options, Source};
 use tenfold_client::study::{DatasetEntry, line_up};
 use tenfold_common::folds::CrossValidation;
 use tenfold_common::metrics::Metric;
+use tenfold_common::resources::parse_memory;
 use tenfold_coordinator::scheduler::Policy;
 use tenfold_proto::work::MAX_SLOTS;
 use tenfold_worker::{Config, DeviceChoice};
@@ -201,10 +202,17 @@ pub struct Training {
     /// How many folds train at once on each device [default: as many as its cores and memory allow]
     #[arg(long, short, env = "TENFOLD_JOBS", value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_SLOTS)))]
     pub jobs: Option<u32>,
+    /// The cores that tasks share. Those that are idle are lent to fine-tuning [default: --jobs, or
+    /// all]
+    #[arg(long, env = "TENFOLD_CORES", value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_SLOTS)))]
+    pub cores: Option<u32>,
+    /// The memory that tasks share, as in 16GiB [default: all, or with --jobs no limit]
+    #[arg(long, env = "TENFOLD_MEMORY", value_name = "SIZE", value_parser = parse_memory)]
+    pub memory: Option<u64>,
     /// auto, cpu, cuda (every GPU), cuda:N or wgpu
     #[arg(long, env = "TENFOLD_DEVICE", default_value = "auto")]
     pub device: DeviceChoice,
-    /// How often a long task saves its state, between epochs [default: 3m]
+    /// How often a long task saves its state [default: 3m]
     #[arg(long, env = "TENFOLD_SNAPSHOT_EVERY", value_name = "DURATION", value_parser = duration)]
     pub snapshot_every: Option<Duration>,
     /// Check every kernel of a GPU against the plain operations first, and not just one model's
@@ -221,6 +229,8 @@ impl Training {
             name: None,
             device: self.device,
             jobs: self.jobs,
+            cores: self.cores,
+            memory: self.memory,
             state,
             cache_bytes,
             allow_commands: true,
@@ -260,7 +270,7 @@ pub struct Submission {
     /// The folder for the results [default: results/NAME]
     #[arg(long, short, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Only say how many tasks would train and how many are reused
+    /// Only say how many tasks would train, how many are reused, and roughly the time and disk space
     #[arg(long)]
     pub dry_run: bool,
 }
@@ -483,6 +493,14 @@ pub struct Report {
     pub positive: Option<String>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub enum ExportFormat {
+    /// `tenfold predict`
+    Tenfold,
+    /// transformers, for a fine-tuned encoder. It refits, unless the study trained only one model
+    Huggingface,
+}
+
 #[derive(Debug, Args)]
 pub struct Export {
     /// A study's name, file or number, as in '#3'
@@ -499,6 +517,9 @@ pub struct Export {
     /// Train one model on all rows, in place of the ensemble of the folds
     #[arg(long)]
     pub refit: bool,
+    /// What loads the folder
+    #[arg(long, default_value = "tenfold")]
+    pub format: ExportFormat,
     #[command(flatten)]
     pub place: Place,
     #[command(flatten)]

@@ -4,6 +4,7 @@
 mod args;
 mod commands;
 mod fault;
+mod forecast;
 mod local;
 mod output;
 mod reference;

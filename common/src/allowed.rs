@@ -6,6 +6,8 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::Value;
 
+use crate::resources::parse_memory;
+
 /// The type's schema, with no references in it.
 pub fn schema_of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
@@ -52,6 +54,9 @@ pub enum Allowed {
     Paths,
     Table,
     OrFalse(Box<Allowed>),
+    OrAll(Box<Allowed>),
+    /// A number of bytes with its unit.
+    Size,
     /// The type's own `Deserialize` checks it.
     Any,
 }
@@ -60,6 +65,8 @@ impl Allowed {
     pub fn of(schema: &Value) -> Self {
         if schema["anyOf"][1]["const"] == false {
             return Self::OrFalse(Box::new(Self::of(&schema["anyOf"][0])));
+        } else if schema["anyOf"][1]["const"] == "all" {
+            return Self::OrAll(Box::new(Self::of(&schema["anyOf"][0])));
         } else if schema["anyOf"][1]["type"] == "null" {
             return Self::of(&schema["anyOf"][0]);
         }
@@ -79,6 +86,7 @@ impl Allowed {
             },
             Some("boolean") => Self::Flag,
             Some("string") if schema["format"] == "path" => Self::Path,
+            Some("string") if schema["format"] == "size" => Self::Size,
             Some("string") if schema["minLength"] == 0 => Self::AnyText,
             Some("string") => Self::Text,
             Some("array") if schema["items"]["format"] == "path" => Self::Paths,
@@ -105,13 +113,17 @@ impl Allowed {
                 .is_some_and(|values| values.iter().all(Value::is_string)),
             Self::Table => value.is_object(),
             Self::OrFalse(inner) => *value == false || inner.accepts(value),
+            Self::OrAll(inner) => *value == "all" || inner.accepts(value),
+            Self::Size => value
+                .as_str()
+                .is_some_and(|size| parse_memory(size).is_ok()),
             Self::Any => true,
         }
     }
 
-    /// What it accepts besides `false`.
+    /// What it accepts besides `false` or "all".
     pub fn when_set(&self) -> &Self {
-        if let Self::OrFalse(inner) = self {
+        if let Self::OrFalse(inner) | Self::OrAll(inner) = self {
             inner
         } else {
             self
@@ -153,6 +165,8 @@ impl fmt::Display for Allowed {
             Self::Number { min, .. } if *min > 0.0 && *min < 1e-9 => write!(f, "a number above 0"),
             Self::Number { min, max } => write!(f, "a number from {min} to {max}"),
             Self::Flag => write!(f, "true or false"),
+            Self::OrAll(inner) => write!(f, "{inner}, or \"all\""),
+            Self::Size => write!(f, "a size in quotes, such as \"8 GiB\""),
             Self::OneOf(choices) => write!(f, "one of \"{}\"", choices.join("\", \"")),
             Self::Text | Self::AnyText | Self::Any => write!(f, "text in quotes"),
             Self::Path => write!(f, "a path in quotes"),
@@ -161,6 +175,7 @@ impl fmt::Display for Allowed {
                 "a list of texts in quotes, such as [\"python3\", \"train.py\"]"
             ),
             Self::Table => write!(f, "a table"),
+            Self::OrFalse(inner) if **inner == Self::Size => inner.fmt(f),
             Self::OrFalse(inner) => write!(f, "{inner}, or false"),
         }
     }

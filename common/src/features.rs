@@ -11,6 +11,7 @@ use crate::blob::Blob;
 use crate::dataset::Dataset;
 use crate::hash::Hash;
 use crate::models::DataSize;
+use crate::resources::{MIB, Resources};
 use crate::task::TaskId;
 
 /// Raise it whenever an encoder's features change by more than rounding, along with the versions of
@@ -98,45 +99,66 @@ impl Encoding {
     pub fn width_of(&self, kind: FeatureKind) -> usize {
         match kind {
             FeatureKind::Pooled => self.usage.pooled_width(self.width),
-            FeatureKind::Words => self.width,
+            FeatureKind::Words | FeatureKind::Tokens => self.width,
         }
     }
 
     /// Roughly how many tokens it reads of a dataset.
     pub fn tokens(&self, data: &DataSize) -> usize {
-        data.tokens
-            .min(data.rows.saturating_mul(self.usage.max_length))
+        const SPECIAL_TOKENS: usize = 2;
+        let added = SPECIAL_TOKENS + self.usage.prefix.len().div_ceil(4);
+        (data.tokens + data.rows * added).min(data.rows.saturating_mul(self.usage.max_length))
     }
 
     /// Roughly the size of a dataset's features of one kind.
     pub fn bytes(&self, kind: FeatureKind, data: &DataSize) -> f64 {
-        const BYTES_PER_VALUE: f64 = 2.0;
+        let is_single = kind == FeatureKind::Tokens && self.usage.arithmetic == Arithmetic::F32;
+        let bytes_per_value = if is_single { 4.0 } else { 2.0 };
         let rows = match kind {
             FeatureKind::Pooled => data.rows,
-            FeatureKind::Words => self.tokens(data),
+            FeatureKind::Words | FeatureKind::Tokens => self.tokens(data),
         };
-        BYTES_PER_VALUE * rows as f64 * self.width_of(kind) as f64
+        bytes_per_value * rows as f64 * self.width_of(kind) as f64
+    }
+
+    /// What one of its feature tasks needs.
+    pub fn resources(&self, data: &DataSize, kind: FeatureKind, shards: usize) -> Resources {
+        /// The tokenizer, and the embeddings that are read.
+        const TABLES: f64 = (200 * MIB) as f64;
+        let bytes_per_weight = match self.usage.arithmetic {
+            Arithmetic::Int8 => 1.0,
+            Arithmetic::F32 => 4.0,
+        };
+        let weights = bytes_per_weight * self.layer_weights();
+        let output = 3.0 * self.bytes(kind, data) / shards.max(1) as f64;
+        Resources::roughly(TABLES + weights + output, 0)
+    }
+
+    fn layer_weights(&self) -> f64 {
+        12.0 * (self.width as f64).powi(2) * self.usage.depth as f64
     }
 
     /// In the unit of [`crate::models::Family::cost`], which counts a backward pass for each
     /// multiply-add.
     pub fn cost(&self, data: &DataSize) -> f64 {
         let speed = match self.usage.arithmetic {
-            Arithmetic::Int8 => 8.0,
-            Arithmetic::F32 => 3.0,
+            Arithmetic::Int8 => 4.5,
+            Arithmetic::F32 => 1.5,
         };
-        let per_token = 12.0 * (self.width as f64).powi(2) * self.usage.depth as f64;
-        per_token * self.tokens(data) as f64 / speed
+        self.layer_weights() * self.tokens(data) as f64 / speed
     }
 }
 
 /// Which of an encoder's features a model reads.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum FeatureKind {
     /// One vector for each text.
     Pooled,
     /// One vector for each word.
     Words,
+    /// Each token's state, for the layers above to read.
+    Tokens,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -145,8 +167,8 @@ pub struct FeatureTask {
     /// A [`Shard`].
     pub texts: Hash,
     pub encoding: Encoding,
-    /// Whether it keeps the vectors of words too. It always keeps the pooled ones.
-    pub with_words: bool,
+    /// What it keeps. It always keeps the pooled vectors too.
+    pub kind: FeatureKind,
 }
 
 impl FeatureTask {
@@ -159,6 +181,7 @@ impl FeatureTask {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct FeatureBlobs {
     pub pooled: Hash,
+    /// The vectors of words or of tokens, if the task keeps either.
     pub words: Option<Hash>,
 }
 
@@ -166,7 +189,7 @@ impl FeatureBlobs {
     pub fn get(self, kind: FeatureKind) -> Option<Hash> {
         match kind {
             FeatureKind::Pooled => Some(self.pooled),
-            FeatureKind::Words => self.words,
+            FeatureKind::Words | FeatureKind::Tokens => self.words,
         }
     }
 

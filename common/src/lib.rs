@@ -13,6 +13,7 @@ pub mod models;
 pub mod near_copies;
 pub mod parallel;
 pub mod record;
+pub mod resources;
 pub mod seed;
 pub mod selection;
 pub mod status;

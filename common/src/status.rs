@@ -120,6 +120,11 @@ pub struct WorkerStatus {
     pub device: DeviceKind,
     pub hardware: String,
     pub slots: u32,
+    pub cores: u32,
+    /// The bytes that its tasks share, unless it does not count them.
+    pub memory: Option<u64>,
+    /// The GPUs that commands can have.
+    pub gpus: u32,
     pub commands: bool,
     pub state: WorkerState,
     pub running: Vec<RunningAttempt>,

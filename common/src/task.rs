@@ -70,11 +70,17 @@ impl Work {
         }
     }
 
-    /// The input that tasks like it share, and that a worker should rather not fetch again.
-    pub fn main_input(&self) -> Hash {
+    /// The large inputs that tasks like it share, and that a worker should rather not fetch again. A
+    /// fold reads all its features, so the last stands for them.
+    pub fn main_inputs(&self) -> Vec<Hash> {
         match self {
-            Self::Train(task) => task.dataset,
-            Self::Encode(task) => task.encoding.files.weights,
+            Self::Train(task) => {
+                let mut inputs = task.settings.family().inputs();
+                inputs.push(task.dataset);
+                inputs.extend(task.features.last());
+                inputs
+            }
+            Self::Encode(task) => vec![task.encoding.files.weights],
         }
     }
 }

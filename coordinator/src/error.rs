@@ -61,6 +61,10 @@ pub enum Error {
          rows that it had then"
     )]
     DataChanged { dataset: String, study: StudyId },
+    #[error(
+        "\"{0}\" is no fine-tuned encoder, so transformers has no class for it; only kind = \"encoder\" with `tune` has this format"
+    )]
+    NotTuned(String),
     #[error("there is no {what} \"{wanted}\"; there is {}", if known.is_empty() { "none yet".into() } else { list(known) })]
     Unknown {
         what: &'static str,
@@ -120,6 +124,7 @@ impl From<Error> for Status {
             | NoChoice { .. }
             | SeveralFiles { .. }
             | UnknownFile { .. }
+            | NotTuned(_)
             | DataChanged { .. } => Self::invalid_argument,
             Unknown { .. } | NotSubmitted { .. } => Self::not_found,
             Deleted(_)

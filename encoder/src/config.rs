@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::EncoderError;
+use crate::kernels::positions::Positions;
 
 /// Far above any published encoder, and low enough that sizes cannot overflow.
 const MAX_SIZE: usize = 1 << 24;
@@ -50,9 +51,11 @@ pub struct Config {
     pub vocabulary: usize,
     /// Architectures name the other settings differently, and some files have several spellings.
     #[serde(flatten)]
-    rest: Value,
+    pub(crate) rest: Value,
     #[serde(skip)]
     pub activation: Activation,
+    #[serde(skip)]
+    pub(crate) model_type: String,
 }
 
 impl Config {
@@ -69,12 +72,18 @@ impl Config {
             Architecture::ModernBert => "hidden_activation",
             _ => "hidden_act",
         };
-        if let Some(name) = json.get(activation_key) {
-            config.activation = Activation::deserialize(name)
-                .map_err(|_| EncoderError::Unsupported(format!("the activation {name}")))?;
-        }
+        config.activation = config.activation_at(activation_key)?;
+        config.model_type = model_type.as_str().unwrap_or_default().to_owned();
         config.check()?;
         Ok(config)
+    }
+
+    pub(crate) fn activation_at(&self, key: &str) -> Result<Activation, EncoderError> {
+        let Some(name) = self.rest.get(key) else {
+            return Ok(Activation::default());
+        };
+        Activation::deserialize(name)
+            .map_err(|_| EncoderError::Unsupported(format!("the activation {name}")))
     }
 
     fn check(&self) -> Result<(), EncoderError> {
@@ -125,7 +134,7 @@ impl Config {
     }
 
     /// RoBERTa and MPNet number positions from just after the id of the padding token.
-    pub(crate) fn padding_id(&self) -> Option<usize> {
+    pub fn padding_id(&self) -> Option<usize> {
         match self.architecture {
             Architecture::Roberta => Some(self.whole_number("pad_token_id", 1)),
             Architecture::MpNet => Some(1),
@@ -137,7 +146,30 @@ impl Config {
         self.padding_id().map_or(0, |id| id + 1)
     }
 
-    pub(crate) fn epsilon(&self) -> f32 {
+    /// Each token's row in the table of positions.
+    pub fn positions_of(&self, ids: &[u32]) -> impl Iterator<Item = usize> {
+        let padding_id = self.padding_id();
+        let mut next = self.first_position();
+        ids.iter().map(move |&id| match padding_id {
+            // A padding token that a text spells out has a position of its own.
+            Some(padding) if padding == id as usize => padding,
+            _ => {
+                next += 1;
+                next - 1
+            }
+        })
+    }
+
+    /// The rows of its table of token types, if it has one.
+    pub fn token_types(&self) -> Option<usize> {
+        matches!(
+            self.architecture,
+            Architecture::Bert | Architecture::Roberta
+        )
+        .then(|| self.whole_number("type_vocab_size", 2))
+    }
+
+    pub fn epsilon(&self) -> f32 {
         let epsilon = match self.architecture {
             Architecture::DistilBert => 1e-12,
             Architecture::ModernBert => self.rest["norm_eps"].as_f64().unwrap_or(1e-5),
@@ -146,27 +178,32 @@ impl Config {
         epsilon as f32
     }
 
-    /// How far a token looks to each side in this layer, if not over the whole text.
-    pub(crate) fn reach(&self, layer: usize) -> Option<usize> {
+    /// Whether a token sees only a window of the text in this layer.
+    pub fn is_local(&self, layer: usize) -> bool {
         let is_local = match self.rest["layer_types"][layer].as_str() {
             Some(kind) => kind == "sliding_attention",
             None => !layer.is_multiple_of(self.whole_number("global_attn_every_n_layers", 3)),
         };
-        (self.is_modern() && is_local).then(|| self.whole_number("local_attention", 128) / 2)
+        self.is_modern() && is_local
     }
 
-    /// The base of the rotary positions in local or in global layers.
-    pub(crate) fn rope_base(&self, is_local: bool) -> f32 {
+    /// Of the local layers, or of the others.
+    pub fn attention_positions(&self, is_local: bool) -> Positions {
         let (kind, older_key, usual) = if is_local {
             ("sliding_attention", "local_rope_theta", 10_000.0)
         } else {
             ("full_attention", "global_rope_theta", 160_000.0)
         };
         let stated = self.rest["rope_parameters"][kind]["rope_theta"].as_f64();
-        stated.or(self.rest[older_key].as_f64()).unwrap_or(usual) as f32
+        let rope_base = stated.or(self.rest[older_key].as_f64()).unwrap_or(usual) as f32;
+        Positions {
+            rope_base: self.is_modern().then_some(rope_base),
+            reach: is_local.then(|| self.whole_number("local_attention", 128) / 2),
+            is_relative: self.architecture == Architecture::MpNet,
+        }
     }
 
-    fn whole_number(&self, key: &str, usual: usize) -> usize {
+    pub(crate) fn whole_number(&self, key: &str, usual: usize) -> usize {
         self.rest[key]
             .as_u64()
             .map_or(usual, |number| number.min(MAX_SIZE as u64) as usize)

@@ -1,12 +1,13 @@
 //! Runs frozen pretrained text encoders on a CPU core: BERT, DistilBERT, RoBERTa, XLM-R, MPNet and
 //! ModernBERT. It reads only `config.json`, `tokenizer.json` and safetensors, and has no network
-//! access.
+//! access. Training shares its kernels, and its knowledge of each architecture.
 
+pub mod classifier;
 pub mod config;
 mod dense;
 pub mod features;
-mod kernels;
-mod names;
+pub mod kernels;
+pub mod names;
 pub mod tensors;
 mod tokenizer;
 mod transformer;
@@ -16,14 +17,14 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use half::bf16;
 pub use half::f16;
 use half::slice::HalfFloatSliceExt;
-use tenfold_common::features::{EncoderFiles, TextPooling, Usage};
+use tenfold_common::features::{Arithmetic, EncoderFiles, FeatureKind, TextPooling, Usage};
 
 use self::config::Config;
 use self::features::{Features, TextRows};
-pub use self::kernels::keep_products_on_one_thread;
-use self::tensors::{Tensors, TensorsError};
+use self::tensors::{Tensor, Tensors, TensorsError};
 use self::tokenizer::Tokenizer;
 pub use self::tokenizer::Tokens;
 use self::transformer::{Scratch, Transformer};
@@ -62,6 +63,8 @@ pub enum EncoderError {
     Replaced(&'static str),
     #[error("it has {0} layers, so `depth` cannot be more")]
     TooDeep(usize),
+    #[error("{0} of its layers run, so `tune` cannot be more; \"all\" tunes its embeddings too")]
+    TooManyTuned(usize),
     #[error("it reads at most {0} tokens, so `max_length` cannot be more")]
     TooLong(usize),
     #[error("its special tokens and prefix take {0} tokens, so `max_length` must be more")]
@@ -89,7 +92,7 @@ impl Encoder {
     /// Checks all of the files, but converts no weights until they are used.
     pub fn open(files: &EncoderFiles<PathBuf>, usage: &Usage) -> Result<Self, EncoderError> {
         let config = read_config(&files.config)?;
-        if !(1..=config.layers).contains(&usage.depth) {
+        if usage.depth > config.layers {
             return Err(EncoderError::TooDeep(config.layers));
         } else if usage.max_length > config.max_tokens() {
             return Err(EncoderError::TooLong(config.max_tokens()));
@@ -128,6 +131,21 @@ impl Encoder {
         }
     }
 
+    pub fn ids_of<S: AsRef<str>>(&self, texts: &[S]) -> Result<Vec<Vec<u32>>, EncoderError> {
+        let ids = |text: &S| Ok(self.tokens(text.as_ref())?.ids);
+        texts.iter().map(ids).collect()
+    }
+
+    /// How the tokenizer spells a token.
+    pub fn token(&self, id: u32) -> Option<String> {
+        self.tokenizer.token(id)
+    }
+
+    /// `[vocabulary, width]`
+    pub fn word_embeddings(&self) -> &Tensor {
+        &self.transformer.words
+    }
+
     /// The last states of a text's tokens, `[tokens, width]`.
     pub fn token_states(&self, text: &str) -> Result<Vec<f32>, EncoderError> {
         let mut found = Vec::new();
@@ -138,11 +156,11 @@ impl Encoder {
         Ok(found)
     }
 
-    /// `advanced` is called after each batch.
+    /// The pooled states, and any other `kind` of feature. `advanced` is called after each batch.
     pub fn encode(
         &self,
         texts: &[String],
-        with_words: bool,
+        kind: FeatureKind,
         mut advanced: impl FnMut(),
     ) -> Result<Features, EncoderError> {
         let mut output = Output::default();
@@ -155,7 +173,15 @@ impl Encoder {
                 tokens += batch.push_mut(self.tokens(&rest[batch.len()])?).ids.len();
             }
             let checked = output.pooled.len();
-            self.encode_batch(&batch, with_words, &mut scratch, &mut output);
+            self.encode_batch(
+                &batch,
+                kind == FeatureKind::Words,
+                &mut scratch,
+                &mut output,
+            );
+            if kind == FeatureKind::Tokens {
+                output.push_tokens(&batch, &scratch.states, self.usage.arithmetic);
+            }
             if !output.pooled[checked..]
                 .iter()
                 .all(|value| value.is_finite())
@@ -169,7 +195,12 @@ impl Encoder {
         let one_row_each = (1..=texts.len() as u32).collect();
         Ok(Features {
             pooled: TextRows::new(output.pooled, self.usage.pooled_width(width), one_row_each),
-            words: with_words.then(|| TextRows::new(output.words, width, output.word_ends)),
+            words: match (kind, self.usage.arithmetic) {
+                (FeatureKind::Pooled, _) => None,
+                (FeatureKind::Words, _) => Some(TextRows::new(output.words, width, output.ends)),
+                (_, Arithmetic::F32) => Some(TextRows::new(output.states, width, output.ends)),
+                (_, Arithmetic::Int8) => Some(TextRows::new(output.rounded, width, output.ends)),
+            },
         })
     }
 
@@ -205,7 +236,7 @@ impl Encoder {
                                 width,
                             );
                         }
-                        output.word_ends.push((output.words.len() / width) as u32);
+                        output.ends.push((output.words.len() / width) as u32);
                     }
                 }
             });
@@ -217,7 +248,25 @@ impl Encoder {
 struct Output {
     pooled: Vec<f16>,
     words: Vec<f16>,
-    word_ends: Vec<u32>,
+    states: Vec<f32>,
+    rounded: Vec<bf16>,
+    /// For each text, the row after its last word or token.
+    ends: Vec<u32>,
+}
+
+impl Output {
+    fn push_tokens(&mut self, batch: &[Tokens], states: &[f32], arithmetic: Arithmetic) {
+        for Tokens { ids, .. } in batch {
+            self.ends
+                .push(self.ends.last().unwrap_or(&0) + ids.len() as u32);
+        }
+        match arithmetic {
+            Arithmetic::F32 => self.states.extend_from_slice(states),
+            Arithmetic::Int8 => self
+                .rounded
+                .extend(states.iter().copied().map(bf16::from_f32)),
+        }
+    }
 }
 
 fn push_mean(out: &mut Vec<f16>, rows: &[f32], width: usize) {

@@ -71,36 +71,40 @@ impl Names {
         }
     }
 
-    /// The tensors of the encoder's first `depth` layers, under the names that a bare encoder has.
-    /// A file with a head puts a word such as `bert.` before them, and the oldest files call a
-    /// norm's weight and bias gamma and beta.
-    pub fn select(&self, tensors: Tensors, depth: usize) -> Tensors {
-        let prefix = tensors
-            .named
-            .keys()
-            .find_map(|name| name.strip_suffix(self.words));
+    /// The tensors under the names that a bare encoder has. A file with a head puts a word such as
+    /// `bert.` before those of its encoder, and the oldest files call a norm's weight and bias gamma
+    /// and beta.
+    pub fn bare(&self, tensors: Tensors) -> Tensors {
+        let mut names = tensors.named.keys();
+        let prefix = names.find_map(|name| name.strip_suffix(self.words));
         let prefix = prefix.unwrap_or_default().to_owned();
-        let is_used = |name: &&str| match name.strip_prefix(self.layers) {
-            Some(rest) => {
-                let layer = rest
-                    .split('.')
-                    .next()
-                    .and_then(|number| number.parse().ok());
-                layer.is_some_and(|layer: usize| layer < depth)
-            }
-            None => ["embeddings.", RELATIVE_BIAS, FINAL_NORM]
-                .iter()
-                .any(|start| name.starts_with(start)),
+        let rename = |(name, tensor): (String, _)| {
+            let name = name.strip_prefix(&prefix).unwrap_or(&name);
+            (
+                name.replace(".gamma", ".weight").replace(".beta", ".bias"),
+                tensor,
+            )
         };
-        let mut selected = Tensors::default();
-        for (name, tensor) in tensors.named {
-            if let Some(name) = name.strip_prefix(&prefix).filter(is_used) {
-                selected.insert(
-                    name.replace(".gamma", ".weight").replace(".beta", ".bias"),
-                    tensor,
-                );
-            }
-        }
+        tensors.named.into_iter().map(rename).collect()
+    }
+
+    /// The bare tensors of the encoder's first `depth` layers.
+    pub fn select(&self, tensors: Tensors, depth: usize) -> Tensors {
+        let mut selected = self.bare(tensors);
+        selected
+            .named
+            .retain(|name, _| match name.strip_prefix(self.layers) {
+                Some(rest) => {
+                    let layer = rest
+                        .split('.')
+                        .next()
+                        .and_then(|number| number.parse().ok());
+                    layer.is_some_and(|layer: usize| layer < depth)
+                }
+                None => ["embeddings.", RELATIVE_BIAS, FINAL_NORM]
+                    .iter()
+                    .any(|start| name.starts_with(start)),
+            });
         selected
     }
 }

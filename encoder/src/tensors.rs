@@ -40,7 +40,7 @@ macro_rules! elements {
     };
 }
 
-elements!(f32 => F32, f16 => F16, i8 => I8, u8 => U8, u16 => U16, u32 => U32, u64 => U64);
+elements!(f32 => F32, f16 => F16, bf16 => BF16, i8 => I8, u8 => U8, u16 => U16, u32 => U32, u64 => U64);
 
 /// Cloning it is cheap.
 #[derive(Debug, Clone)]
@@ -102,17 +102,17 @@ impl Tensor {
             let out: &mut [u8] = bytemuck::cast_slice_mut(out);
             return out.copy_from_slice(&bytes[..out.len()]);
         }
-        for (value, &pair) in out.iter_mut().zip(bytes.as_chunks().0) {
-            *value = match self.dtype {
-                Dtype::BF16 => bf16::from_le_bytes(pair).to_f32(),
-                _ => f16::from_le_bytes(pair).to_f32(),
-            };
+        let pairs = out.iter_mut().zip(bytes.as_chunks().0);
+        if self.dtype == Dtype::BF16 {
+            pairs.for_each(|(value, &[low, high])| *value = f32::from_le_bytes([0, 0, low, high]));
+        } else {
+            pairs.for_each(|(value, &pair)| *value = f16::from_le_bytes(pair).to_f32());
         }
     }
 
     /// Lets the memory of a mapped tensor go, until it is read again.
     #[allow(unsafe_code)]
-    pub(crate) fn release(&self) {
+    pub fn release(&self) {
         if let Some(Mapped(map)) = &self.map {
             let offset = self.bytes.as_ptr().addr().wrapping_sub(map.as_ptr().addr());
             // SAFETY: the pages of a file that is only read come back with the same bytes.
@@ -198,8 +198,21 @@ impl Tensors {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let header = [(HEADER.to_owned(), self.header.clone())];
-        safetensors::serialize(&self.named, Some(header.into())).expect("tensors fill their shapes")
+        self.encode_with_metadata(HEADER, &self.header)
+    }
+
+    /// For another program, with this in place of our header.
+    pub fn encode_with_metadata(&self, key: &str, value: &str) -> Vec<u8> {
+        let metadata = [(key.to_owned(), value.to_owned())];
+        safetensors::serialize(&self.named, Some(metadata.into()))
+            .expect("tensors fill their shapes")
+    }
+
+    /// Writes what [`Self::encode`] gives, with no copy in memory. Only its owner can read the file.
+    pub fn write(&self, path: &Path) -> io::Result<()> {
+        let metadata = [(HEADER.to_owned(), self.header.clone())];
+        safetensors::serialize_to_file(&self.named, Some(metadata.into()), path)
+            .map_err(io::Error::other)
     }
 
     pub fn insert(&mut self, name: impl Into<String>, tensor: Tensor) {

@@ -85,6 +85,10 @@ impl Tokenizer {
         Ok(Tokens { ids, words })
     }
 
+    pub fn token(&self, id: u32) -> Option<String> {
+        self.inner.id_to_token(id)
+    }
+
     fn encode(&self, text: &str) -> tokenizers::Result<Encoding> {
         let enough = self.room + MARGIN_TOKENS;
         let mut bytes = enough * USUAL_BYTES_PER_TOKEN;

@@ -4,7 +4,9 @@ use tenfold_common::features::{Arithmetic, Usage};
 
 use crate::config::{Architecture, Config};
 use crate::dense::{Dense, bias_or_zeros};
-use crate::kernels::attention::{self, Attention, OffsetBias, Rotation};
+use crate::kernels::attention::{self, Attention};
+use crate::kernels::dropout::Dropout;
+use crate::kernels::positions::{Geometry, RELATIVE_BUCKETS};
 use crate::kernels::{self, Norm, int8};
 use crate::names::{self, Names};
 use crate::tensors::{Tensor, Tensors, TensorsError};
@@ -13,14 +15,12 @@ use crate::tokenizer::Tokens;
 /// Tokens that go through a layer's products together. Their values then stay in the second-level
 /// cache.
 const BLOCK_TOKENS: usize = 16 * int8::TILE_ROWS;
-/// MPNet's code fixes this number, whatever its configuration says.
-const RELATIVE_BUCKETS: usize = 32;
 
 pub struct Transformer {
     config: Config,
     /// All that it reads of its file.
     tensors: Tensors,
-    words: Tensor,
+    pub words: Tensor,
     positions: Option<Tensor>,
     /// The embedding of the first token type, or zeros.
     token_type: Vec<f32>,
@@ -31,13 +31,6 @@ pub struct Transformer {
     geometries: [Geometry; 2],
 }
 
-/// How attention learns where tokens stand.
-#[derive(Default)]
-struct Geometry {
-    rotation: Option<Rotation>,
-    biases: Vec<OffsetBias>,
-}
-
 struct Layer {
     query_key_value: Dense,
     attention_output: Dense,
@@ -46,13 +39,14 @@ struct Layer {
     up: Dense,
     down: Dense,
     feed_forward_norm: Norm,
-    reach: Option<usize>,
+    is_local: bool,
 }
 
 /// Memory that one thread uses again for each batch.
 #[derive(Default)]
 pub struct Scratch {
-    states: Vec<f32>,
+    /// After a run, the last states as the next layer would read them.
+    pub states: Vec<f32>,
     query_key_value: Vec<f32>,
     attended: Vec<f32>,
     normed: Vec<f32>,
@@ -86,10 +80,7 @@ impl Transformer {
         let width = config.width;
         let words = tensors.real(names.words, &[config.vocabulary, width])?;
         let mut token_type = vec![0.0; width];
-        if matches!(
-            config.architecture,
-            Architecture::Bert | Architecture::Roberta
-        ) {
+        if config.token_types().is_some() {
             let types = tensors.rows_of(names::TOKEN_TYPES).max(1);
             tensors
                 .real(names::TOKEN_TYPES, &[types, width])?
@@ -105,7 +96,15 @@ impl Transformer {
         let layers: Vec<Layer> = (0..usage.depth)
             .map(|number| Layer::open(&tensors, &config, number, usage.arithmetic))
             .collect::<Result<_, _>>()?;
-        let reach = layers.iter().find_map(|layer| layer.reach);
+        let mut relative = Vec::new();
+        if config.architecture == Architecture::MpNet {
+            let shape = [RELATIVE_BUCKETS, config.heads];
+            relative = tensors.real(names::RELATIVE_BIAS, &shape)?.to_f32();
+        }
+        let geometry = |is_local| {
+            let positions = config.attention_positions(is_local);
+            positions.geometry(usage.max_length, width / config.heads, &relative)
+        };
         Ok(Self {
             words,
             positions,
@@ -113,10 +112,7 @@ impl Transformer {
             embedding_norm: open_norm(&tensors, names.embedding_norm, &config)?,
             layers,
             final_norm,
-            geometries: [
-                Geometry::new(&tensors, &config, None, usage.max_length)?,
-                Geometry::new(&tensors, &config, reach, usage.max_length)?,
-            ],
+            geometries: [false, true].map(geometry),
             tensors,
             config,
         })
@@ -149,9 +145,11 @@ impl Transformer {
     ) {
         let mut states = std::mem::take(&mut scratch.states);
         self.embed(texts, &mut states);
-        for (depth, layer) in (1..).zip(&self.layers) {
-            self.attend(layer, texts, &states, scratch);
-            self.feed_forward(layer, &mut states, scratch);
+        for depth in 0..=self.layers.len() {
+            if let Some(layer) = self.layers[..depth].last() {
+                self.attend(layer, texts, &states, scratch);
+                self.feed_forward(layer, &mut states, scratch);
+            }
             if depths.contains(&depth) {
                 look(
                     depth,
@@ -171,15 +169,10 @@ impl Transformer {
         let mut rows = states.chunks_exact_mut(width);
         let mut position_vector = vec![0.0; width];
         for Tokens { ids, .. } in texts {
-            let mut next_position = self.config.first_position();
-            for (&id, row) in ids.iter().zip(rows.by_ref()) {
-                let id = id as usize;
-                self.words.read(id * width, row);
+            let tokens = ids.iter().zip(self.config.positions_of(ids));
+            for ((&id, position), row) in tokens.zip(rows.by_ref()) {
+                self.words.read(id as usize * width, row);
                 kernels::add(row, &self.token_type);
-                // A padding token that a text spells out has a position of its own.
-                let is_padding = self.config.padding_id() == Some(id);
-                let position = if is_padding { id } else { next_position };
-                next_position += usize::from(!is_padding);
                 if let Some(positions) = &self.positions {
                     positions.read(position * width, &mut position_vector);
                     kernels::add(row, &position_vector);
@@ -204,12 +197,13 @@ impl Transformer {
                 .query_key_value
                 .apply(input, out, &mut scratch.integers);
         }
-        let geometry = &self.geometries[usize::from(layer.reach.is_some())];
+        let geometry = &self.geometries[usize::from(layer.is_local)];
         let attention = Attention {
             width,
             heads: self.config.heads,
-            biases: &geometry.biases,
-            reach: layer.reach,
+            geometry,
+            dropout: Dropout::default(),
+            mask_side: 0,
         };
         let mut attended = sized(&mut scratch.attended, states.len());
         for Tokens { ids, .. } in texts {
@@ -295,53 +289,7 @@ impl Layer {
             up: dense(&[names.up], [up_width, width])?,
             down: dense(&[names.down], [width, config.inner_width])?,
             feed_forward_norm: norm(names.feed_forward_norm)?,
-            reach: config.reach(number),
+            is_local: config.is_local(number),
         })
     }
-}
-
-impl Geometry {
-    fn new(
-        tensors: &Tensors,
-        config: &Config,
-        reach: Option<usize>,
-        max_length: usize,
-    ) -> Result<Self, TensorsError> {
-        let mut geometry = Self::default();
-        if config.is_modern() {
-            let base = config.rope_base(reach.is_some());
-            geometry.rotation = Some(Rotation::new(max_length, config.width / config.heads, base));
-        }
-        if let Some(reach) = reach {
-            let window = |offset: isize| {
-                if offset.unsigned_abs() <= reach {
-                    0.0
-                } else {
-                    -1e30
-                }
-            };
-            geometry.biases.push(OffsetBias::new(max_length, window));
-        }
-        if config.architecture == Architecture::MpNet {
-            let table = tensors.real(names::RELATIVE_BIAS, &[RELATIVE_BUCKETS, config.heads])?;
-            let table = table.to_f32();
-            for head in 0..config.heads {
-                let bias = |offset| table[relative_bucket(offset) * config.heads + head];
-                geometry.biases.push(OffsetBias::new(max_length, bias));
-            }
-        }
-        Ok(geometry)
-    }
-}
-
-/// T5's buckets (Raffel et al. 2020): half for each direction, of which the first 8 are exact
-/// distances, and each later one is √2 times as wide as the one before.
-fn relative_bucket(offset: isize) -> usize {
-    let distance = offset.unsigned_abs();
-    let bucket = if distance < 8 {
-        distance
-    } else {
-        (2 + (distance * distance).ilog2() as usize).min(15)
-    };
-    bucket + if offset < 0 { RELATIVE_BUCKETS / 2 } else { 0 }
 }

@@ -19,7 +19,7 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 pub const VERSION_HEADER: &str = "tenfold-version";
 
 /// Raised whenever a message changes its meaning.
-const PROTOCOL: u32 = 2;
+const PROTOCOL: u32 = 3;
 
 /// The release, the protocol, and the version of each family of models.
 pub fn version() -> String {

@@ -22,7 +22,13 @@ pub struct Offer {
     pub name: String,
     pub device: DeviceKind,
     pub hardware: String,
+    /// The most tasks at once.
     pub slots: u32,
+    pub cores: u32,
+    /// The bytes that its tasks share, of the machine or of the GPU. `None` if it does not count them.
+    pub memory: Option<u64>,
+    /// The GPUs that commands can have.
+    pub gpus: u32,
     /// A GPU worker keeps its CPU for the other models, and for networks that require one.
     pub networks: bool,
     pub commands: bool,

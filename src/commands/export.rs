@@ -8,16 +8,19 @@ use std::path::Path;
 
 use tenfold_client::read::{Cause, Options, ReadError, read};
 use tenfold_client::remote;
+use tenfold_common::features::Encoding;
 use tenfold_common::hash::Hash;
 use tenfold_common::models::{Settings, Spec};
 use tenfold_common::text::printable;
+use tenfold_encoder::files_in;
 use tenfold_proto::client::Connection;
 use tenfold_proto::convert::{from_json, parse_all};
 use tenfold_proto::v1::{ExportRequest, Exported};
 use tenfold_training::checkpoint::Checkpoint;
 use tenfold_training::exported::{self, ENCODER_FOLDER, FORMAT, MANIFEST, Manifest};
+use tenfold_training::tuned::huggingface;
 
-use crate::args::Export;
+use crate::args::{Export, ExportFormat};
 use crate::fault::Fault;
 use crate::reference::{study_file, study_ref};
 use crate::terminal::ProgressDisplay;
@@ -47,16 +50,20 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
             .map(|entry| entry.file_name().to_string_lossy().into_owned())
     };
     let earlier = Manifest::read(out).ok();
-    if names().next().is_some() && earlier.is_none() {
+    let was_huggingface = huggingface::is_export(out);
+    if names().next().is_some() && earlier.is_none() && !was_huggingface {
         return Err(Fault::input(format!(
             "{} holds other files than an exported model; choose a new or empty folder",
             out.display()
         )));
     }
-    let had_encoder = earlier.is_some_and(|earlier| earlier.settings.family().features().is_some());
+    let had_encoder = earlier
+        .as_ref()
+        .is_some_and(|earlier| earlier.settings.family().encoding().is_some());
+    let for_huggingface = args.format == ExportFormat::Huggingface;
     let dataset = args.dataset.clone().unwrap_or_default();
     let model = args.model.clone().unwrap_or_default();
-    let dataset_hashes = if args.refit {
+    let dataset_hashes = if args.refit || for_huggingface {
         current_dataset_hashes(args)?
     } else {
         HashMap::new()
@@ -66,6 +73,7 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
         dataset,
         model,
         refit: args.refit,
+        one_tuned_encoder: for_huggingface,
         dataset_hashes,
     };
     local::at(&args.place, Some(&args.training), async |connection| {
@@ -90,27 +98,32 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
         let staged = fs::create_dir_all(out)
             .and_then(|()| tempfile::tempdir_in(out))
             .map_err(Fault::writing(out))?;
-        let members = write(connection, &exported, staged.path()).await?;
-        let encoder = out.join(ENCODER_FOLDER);
-        if staged.path().join(ENCODER_FOLDER).exists() && encoder.exists() && !had_encoder {
+        if for_huggingface {
+            write_for_transformers(connection, &exported, staged.path()).await?;
+        } else {
+            write(connection, &exported, staged.path()).await?;
+        }
+        let is_old = |name: &String| match earlier {
+            Some(_) => is_ours(name, had_encoder),
+            None => huggingface::FILES.contains(&name.as_str()),
+        };
+        if let Some(name) = names().find(|name| !is_old(name) && staged.path().join(name).exists())
+        {
             return Err(Fault::input(format!(
                 "{} is no part of the model there, and would be replaced; move it",
-                encoder.display()
+                out.join(name).display()
             )));
         }
-        replace(
-            out,
-            staged.path(),
-            names().filter(|name| is_ours(name, had_encoder)),
-        )
-        .map_err(Fault::writing(out))?;
-        let form = if args.refit {
+        replace(out, staged.path(), names().filter(is_old)).map_err(Fault::writing(out))?;
+        let form = if exported.is_refit {
             format!(
                 "trained on all rows that the study was run on ({})",
                 exported.rows
             )
+        } else if for_huggingface {
+            "the one model that the study trained".to_owned()
         } else {
-            format!("an ensemble of {members}")
+            format!("an ensemble of {}", exported.checkpoints.len())
         };
         let so_far = if exported.is_provisional {
             " (the best so far of an unfinished sweep)"
@@ -193,26 +206,67 @@ async fn download(connection: &Connection, hash: Hash, path: &Path) -> Result<()
         .await?)
 }
 
-/// Returns the number of members.
-async fn write(
+async fn fetch_checkpoint(
+    connection: &Connection,
+    hash: Hash,
+    folder: &Path,
+) -> Result<Checkpoint, Fault> {
+    let file = tempfile::NamedTempFile::new_in(folder).map_err(Fault::writing(folder))?;
+    download(connection, hash, file.path()).await?;
+    Checkpoint::decode(fs::read(&file)?)
+        .map_err(|error| Fault::failed(format!("checkpoint {hash:.12}: {error}")))
+}
+
+async fn fetch_encoder(
+    connection: &Connection,
+    encoding: &Encoding,
+    folder: &Path,
+) -> Result<(), Fault> {
+    let paths = files_in(folder).into_array();
+    for (hash, path) in encoding.files.into_array().into_iter().zip(paths) {
+        download(connection, hash, &path).await?;
+    }
+    Ok(())
+}
+
+async fn write_for_transformers(
     connection: &Connection,
     exported: &Exported,
     folder: &Path,
-) -> Result<usize, Fault> {
+) -> Result<(), Fault> {
+    let settings: Settings = from_json(&exported.settings_json)?;
+    let checkpoints: Vec<Hash> = parse_all(&exported.checkpoints)?;
+    let found = (
+        settings.spec(),
+        settings.family().encoding(),
+        &checkpoints[..],
+    );
+    let (Spec::Encoder(tuned), Some(encoding), &[hash]) = found else {
+        return Err(Fault::failed(
+            "the coordinator did not answer with one tuned encoder",
+        ));
+    };
+    let checkpoint = fetch_checkpoint(connection, hash, folder).await?;
+    let pretrained = tempfile::tempdir_in(folder).map_err(Fault::writing(folder))?;
+    fetch_encoder(connection, &encoding, pretrained.path()).await?;
+    huggingface::write(folder, tuned, &checkpoint, &files_in(pretrained.path()))
+        .map_err(|error| Fault::failed(error.to_string()))
+}
+
+async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> Result<(), Fault> {
     let settings: Settings = from_json(&exported.settings_json)?;
     let checkpoints: Vec<Hash> = parse_all(&exported.checkpoints)?;
     let mut classes = Vec::new();
     for (member, &hash) in checkpoints.iter().enumerate() {
-        let packed = tempfile::NamedTempFile::new_in(folder).map_err(Fault::writing(folder))?;
-        download(connection, hash, packed.path()).await?;
         if matches!(settings.spec(), Spec::Command(_)) {
+            let packed = tempfile::NamedTempFile::new_in(folder).map_err(Fault::writing(folder))?;
+            download(connection, hash, packed.path()).await?;
             // Unpacking keeps every entry inside the folder.
             tar::Archive::new(packed.as_file())
                 .unpack(folder.join(format!("fold-{member}")))
                 .map_err(Fault::writing(folder))?;
         } else {
-            let checkpoint = Checkpoint::decode(fs::read(&packed)?)
-                .map_err(|error| Fault::failed(format!("checkpoint {hash:.12}: {error}")))?;
+            let checkpoint = fetch_checkpoint(connection, hash, folder).await?;
             exported::write_member(folder, member, &checkpoint).map_err(Fault::writing(folder))?;
             classes = checkpoint.classes;
         }
@@ -228,11 +282,8 @@ async fn write(
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755))
             .map_err(Fault::writing(&path))?;
     }
-    if let Some((encoding, _)) = settings.family().features() {
-        let paths = tenfold_encoder::files_in(&folder.join(ENCODER_FOLDER)).into_array();
-        for (hash, path) in encoding.files.into_array().into_iter().zip(paths) {
-            download(connection, hash, &path).await?;
-        }
+    if let Some(encoding) = settings.family().encoding() {
+        fetch_encoder(connection, &encoding, &folder.join(ENCODER_FOLDER)).await?;
         exported::convert_encoder(folder, &encoding)
             .map_err(|error| Fault::failed(error.to_string()))?;
     }
@@ -254,6 +305,5 @@ async fn write(
         members: checkpoints.len(),
     }
     .write(folder)
-    .map_err(Fault::writing(folder))?;
-    Ok(checkpoints.len())
+    .map_err(Fault::writing(folder))
 }

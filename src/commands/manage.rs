@@ -1,6 +1,7 @@
 //! `status`, `cancel`, `delete` and `report`.
 
 use tenfold_client::remote;
+use tenfold_common::resources::size;
 use tenfold_common::status::{Progress, Status, StudyState, WorkerStatus, clock};
 use tenfold_common::text::list;
 use tenfold_common::text::printable;
@@ -75,7 +76,8 @@ fn describe(status: &Status) -> String {
             worker.name.clone(),
             worker.state.to_string(),
             format!("{} ({})", worker.device, worker.hardware),
-            worker.slots.to_string(),
+            worker.slots.min(worker.cores).to_string(),
+            worker.memory.map(size).unwrap_or_default(),
             list(running),
         ]
     };
@@ -120,9 +122,11 @@ fn describe(status: &Status) -> String {
             .collect();
         blocks.extend(Some(notes.join("\n")).filter(|notes| !notes.is_empty()));
     }
-    let workers = [header(&["worker", "state", "device", "slots", "training"])]
-        .into_iter()
-        .chain(status.workers.iter().take(SHOWN_WORKERS).map(worker));
+    let workers = [header(&[
+        "worker", "state", "device", "slots", "memory", "training",
+    ])]
+    .into_iter()
+    .chain(status.workers.iter().take(SHOWN_WORKERS).map(worker));
     blocks.push(if status.workers.is_empty() {
         "No workers.".into()
     } else {

@@ -9,10 +9,11 @@ use tenfold_common::text::printable;
 use tenfold_coordinator::{Config, Coordinator};
 use tenfold_proto::client::Connection;
 use tenfold_proto::v1::SubmitResponse;
-use tenfold_worker::AccessSource;
+use tenfold_worker::{AccessSource, offered_cores};
 
 use crate::args::{ComparisonFlags, Reading, Run, Submission, Submit};
 use crate::fault::Fault;
+use crate::forecast::{self, Estimator};
 use crate::reference::is_study_file;
 use crate::{block_on, local, output, results};
 
@@ -54,25 +55,19 @@ fn results_folder(submission: &Submission, prepared: &Prepared) -> Result<PathBu
     Ok(folder)
 }
 
-fn forecast(response: &SubmitResponse, verb: &str) -> String {
-    let SubmitResponse {
-        reused,
-        to_train,
-        to_encode,
-        at_most_more,
-        ..
-    } = response;
-    let more = if *at_most_more > 0 {
-        format!(", and searches may ask for up to {at_most_more} more")
-    } else {
-        String::new()
-    };
-    let encoding = if *to_encode > 0 {
-        format!(" ({to_encode} of them encode texts)")
-    } else {
-        String::new()
-    };
-    format!("{to_train} tasks {verb} train{encoding} and {reused} are reused{more}")
+/// A dry run's answer. The estimate has a line of its own.
+fn print_dry_run(response: &SubmitResponse, estimator: &Estimator) -> Result<(), Fault> {
+    output::print(forecast::tasks(response, "would"))?;
+    if let Some(estimate) = estimator.describe(response) {
+        output::print(format!("that would take {estimate}"))?;
+    }
+    Ok(())
+}
+
+fn log_estimate(response: &SubmitResponse, estimator: &Estimator) {
+    if let Some(estimate) = estimator.describe(response) {
+        tracing::info!("that will take {estimate}");
+    }
 }
 
 pub fn run(args: &Run) -> Result<(), Fault> {
@@ -94,6 +89,8 @@ pub fn run(args: &Run) -> Result<(), Fault> {
         device,
         ..args.training
     };
+    let cores = offered_cores(training.cores, training.jobs).min(offered_cores(None, None));
+    let estimator = Estimator::new(&prepared, Some(cores));
     block_on(async {
         let config = Config {
             state: args.state.clone(),
@@ -115,10 +112,11 @@ pub fn run(args: &Run) -> Result<(), Fault> {
             let response = remote::with_retries(submit).await?;
             drop(prepared);
             if dry_run {
-                return Ok(output::print(forecast(&response, "would"))?);
+                return print_dry_run(&response, &estimator);
             }
             submitted.set(Some(StudyId(response.id)));
-            tracing::info!("{}", forecast(&response, "will"));
+            tracing::info!("{}", forecast::tasks(&response, "will"));
+            log_estimate(&response, &estimator);
             results::wait_for(connection, StudyId(response.id), &folder).await
         };
         let after_interrupt = async |connection: &Connection| {
@@ -152,6 +150,7 @@ pub fn submit(args: &Submit) -> Result<(), Fault> {
     let folder = (args.wait || args.submission.out.is_some())
         .then(|| results_folder(&args.submission, &prepared))
         .transpose()?;
+    let estimator = Estimator::new(&prepared, None);
     block_on(async {
         let connection = local::connect(&dial)?;
         let name = printable(&prepared.study.protocol.name);
@@ -161,13 +160,18 @@ pub fn submit(args: &Submit) -> Result<(), Fault> {
         let submitted = format!(
             "submitted {name} as #{}: {}",
             response.id,
-            forecast(&response, "will")
+            forecast::tasks(&response, "will")
         );
         match folder {
-            _ if dry_run => Ok(output::print(forecast(&response, "would"))?),
-            None => Ok(output::print(submitted)?),
+            _ if dry_run => print_dry_run(&response, &estimator),
+            None => {
+                output::print(submitted)?;
+                log_estimate(&response, &estimator);
+                Ok(())
+            }
             Some(folder) => {
                 tracing::info!("{submitted}");
+                log_estimate(&response, &estimator);
                 let id = StudyId(response.id);
                 let waited = local::stop_signal()?
                     .run_until_cancelled_owned(results::wait_for(&connection, id, &folder))

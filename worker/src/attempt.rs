@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use tenfold_common::hash::Hash;
 use tenfold_common::task::{Failure, FailureKind};
 use tenfold_common::text::printable;
@@ -187,6 +188,7 @@ impl Context {
             folder: folder.into(),
             snapshot,
             wants_checkpoint: assignment.wants_checkpoint,
+            gpu: None,
         };
         let done = self.train(*attempt, request, progress).await?;
         progress.handing_in.store(true, Relaxed);
@@ -278,30 +280,34 @@ impl Context {
             .start(request)
             .map_err(|error| give_back("start a trainer", error))?;
         loop {
-            tokio::select! {
-                            event = job.next() => match event {
-                                Event::Advanced { epoch } => {
-                                    progress.step();
-                                    progress.epoch.store(epoch, Relaxed);
-                                }
-                                Event::Stuck(cause) => warn!("a trainer waits: {cause}"),
-                                Event::Snapshot(hash) => {
-                                    let file = tempfile::TempPath::try_from_path(folder.join(hash.to_string()));
-            let link = self.link.borrow().clone();
-                                    if let (Some(link), None) = (link, &upload) {
-                                        let folder = &folder;
-                                        upload = Some(Box::pin(async move {
-                                            if put(&link, hash, folder, Arc::default()).await.is_ok() {
-                                                let _ = link.sender.send(FromWorker::Snapshot(attempt, hash)).await;
-                                            }
-                                            drop(file);
-                                        }));
-                                    }
-                                }
-                                Event::Ended(result) => return result,
-                            },
-                            Some(()) = futures::future::OptionFuture::from(upload.as_mut()) => upload = None,
-                        }
+            let event = tokio::select! {
+                event = job.next() => event,
+                Some(()) = OptionFuture::from(upload.as_mut()) => {
+                    upload = None;
+                    continue;
+                }
+            };
+            match event {
+                Event::Advanced { epoch } => {
+                    progress.step();
+                    progress.epoch.store(epoch, Relaxed);
+                }
+                Event::Stuck(cause) => warn!("a trainer waits: {cause}"),
+                Event::Snapshot(hash) => {
+                    let file = tempfile::TempPath::try_from_path(folder.join(hash.to_string()));
+                    let link = self.link.borrow().clone();
+                    if let (Some(link), None) = (link, &upload) {
+                        let folder = &folder;
+                        upload = Some(Box::pin(async move {
+                            if put(&link, hash, folder, Arc::default()).await.is_ok() {
+                                let _ = link.sender.send(FromWorker::Snapshot(attempt, hash)).await;
+                            }
+                            drop(file);
+                        }));
+                    }
+                }
+                Event::Ended(result) => return result,
+            }
         }
     }
 

@@ -3,19 +3,17 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+use tenfold_common::resources::size;
 use tenfold_common::task::DeviceKind;
 use tenfold_proto::work::Offer;
 use tenfold_training::device::{Device, DeviceError, Probe};
 use tracing::{info, warn};
 
-use crate::pool::Pool;
-use crate::{Config, WorkerError, machine};
+use crate::pool::{Capacity, Pool};
+use crate::{Config, WorkerError, machine, offered_cores};
 
-/// What one fold at the paper's size takes of a GPU on long texts, with room for its allocator's
-/// slack.
-const GPU_BYTES_PER_SLOT: u64 = 3 << 30;
 /// Beyond this the GPU is full, and the threads that feed it only compete.
-const MAX_GPU_SLOTS: u64 = 10;
+const MAX_GPU_SLOTS: u32 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DeviceChoice {
@@ -59,7 +57,7 @@ impl FromStr for DeviceChoice {
 }
 
 async fn probe(device: Device, config: &Config) -> Result<(Device, Probe), WorkerError> {
-    Pool::new(device, 1, config)
+    Pool::new(device, Capacity::default(), config)
         .probe(config.thorough)
         .await
         .map(|found| (device, found))
@@ -90,70 +88,96 @@ async fn gpus(config: &Config) -> Result<Vec<(Device, Probe)>, WorkerError> {
     }
 }
 
-/// With a GPU, the CPU takes all but the networks, on the cores that do not feed a GPU.
+/// The GPUs that commands may have.
+fn gpus_for_commands(config: &Config) -> Vec<String> {
+    let visible = machine::nvidia_gpus();
+    match config.device {
+        _ if !config.allow_commands => Vec::new(),
+        DeviceChoice::Auto | DeviceChoice::AllCuda => visible,
+        DeviceChoice::One(Device::Cuda(index)) => Vec::from_iter(visible.into_iter().nth(index)),
+        DeviceChoice::One(_) => Vec::new(),
+    }
+}
+
+fn new_instance() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
+fn open_gpu(device: Device, found: &Probe, host: &str, config: &Config) -> (Offer, Arc<Pool>) {
+    info!(
+        "{device} agrees with the plain operations to within {:.1e}",
+        found.worst_difference
+    );
+    let memory = Some(found.memory_bytes).filter(|&bytes| bytes > 0);
+    let slots = config.jobs.unwrap_or(memory.map_or(1, |_| MAX_GPU_SLOTS));
+    let gib = memory.map(|bytes| format!(", {} GiB", bytes >> 30));
+    let hardware = format!("{}{}", found.name, gib.unwrap_or_default());
+    info!("training on {device} ({hardware}), up to {slots} at a time");
+    let offer = Offer {
+        instance: new_instance(),
+        name: format!("{host}/{device}"),
+        device: device.kind(),
+        hardware,
+        slots,
+        cores: slots,
+        memory: memory.filter(|_| config.jobs.is_none()),
+        gpus: 0,
+        networks: true,
+        commands: false,
+    };
+    let capacity = Capacity {
+        jobs_per_trainer: slots as usize,
+        ..Capacity::default()
+    };
+    (offer, Arc::new(Pool::new(device, capacity, config)))
+}
+
+/// Beside a GPU, the CPU takes what the GPU cannot, and yields to the threads that feed it.
+fn open_cpu(host: String, has_gpu: bool, config: &Config) -> (Offer, Arc<Pool>) {
+    let cores = offered_cores(config.cores, config.jobs);
+    let slots = config.jobs.unwrap_or(cores);
+    // `--jobs` alone is the user's word on how many tasks fit.
+    let detected = machine::memory().filter(|_| config.jobs.is_none());
+    let memory = config.memory.or(detected);
+    let hardware = machine::processor();
+    if !has_gpu {
+        let within = memory.map(|bytes| format!(" within {}", size(bytes)));
+        let at_once = slots.min(cores);
+        info!(
+            "training on cpu ({hardware}), {at_once} at a time{}",
+            within.unwrap_or_default()
+        );
+    }
+    let capacity = Capacity {
+        jobs_per_trainer: 1,
+        cores: cores.min(machine::cores()),
+        gpus: gpus_for_commands(config),
+        yields: has_gpu,
+    };
+    let offer = Offer {
+        instance: new_instance(),
+        name: host,
+        device: DeviceKind::Cpu,
+        hardware,
+        slots,
+        cores,
+        memory,
+        gpus: capacity.gpus.len() as u32,
+        networks: !has_gpu,
+        commands: config.allow_commands,
+    };
+    (offer, Arc::new(Pool::new(Device::Cpu, capacity, config)))
+}
+
 pub async fn open(config: &Config) -> Result<Vec<(Offer, Arc<Pool>)>, WorkerError> {
     let host = config.name.clone().unwrap_or_else(|| {
-        format!(
-            "{}/{}",
-            gethostname::gethostname().to_string_lossy(),
-            std::process::id()
-        )
+        let host = gethostname::gethostname();
+        format!("{}/{}", host.to_string_lossy(), std::process::id())
     });
-    let gpus = gpus(config).await?;
-    let cores = machine::cpu_slots();
-    let offer = |device: Device, hardware: String, slots: u32| {
-        let is_cpu = device == Device::Cpu;
-        let instance = format!("{:032x}", rand::random::<u128>());
-        let networks = !is_cpu || gpus.is_empty();
-        let name = if is_cpu {
-            host.clone()
-        } else {
-            format!("{host}/{device}")
-        };
-        if networks {
-            info!("training on {device} ({hardware}), {slots} at a time");
-        }
-        let commands = is_cpu && config.allow_commands;
-        (
-            Offer {
-                instance,
-                name,
-                device: device.kind(),
-                hardware,
-                slots,
-                networks,
-                commands,
-            },
-            Arc::new(Pool::new(device, slots, config)),
-        )
-    };
-    let on_gpu = |(device, found): &(Device, Probe)| {
-        info!(
-            "{device} agrees with the plain operations to within {:.1e}",
-            found.worst_difference
-        );
-        let fitting = (found.memory_bytes / GPU_BYTES_PER_SLOT).clamp(1, MAX_GPU_SLOTS) as u32;
-        let memory = if found.memory_bytes > 0 {
-            format!(", {} GiB", found.memory_bytes >> 30)
-        } else {
-            String::new()
-        };
-        offer(
-            *device,
-            format!("{}{memory}", found.name),
-            config.jobs.unwrap_or(fitting),
-        )
-    };
-    let mut devices: Vec<_> = gpus.iter().map(on_gpu).collect();
-    let spare = (cores / 4).clamp(1, config.jobs.unwrap_or(u32::MAX));
-    devices.push(offer(
-        Device::Cpu,
-        machine::processor(),
-        if gpus.is_empty() {
-            config.jobs.unwrap_or(cores)
-        } else {
-            spare
-        },
-    ));
+    let mut devices = Vec::new();
+    for (device, found) in gpus(config).await? {
+        devices.push(open_gpu(device, &found, &host, config));
+    }
+    devices.push(open_cpu(host, !devices.is_empty(), config));
     Ok(devices)
 }

@@ -4,6 +4,7 @@
 mod attempt;
 mod cache;
 mod devices;
+mod lending;
 mod machine;
 mod pool;
 mod session;
@@ -52,8 +53,11 @@ pub struct Config {
     pub dial: AccessSource,
     pub name: Option<String>,
     pub device: DeviceChoice,
-    /// Slots for each device. Unless set, as many as its cores and memory allow.
+    /// The most tasks at once on each device. Unless set, as many as its cores and memory allow.
     pub jobs: Option<u32>,
+    pub cores: Option<u32>,
+    /// In bytes.
+    pub memory: Option<u64>,
     pub state: PathBuf,
     pub cache_bytes: u64,
     pub allow_commands: bool,
@@ -66,6 +70,11 @@ pub struct Config {
 impl Config {
     pub const CACHE_GIB: u64 = 10;
     pub const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(180);
+}
+
+/// The cores that a worker offers, given its `--cores` and `--jobs`.
+pub fn offered_cores(cores: Option<u32>, jobs: Option<u32>) -> u32 {
+    cores.or(jobs).unwrap_or_else(machine::cores)
 }
 
 #[derive(Debug, thiserror::Error)]

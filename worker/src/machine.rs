@@ -2,21 +2,17 @@
 
 use std::path::Path;
 
-/// What a network at the paper's size takes on long texts.
-const BYTES_PER_SLOT: u64 = 3 << 29;
+/// The standard library allows for CPU quotas and affinity.
+pub fn cores() -> u32 {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    cores.min(tenfold_proto::work::MAX_SLOTS as usize) as u32
+}
 
-/// One for each core, as far as the memory goes. The standard library allows for CPU quotas and
-/// affinity.
-pub fn cpu_slots() -> u32 {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+/// In bytes, where the system tells.
+pub fn memory() -> Option<u64> {
     let own = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let memory = cgroup_limit(Path::new("/sys/fs/cgroup"), &own)
-        .into_iter()
-        .chain(physical_memory())
-        .min();
-    cores
-        .min(memory.map_or(u64::MAX, |bytes| bytes / BYTES_PER_SLOT))
-        .clamp(1, tenfold_proto::work::MAX_SLOTS.into()) as u32
+    let limit = cgroup_limit(Path::new("/sys/fs/cgroup"), &own);
+    limit.into_iter().chain(physical_memory()).min()
 }
 
 fn physical_memory() -> Option<u64> {
@@ -70,6 +66,32 @@ pub fn processor() -> String {
 
 pub fn has_nvidia_gpu() -> bool {
     Path::new("/dev/nvidiactl").exists()
+}
+
+/// What `CUDA_VISIBLE_DEVICES` would call each NVIDIA GPU that this process may use. It needs no CUDA
+/// library, so a build without CUDA can hand them to commands.
+pub fn nvidia_gpus() -> Vec<String> {
+    if let Ok(visible) = std::env::var("CUDA_VISIBLE_DEVICES") {
+        // CUDA stops at the first entry that is no number and no UUID.
+        let is_gpu = |name: &&str| {
+            name.parse::<u32>().is_ok() || name.starts_with("GPU-") || name.starts_with("MIG-")
+        };
+        return visible
+            .split(',')
+            .map(str::trim)
+            .take_while(is_gpu)
+            .map(str::to_owned)
+            .collect();
+    }
+    let is_card = |entry: &std::fs::DirEntry| {
+        let name = entry.file_name();
+        let number = name.to_str().and_then(|name| name.strip_prefix("nvidia"));
+        number.is_some_and(|number| number.parse::<u32>().is_ok())
+    };
+    let devices = std::fs::read_dir("/dev").into_iter().flatten().flatten();
+    (0..devices.filter(is_card).count())
+        .map(|number| number.to_string())
+        .collect()
 }
 
 #[cfg(test)]

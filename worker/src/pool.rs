@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use tenfold_common::models::Needs;
+use tenfold_common::models::{Settings, Spec};
 use tenfold_common::task::{Failure, FailureKind};
 use tenfold_training::device::{Device, Probe};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Config;
+use crate::lending::{Claim, Ledger};
 use crate::trainer::{Event, Instruction, JobId, OutputTail, Request, Setup, kill_group};
 
 /// An idle trainer ends after this long, which frees its memory. A GPU's is slower to start again.
@@ -28,7 +29,29 @@ const GPU_IDLE_LIMIT: Duration = Duration::from_secs(300);
 /// slot.
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
 
+pub struct Capacity {
+    pub jobs_per_trainer: usize,
+    /// The cores that its jobs' threads share.
+    pub cores: u32,
+    /// The GPUs for commands.
+    pub gpus: Vec<String>,
+    /// Whether its trainers run at a low priority.
+    pub yields: bool,
+}
+
+impl Default for Capacity {
+    fn default() -> Self {
+        Self {
+            jobs_per_trainer: 1,
+            cores: 0,
+            gpus: Vec::new(),
+            yields: false,
+        }
+    }
+}
+
 pub struct Pool {
+    ledger: Mutex<Ledger>,
     setup: Setup,
     trainers: Mutex<Vec<Arc<Trainer>>>,
     next_job: AtomicU64,
@@ -52,7 +75,8 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// A task in a trainer. Dropping it stops the training.
-pub struct Job {
+pub struct Job<'a> {
+    pool: &'a Pool,
     id: JobId,
     trainer: Arc<Trainer>,
     events: mpsc::UnboundedReceiver<Event>,
@@ -61,7 +85,7 @@ pub struct Job {
     clean: bool,
 }
 
-impl Job {
+impl Job<'_> {
     pub async fn next(&mut self) -> Event {
         let mut event = self
             .events
@@ -82,8 +106,11 @@ impl Job {
     }
 }
 
-impl Drop for Job {
+impl Drop for Job<'_> {
     fn drop(&mut self) {
+        let trainers = locked(&self.pool.trainers);
+        locked(&self.pool.ledger).remove(self.id);
+        self.pool.lend_cores(&trainers);
         let (jobs, idle_since) = &mut *locked(&self.trainer.jobs);
         jobs.remove(&self.id);
         *idle_since = Instant::now();
@@ -109,20 +136,17 @@ impl Drop for Job {
 }
 
 impl Pool {
-    pub fn new(device: Device, slots: u32, config: &Config) -> Self {
-        let threads = if device == Device::Cpu {
-            1
-        } else {
-            slots as usize
-        };
+    pub fn new(device: Device, capacity: Capacity, config: &Config) -> Self {
         let setup = Setup {
             device: device.to_string(),
-            threads,
+            threads: capacity.jobs_per_trainer,
+            yields: capacity.yields,
             snapshot_interval: config.snapshot_interval,
             state: config.state.clone(),
             probe: None,
         };
         Self {
+            ledger: Mutex::new(Ledger::new(capacity.cores, capacity.gpus)),
             setup,
             trainers: Mutex::default(),
             next_job: AtomicU64::new(0),
@@ -151,8 +175,26 @@ impl Pool {
             .unwrap_or_else(|_| Err(last_words().unwrap_or(output.status.to_string())))
     }
 
-    pub fn start(&self, request: Request) -> io::Result<Job> {
+    pub fn start(&self, mut request: Request) -> io::Result<Job<'_>> {
         let mut trainers = locked(&self.trainers);
+        let settings = request.work.training().map(|task| task.settings.clone());
+        let mut claim = Claim {
+            cores: 1,
+            uses_threads: settings
+                .as_ref()
+                .is_some_and(|found| found.family().uses_threads()),
+            gpu: None,
+        };
+        let mut is_command = false;
+        if let Some(Spec::Command(command)) = settings.as_ref().map(Settings::spec) {
+            is_command = true;
+            claim.cores = command.cores;
+            if command.gpu {
+                let free = locked(&self.ledger).free_gpu();
+                claim.gpu = Some(free.ok_or_else(|| io::Error::other("no GPU is free"))?);
+                request.gpu.clone_from(&claim.gpu);
+            }
+        }
         trainers.retain(|trainer| !trainer.doomed.is_cancelled());
         let trainer = match trainers
             .iter()
@@ -163,21 +205,29 @@ impl Pool {
         };
         let id = JobId(self.next_job.fetch_add(1, Ordering::Relaxed));
         let (sender, events) = mpsc::unbounded_channel();
-        let is_command = (request.work.training())
-            .is_some_and(|task| task.settings.family().needs() == Needs::Commands);
         locked(&trainer.jobs).0.insert(id, sender);
-        let job = Job {
+        (trainer.instructions.send(Instruction::Start(id, request)))
+            .map_err(|_| io::Error::other("it has just died"))?;
+        locked(&self.ledger).add(id, claim);
+        self.lend_cores(&trainers);
+        Ok(Job {
+            pool: self,
             id,
             trainer,
             events,
             is_command,
             clean: false,
-        };
-        job.trainer
-            .instructions
-            .send(Instruction::Start(id, request))
-            .map_err(|_| io::Error::other("it has just died"))?;
-        Ok(job)
+        })
+    }
+
+    fn lend_cores(&self, trainers: &[Arc<Trainer>]) {
+        for (job, threads) in locked(&self.ledger).threads() {
+            let has_job = |trainer: &&Arc<Trainer>| locked(&trainer.jobs).0.contains_key(&job);
+            if let Some(trainer) = trainers.iter().find(has_job) {
+                // A trainer that has died needs no threads.
+                let _ = trainer.instructions.send(Instruction::Threads(threads));
+            }
+        }
     }
 
     fn spawn(&self) -> io::Result<Arc<Trainer>> {

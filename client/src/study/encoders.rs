@@ -6,8 +6,10 @@ use foldhash::{HashMap, HashSet};
 use serde_json::{Value, json};
 use tenfold_common::dataset::Dataset;
 use tenfold_common::features::{EncoderFiles, Encoding};
+use tenfold_common::models::encoder::Tune;
 use tenfold_common::models::pretrained::{AUTO, RESOLVED, Resolved};
-use tenfold_common::models::{DataSize, Table};
+use tenfold_common::models::{DataSize, Spec, Table};
+use tenfold_common::resources::GIB;
 use tenfold_common::study::{Attachment, Dimension, Domain, Model, Point};
 use tenfold_common::text::printable;
 use tenfold_encoder::{Encoder, EncoderError, FILE_NAMES};
@@ -113,18 +115,31 @@ impl<'a> Encoders<'a> {
                 .attachments
                 .push(attachment(&written, name, found, resolved));
             for point in extremes(model, &written) {
-                let Some((encoding, kind)) = model.settings(&point)?.family().features() else {
+                let settings = model.settings(&point)?;
+                let Some(encoding) = settings.family().encoding() else {
                     continue;
                 };
-                let gib = encoding.bytes(kind, size) / f64::from(1 << 30);
+                let features = settings.family().features();
+                let gib = features.map_or(0.0, |(_, kind)| encoding.bytes(kind, size)) / GIB as f64;
                 if gib > MAX_FEATURE_GIB {
                     return Err(PrepareError::TooManyFeatures(model.name.clone(), gib));
-                } else if self.checked.insert(encoding.clone()) {
-                    Encoder::open(&found.files, &encoding.usage)
+                }
+                let mut whole = encoding;
+                if let Spec::Encoder(encoder) = settings.spec() {
+                    whole.usage.depth = encoder.depth();
+                    if encoder.tune.layers(encoder.depth()) > encoder.depth() {
+                        return Err(failed(EncoderError::TooManyTuned(encoder.depth()).into()));
+                    }
+                }
+                if self.checked.insert(whole.clone()) {
+                    Encoder::open(&found.files, &whole.usage)
                         .map_err(|error| failed(found.explain(error)))?;
                     if model.sweep.is_empty() {
-                        tell_of(name, found, &encoding);
+                        tell_of(name, found, &whole);
                     }
+                }
+                if model.sweep.is_empty() {
+                    tell_of_tuning(&model.name, settings.spec());
                 }
             }
         }
@@ -226,4 +241,20 @@ fn tell_of(name: &str, found: &Found, Encoding { usage, .. }: &Encoding) {
         usage.depth, usage.max_length
     );
     tracing::info!("{}", printable(&line));
+}
+
+fn tell_of_tuning(model: &str, spec: &Spec) {
+    let Spec::Encoder(encoder) = spec else { return };
+    let part = match encoder.tune {
+        Tune::Top(0) => return,
+        Tune::Top(layers) => format!("the top {layers} of {} layers", encoder.depth()),
+        Tune::All => "all of its encoder".to_owned(),
+    };
+    tracing::info!(
+        "{} tunes {part}: epochs = {}, batch = {}, learning_rate = {}",
+        printable(model),
+        encoder.epochs,
+        encoder.batch,
+        encoder.rate()
+    );
 }

@@ -12,13 +12,19 @@ input_dropout = 0.3
 ";
 
 /// Each model's name and settings.
-const MODELS: [(&str, &str); 9] = [
+const MODELS: [(&str, &str); 10] = [
     ("nbsvm", "kind = \"nbsvm\""),
     ("linear", "kind = \"linear\""),
     (
         "encoder",
         "kind = \"encoder\"\n\
          pretrained = \"auto\"     # by the data's language; or a name on the Hugging Face hub, or a folder",
+    ),
+    (
+        "tuned",
+        "kind = \"encoder\"\n\
+         pretrained = \"auto\"\n\
+         tune = 4                # the top layers that learn, or \"all\"",
     ),
     ("cnn", "kind = \"cnn\""),
     ("lstm", "kind = \"lstm\""),

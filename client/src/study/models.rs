@@ -112,9 +112,12 @@ fn model(table: Item, defaults: Option<Section>, search: &Search) -> Result<Mode
             "\"{name}\" needs `pretrained`, since it may be an encoder"
         )));
     }
-    // The `c` that suits an SVM over words is hundreds of times too large for an encoder's head.
-    if own.item("c").is_none() && kinds.iter().all(|kind| kind.name == "encoder") {
-        model.table.shift_remove("c");
+    for kind in &kinds {
+        let declined = kind.plain.family().own_keys().iter();
+        for key in declined.filter(|key| own.item(key).is_none()) {
+            let table = model.by_kind.entry(kind.name.clone()).or_default();
+            table.insert(key.to_string(), Value::Null);
+        }
     }
     // A revision belongs to the encoder that it is written beside.
     if own.item("pretrained").is_some() && own.item("revision").is_none() {
@@ -187,9 +190,9 @@ fn check_use(
     };
     let meant_for = if kind.setting(key).is_some() {
         // Another variant may use it.
-        if ["pooling", "pretrained"]
+        if ["pooling", "pretrained", "tune"]
             .iter()
-            .any(|key| model.values_of(key).len() > 1)
+            .any(|key| model.is_swept(key))
         {
             return Ok(());
         }

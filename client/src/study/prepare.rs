@@ -40,6 +40,15 @@ pub enum Content {
 #[derive(Default)]
 pub struct Blobs(IndexMap<Hash, Content>);
 
+impl Content {
+    pub fn bytes(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::File(path) => path.metadata().map_or(0, |found| found.len()),
+        }
+    }
+}
+
 impl Blobs {
     pub fn add(&mut self, bytes: Vec<u8>) -> Hash {
         let hash = Hash::of(&bytes);
@@ -137,7 +146,11 @@ fn with_recommended(model: &Model, dataset: &Dataset, protocol: &Protocol) -> Mo
             .family()
             .recommended(dataset.training_rows().len(), protocol.cv.validation > 0.0);
         for (key, value) in recommended {
-            complete.table.entry(key).or_insert(value);
+            let own = complete.by_kind.get_mut(&kind.name);
+            match own.and_then(|own| own.get_mut(&key)) {
+                Some(unset) => *unset = value,
+                None => drop(complete.table.entry(key).or_insert(value)),
+            }
         }
     }
     complete

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use tenfold_client::pretrained::{Found, Hub, find};
-use tenfold_common::features::{Arithmetic, TextPooling, Usage};
+use tenfold_common::features::{Arithmetic, FeatureKind, TextPooling, Usage};
 use tenfold_common::text;
 use tenfold_encoder::{Encoder, files_in};
 
@@ -133,7 +133,7 @@ fn a_texts_features_are_the_same_bits_in_any_batch_and_from_exported_weights() {
                 ..usage(&found, 150, arithmetic)
             };
             let encoder = Encoder::open(&found.files, &usage).unwrap();
-            let together = encoder.encode(&texts, true, || ()).unwrap();
+            let together = encoder.encode(&texts, FeatureKind::Words, || ()).unwrap();
             let weights = tempfile::NamedTempFile::new().unwrap();
             encoder
                 .write_weights(weights.path(), String::new())
@@ -142,7 +142,9 @@ fn a_texts_features_are_the_same_bits_in_any_batch_and_from_exported_weights() {
             files.weights = weights.path().into();
             let exported = Encoder::open(&files, &usage).unwrap();
             for at in 0..texts.len() {
-                let alone = exported.encode(&texts[at..=at], true, || ()).unwrap();
+                let alone = exported
+                    .encode(&texts[at..=at], FeatureKind::Words, || ())
+                    .unwrap();
                 assert_eq!(
                     alone.pooled.of(0),
                     together.pooled.of(at),

@@ -8,6 +8,7 @@ use super::network::NetworkSettings;
 use super::{DataSize, Family, Needs, Refit, Table};
 use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
+use crate::resources::Resources;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -28,6 +29,13 @@ impl Default for Cnn {
     }
 }
 
+impl Cnn {
+    /// The windows are of 3, 4 and 5 words.
+    fn layer_weights(&self, data: &DataSize) -> usize {
+        self.filters * (12 * self.network.input_width() + 3 * data.outputs)
+    }
+}
+
 impl Family for Cnn {
     fn version(&self) -> u32 {
         2
@@ -40,6 +48,16 @@ impl Family for Cnn {
     fn cost(&self, data: &DataSize) -> f64 {
         self.network
             .cost(data, (4 * self.filters * self.network.input_width()) as f64)
+    }
+
+    fn resources(&self, data: &DataSize) -> Resources {
+        self.network
+            .resources(data, self.layer_weights(data), 20 * self.filters)
+    }
+
+    fn checkpoint_bytes(&self, data: &DataSize) -> f64 {
+        self.network
+            .checkpoint_bytes(data, self.layer_weights(data))
     }
 
     fn inputs(&self) -> Vec<Hash> {
@@ -67,7 +85,7 @@ impl Family for Cnn {
             "layers" if *value != 1 => {
                 Some("a cnn has one layer of filters; lstm, gru and mlstm can be stacked")
             }
-            _ => None,
+            _ => NetworkSettings::conflict(key),
         }
     }
 

@@ -2,15 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{DataSize, Family, Needs};
-use crate::allowed::paths;
+use crate::allowed::{or_false, paths};
 use crate::hash::Hash;
+use crate::resources::{GIB, Resources, parse_memory};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// The key of [`Command::memory`]. It only decides where a task runs, so it is no part of its id.
+pub(super) const MEMORY: &str = "memory";
+/// What is set aside for a program that does not say.
+const USUAL_MEMORY: u64 = 3 * GIB / 2;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Command {
     /// The program and its arguments.
@@ -20,6 +26,38 @@ pub struct Command {
     pub files: BTreeMap<String, Hash>,
     /// A table that the program receives.
     pub params: BTreeMap<String, Value>,
+    /// The cores that the program gets.
+    #[schemars(range(min = 1, max = 1024))]
+    pub cores: u32,
+    /// The memory that the program needs, such as "8 GiB".
+    #[schemars(schema_with = "memory_schema")]
+    pub memory: Option<String>,
+    /// Whether the program gets an NVIDIA GPU.
+    pub gpu: bool,
+}
+
+fn memory_schema(_: &mut SchemaGenerator) -> Schema {
+    or_false(json_schema!({"type": "string", "format": "size"}))
+}
+
+impl Default for Command {
+    fn default() -> Self {
+        Self {
+            command: Vec::new(),
+            files: BTreeMap::new(),
+            params: BTreeMap::new(),
+            cores: 1,
+            memory: None,
+            gpu: false,
+        }
+    }
+}
+
+impl Command {
+    /// The memory that it asks for, in bytes.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        parse_memory(self.memory.as_ref()?).ok()
+    }
 }
 
 /// Whether `path` stays inside whatever folder it is joined to.
@@ -39,6 +77,20 @@ impl Family for Command {
 
     fn cost(&self, data: &DataSize) -> f64 {
         1e5 * data.tokens as f64
+    }
+
+    fn resources(&self, _: &DataSize) -> Resources {
+        Resources {
+            cores: self.cores,
+            memory: self.memory_bytes().unwrap_or(USUAL_MEMORY),
+            gpu_memory: 0,
+            is_memory_firm: self.memory.is_some(),
+            gpu: self.gpu,
+        }
+    }
+
+    fn checkpoint_bytes(&self, _: &DataSize) -> f64 {
+        0.0
     }
 
     fn inputs(&self) -> Vec<Hash> {

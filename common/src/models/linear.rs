@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{ClassWeights, DataSize, Family, Needs};
 use crate::allowed::or_false;
+use crate::resources::Resources;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -31,6 +32,16 @@ impl Family for Linear {
 
     fn cost(&self, data: &DataSize) -> f64 {
         2e3 * data.tokens as f64 * (data.outputs + 16) as f64
+    }
+
+    fn resources(&self, data: &DataSize) -> Resources {
+        let counts = 50.0 * data.text_bytes as f64;
+        Resources::roughly(counts + 6.0 * self.checkpoint_bytes(data), data.text_bytes)
+    }
+
+    /// Each term has a hash, and a short weight for each class.
+    fn checkpoint_bytes(&self, data: &DataSize) -> f64 {
+        10.0 * data.words() * (12.0 + data.outputs as f64)
     }
 
     fn is_quick(&self) -> bool {

@@ -24,6 +24,7 @@ pub use self::catalogue::{Kind, Setting};
 pub use self::settings::{Settings, SettingsError};
 use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
+use crate::resources::Resources;
 
 /// Settings by their keys, as in a study file.
 pub type Table = Map<String, Value>;
@@ -68,6 +69,17 @@ pub trait Family {
     /// time left.
     fn cost(&self, data: &DataSize) -> f64;
 
+    /// What one fold needs of a worker.
+    fn resources(&self, data: &DataSize) -> Resources;
+
+    /// Roughly the size of one fold's checkpoint, or 0 if that is unknown.
+    fn checkpoint_bytes(&self, data: &DataSize) -> f64;
+
+    /// Whether it trains faster on cores that other tasks leave idle.
+    fn uses_threads(&self) -> bool {
+        false
+    }
+
     /// Whether a fold takes seconds where a network takes minutes. Such models train first.
     fn is_quick(&self) -> bool {
         false
@@ -78,6 +90,11 @@ pub trait Family {
         None
     }
 
+    /// The frozen part of its pretrained encoder, which an export holds.
+    fn encoding(&self) -> Option<Encoding> {
+        self.features().map(|(encoding, _)| encoding)
+    }
+
     /// The blobs that training reads, besides the dataset, the split and the features.
     fn inputs(&self) -> Vec<Hash> {
         Vec::new()
@@ -86,6 +103,11 @@ pub trait Family {
     /// Whether another seed gives another model.
     fn is_random(&self) -> bool {
         true
+    }
+
+    /// The settings that it never takes from `[defaults]`, whose values suit other families.
+    fn own_keys(&self) -> &'static [&'static str] {
+        &[]
     }
 
     /// The settings that a new study gets unless the user sets them, where they differ from
@@ -131,6 +153,7 @@ pub enum Needs {
 
 pub struct DataSize {
     pub rows: usize,
+    pub text_bytes: usize,
     pub tokens: usize,
     /// The width of a prediction.
     pub outputs: usize,
@@ -141,9 +164,15 @@ impl DataSize {
         const BYTES_PER_TOKEN: usize = 5;
         Self {
             rows,
+            text_bytes,
             tokens: text_bytes / BYTES_PER_TOKEN,
             outputs,
         }
+    }
+
+    /// Roughly how many different words the texts have, by Heaps' law.
+    pub fn words(&self) -> f64 {
+        (12.0 * (self.tokens as f64).powf(0.6)).min(self.tokens as f64)
     }
 }
 

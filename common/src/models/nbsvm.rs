@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{ClassWeights, DataSize, Family, Needs, Table};
+use crate::resources::Resources;
 
 /// Of 0, 0.5, 2, 8 and 32, on small samples of four datasets, 8 had nearly all of the gain and lost
 /// nowhere.
@@ -48,6 +49,17 @@ impl Family for Nbsvm {
 
     fn cost(&self, data: &DataSize) -> f64 {
         5e3 * data.tokens as f64 * data.outputs as f64
+    }
+
+    fn resources(&self, data: &DataSize) -> Resources {
+        let counts = 100.0 * data.tokens as f64;
+        Resources::roughly(counts + 3.0 * self.checkpoint_bytes(data), data.text_bytes)
+    }
+
+    /// Each word and pair of words has a name, and a weight for each class.
+    fn checkpoint_bytes(&self, data: &DataSize) -> f64 {
+        let terms = (6.0 * data.words()).min(data.tokens as f64);
+        terms * (8.0 + 4.0 * data.outputs as f64)
     }
 
     fn is_quick(&self) -> bool {

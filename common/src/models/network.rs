@@ -9,6 +9,7 @@ use super::{ClassWeights, DataSize, Refit, Table};
 use crate::allowed::{or_false, path_or_false};
 use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
+use crate::resources::Resources;
 
 /// Unless `epochs` is set, training may go on until it has seen this many rows, within the bounds
 /// below. A small dataset needs more epochs than a large one to take the same number of steps.
@@ -120,6 +121,40 @@ impl NetworkSettings {
         const OVERHEAD_PER_TOKEN: f64 = 2e4;
         let tokens = data.tokens.min(data.rows * self.max_length) as f64;
         tokens * (cost_per_token + OVERHEAD_PER_TOKEN) * f64::from(self.epochs.min(USUAL_EPOCHS))
+    }
+
+    /// `layer_weights` are all but its embedding, and training keeps `token_bytes` for each token of
+    /// a batch.
+    pub(super) fn resources(
+        &self,
+        data: &DataSize,
+        layer_weights: usize,
+        token_bytes: usize,
+    ) -> Resources {
+        /// A weight, its moments, the best and the mean of it, and a snapshot of those.
+        const COPIES: f64 = 11.0;
+        /// Batches for prediction hold this many, and keep less of each.
+        const FEWEST_TOKENS: usize = 8192;
+        let tokens_per_text = (data.tokens / data.rows.max(1)).min(self.max_length);
+        let tokens =
+            (self.batch_for(data.rows).min(data.rows) * tokens_per_text).max(FEWEST_TOKENS);
+        let batch = tokens as f64 * (token_bytes + 12 * self.input_width()) as f64;
+        let weights = COPIES * self.checkpoint_bytes(data, layer_weights);
+        Resources::roughly(weights + batch, data.text_bytes)
+    }
+
+    pub(super) fn checkpoint_bytes(&self, data: &DataSize, layer_weights: usize) -> f64 {
+        let words = if self.pretrained.is_set() {
+            0.0
+        } else {
+            data.words().min(self.vocabulary as f64)
+        };
+        4.0 * (words * self.embedding as f64 + layer_weights as f64)
+    }
+
+    pub(super) fn conflict(key: &str) -> Option<&'static str> {
+        (key == "tune")
+            .then_some("a network reads a frozen encoder; only kind = \"encoder\" can tune one")
     }
 
     pub(super) fn unused(&self, key: &str) -> Option<&'static str> {

@@ -2,11 +2,13 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::network::NetworkSettings;
 use super::{DataSize, Family, Needs, Refit, Table};
 use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
+use crate::resources::Resources;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -63,6 +65,17 @@ impl Default for Recurrent {
     }
 }
 
+impl Recurrent {
+    /// The states of all its layers and directions together.
+    fn states(&self) -> usize {
+        self.hidden * self.layers * (1 + usize::from(self.bidirectional))
+    }
+
+    fn layer_weights(&self, data: &DataSize) -> usize {
+        self.states() * (4 * (self.network.input_width() + self.hidden) + self.hops * data.outputs)
+    }
+}
+
 impl Family for Recurrent {
     fn version(&self) -> u32 {
         2
@@ -88,6 +101,16 @@ impl Family for Recurrent {
             .cost(data, (directions * GATES * self.hidden * inputs) as f64)
     }
 
+    fn resources(&self, data: &DataSize) -> Resources {
+        self.network
+            .resources(data, self.layer_weights(data), 48 * self.states())
+    }
+
+    fn checkpoint_bytes(&self, data: &DataSize) -> f64 {
+        self.network
+            .checkpoint_bytes(data, self.layer_weights(data))
+    }
+
     fn inputs(&self) -> Vec<Hash> {
         self.network.inputs()
     }
@@ -106,6 +129,10 @@ impl Family for Recurrent {
             "hops" | "penalty" if self.pooling != Pooling::SelfAttention => Some("self-attention"),
             _ => self.network.unused(key),
         }
+    }
+
+    fn conflict(&self, key: &str, _: &Value) -> Option<&'static str> {
+        NetworkSettings::conflict(key)
     }
 
     fn refit(&self, best_epoch: u32) -> Refit {

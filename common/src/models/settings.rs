@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::command::MEMORY;
 use super::pretrained::{NAMES, RESOLVED};
 use super::{Family, Kind, Setting, Spec, Table};
 use crate::hash::Hash;
@@ -56,17 +57,20 @@ impl TryFrom<Table> for Settings {
                 None => return Err(SettingsError::UnknownKey(key.clone())),
             }
         }
-        let spec: Spec = serde_json::from_value(table.into())
+        let mut spec: Spec = serde_json::from_value(table.into())
             .map_err(|error| SettingsError::WrongType(error.into()))?;
         if let Some(fault) = spec.family().fault() {
             return Err(SettingsError::Inconsistent(fault));
+        }
+        if let Spec::Encoder(encoder) = &mut spec {
+            encoder.complete();
         }
         let mut table = spec.to_table();
         table.retain(|key, _| spec.family().unused(key).is_none());
         let changed: BTreeMap<&String, &Value> = table
             .iter()
             .filter(|&(key, value)| kind.defaults.get(key) != Some(value))
-            .filter(|(key, _)| !NAMES.contains(&key.as_str()))
+            .filter(|(key, _)| !NAMES.contains(&key.as_str()) && *key != MEMORY)
             .collect();
         let fingerprint = Hash::of_json(&(&kind.name, changed));
         Ok(Self(Arc::new(Resolved {

@@ -15,6 +15,9 @@ pub struct Model {
     /// The settings as written, over those of `[defaults]`, over those that its family recommends
     /// for the dataset.
     pub table: Table,
+    /// For the variants of one kind, what takes the place of `table`'s values. Null unsets one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_kind: BTreeMap<String, Table>,
     pub sweep: Vec<Dimension>,
     /// Trains on only this many of the study's repeats.
     pub repeats: Option<u32>,
@@ -254,7 +257,23 @@ impl Model {
                 table.insert(key.to_owned(), value.clone());
             }
         }
+        let kind = table.get("kind").and_then(Value::as_str);
+        let own = kind.and_then(|kind| self.by_kind.get(kind));
+        for (key, value) in own
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| !self.is_swept(key))
+        {
+            match value {
+                Value::Null => table.shift_remove(key),
+                _ => table.insert(key.clone(), value.clone()),
+            };
+        }
         table
+    }
+
+    pub fn is_swept(&self, key: &str) -> bool {
+        self.sweep.iter().any(|dimension| dimension.key == key)
     }
 
     pub fn settings(&self, point: &[Value]) -> Result<Settings, SettingsError> {

@@ -250,7 +250,11 @@ impl Core {
         now: Time,
     ) -> Result<(), Error> {
         let texts = match self.scheduler.order(attempt.task).map(|order| &order.work) {
-            Some(Work::Encode(task)) if task.with_words == blobs.words.is_some() => task.texts,
+            Some(Work::Encode(task))
+                if (task.kind == FeatureKind::Pooled) == blobs.words.is_none() =>
+            {
+                task.texts
+            }
             _ => {
                 self.outgoing.has_garbage = true;
                 let failure = Failure::crashed("the worker's result does not fit the task");
@@ -299,6 +303,19 @@ impl Core {
     /// The tasks that a run still wants, held ones included.
     pub(super) fn open_tasks(&self, run: RunId) -> usize {
         self.scheduler.open_tasks(run) + self.waiting.get(&run).map_or(0, Waiting::held)
+    }
+
+    /// Those tasks' orders.
+    pub(super) fn open_orders(&self, run: RunId) -> impl Iterator<Item = &Order> {
+        let groups = self
+            .waiting
+            .get(&run)
+            .into_iter()
+            .flat_map(|waiting| &waiting.groups);
+        let held = groups
+            .flat_map(|group| &group.folds)
+            .map(|fold| &fold.order);
+        self.scheduler.orders(run).chain(held)
     }
 
     pub fn open_feature_tasks(&self, run: RunId) -> usize {

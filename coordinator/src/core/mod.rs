@@ -6,6 +6,7 @@
 
 mod exports;
 mod features;
+mod forecast;
 pub mod lookup;
 mod status;
 mod studies;
@@ -19,8 +20,9 @@ use tenfold_common::task::{Failure, FailureKind, TaskId};
 use tenfold_common::text::printable;
 use tenfold_proto::work::{AttemptId, Delivery, FromWorker, ToWorker};
 
+pub use self::forecast::{Forecast, forecast};
 use self::studies::RunningStudy;
-pub use self::studies::{Forecast, forecast, record};
+pub use self::studies::record;
 use crate::error::Error;
 use crate::scheduler::{Effect, ExportId, Policy, RunId, Scheduler, SessionId, Time};
 use crate::search::Tuning;
@@ -227,6 +229,9 @@ impl Core {
     /// Ends the leases, attempts and time budgets that have run out.
     pub fn tick(&mut self, db: &Db, now: Time) -> Result<(), Error> {
         self.scheduler.tick(now);
+        if self.attached {
+            self.scheduler.give_up_what_cannot_fit();
+        }
         for study in self.studies.values_mut() {
             if study
                 .deadline

@@ -2,16 +2,16 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use tenfold_common::record::{StudyRecord, TaskResult};
 use tenfold_common::status::{StudyState, TaskCounts};
 use tenfold_common::study::{Origin, Retention, StudyId};
 use tenfold_common::task::TaskId;
 use tenfold_common::text::printable;
 
-use super::{Core, TASKS_PLANNED_AT_ONCE, features};
+use super::{Core, TASKS_PLANNED_AT_ONCE};
 use crate::error::Error;
-use crate::plan::{FeatureOrder, FoldOrder, Plan};
+use crate::plan::{FoldOrder, Plan};
 use crate::scheduler::{History, RunId, Time};
 use crate::store::{Db, Submission, TaskHistory};
 
@@ -26,60 +26,10 @@ pub struct RunningStudy {
     pub(super) histories: HashMap<TaskId, TaskHistory>,
 }
 
-/// What submitting a study would do.
-#[derive(Debug, Default, PartialEq)]
-pub struct Forecast {
-    pub reused: usize,
-    pub to_train: usize,
-    /// The feature tasks among those to train.
-    pub to_encode: usize,
-    pub at_most_more: usize,
-}
-
-pub fn forecast(db: &Db, mut plan: Plan, origin: Option<&Origin>) -> Result<Forecast, Error> {
-    if let Some(earlier) = db.same_submission(&plan.study, origin)? {
-        restore(db, &mut plan, &earlier)?;
-    }
-    let mut forecast = Forecast::default();
-    let mut encodings = Vec::new();
-    plan.advance(
-        usize::MAX,
-        |FoldOrder {
-             order, features, ..
-         }| {
-            let result = db.task_result(order.id, order.lane.device())?;
-            match result {
-                Some(_) => forecast.reused += 1,
-                None => forecast.to_train += 1,
-            }
-            if let (Some((features, _)), None) = (features, result)
-                && !encodings.contains(&features)
-            {
-                encodings.push(features);
-            }
-            Ok::<_, Error>(result)
-        },
-    )?;
-    let mut seen = HashSet::default();
-    for (order, larger) in encodings.iter().flat_map(FeatureOrder::tasks) {
-        if seen.insert(order.id) {
-            match features::find(db, &order, larger)? {
-                Some(_) => forecast.reused += 1,
-                None => forecast.to_encode += 1,
-            }
-        }
-    }
-    forecast.to_train += forecast.to_encode;
-    Ok(Forecast {
-        at_most_more: plan.most_to_come(),
-        ..forecast
-    })
-}
-
 /// Makes a study that is submitted again carry on from its earlier record, and returns whether it
 /// does. It starts afresh if its folds have changed. So does a timed search that has ended, because
 /// it gets new time and finds other variants. The earlier submission then keeps its report.
-fn restore(db: &Db, plan: &mut Plan, earlier: &Submission) -> Result<bool, Error> {
+pub(super) fn restore(db: &Db, plan: &mut Plan, earlier: &Submission) -> Result<bool, Error> {
     let is_timed = plan.study.protocol.search.seconds.is_some()
         && plan.models.iter().any(|model| model.searcher.is_swept());
     if is_timed && earlier.state == StudyState::Done {

@@ -7,6 +7,7 @@ use tenfold_common::hash::Hash;
 use tenfold_common::layout::{FoldLayout, Layout};
 use tenfold_common::metrics::Objective;
 use tenfold_common::models::Settings;
+use tenfold_common::resources::Resources;
 use tenfold_common::seed::derive;
 use tenfold_common::study::{Model, Retention, Study, StudyDataset};
 use tenfold_common::task::{Task, TaskId, Work};
@@ -38,9 +39,12 @@ pub struct FoldOrder {
 pub struct FeatureOrder {
     shards: Arc<[Hash]>,
     encoding: Encoding,
-    with_words: bool,
+    kind: FeatureKind,
     label: String,
+    /// These are of one shard.
     cost: u64,
+    resources: Resources,
+    output_bytes: f64,
 }
 
 impl FeatureOrder {
@@ -58,12 +62,24 @@ impl FeatureOrder {
         };
         let with_words = dataset.models.iter().any(has_network)
             || encoding.bytes(FeatureKind::Words, &size) <= SPARE_WORD_BYTES;
+        let kept = match kind {
+            FeatureKind::Tokens => kind,
+            _ if with_words => FeatureKind::Words,
+            _ => FeatureKind::Pooled,
+        };
+        let shards = layout.shards.len().max(1);
+        let mut bytes = encoding.bytes(FeatureKind::Pooled, &size);
+        if kept != FeatureKind::Pooled {
+            bytes += encoding.bytes(kept, &size);
+        }
         let name = settings.table()["pretrained"].as_str().unwrap_or_default();
         let order = Self {
             shards: layout.shards.clone(),
-            with_words,
+            kind: kept,
+            resources: encoding.resources(&size, kept, shards),
+            output_bytes: bytes / shards as f64,
             label: format!("{} {name}", dataset.name),
-            cost: (encoding.cost(&size) / layout.shards.len().max(1) as f64) as u64,
+            cost: (encoding.cost(&size) / shards as f64) as u64,
             encoding,
         };
         Some((order, kind))
@@ -77,15 +93,20 @@ impl FeatureOrder {
                 version: features::VERSION,
                 texts,
                 encoding: self.encoding.clone(),
-                with_words: true,
+                kind: match self.kind {
+                    FeatureKind::Pooled => FeatureKind::Words,
+                    kind => kind,
+                },
             };
             let larger = task.id();
-            task.with_words = self.with_words;
+            task.kind = self.kind;
             let order = Order {
                 id: task.id(),
                 work: Work::Encode(Arc::new(task)),
                 label: format!("{} shard {number}", self.label),
                 lane: Lane::Cpu,
+                resources: self.resources,
+                output_bytes: self.output_bytes,
                 cost: self.cost,
                 goes_first: false,
                 wants_checkpoint: false,
@@ -127,6 +148,8 @@ pub fn order(
         id: task.id(),
         label: format!("{} {label}", dataset.name),
         lane: Lane::of(&task.settings, protocol.device),
+        resources: task.settings.family().resources(&layout.size()),
+        output_bytes: task.settings.family().checkpoint_bytes(&layout.size()),
         cost: task.settings.family().cost(&layout.size()) as u64,
         goes_first: task.settings.family().is_quick(),
         wants_checkpoint: protocol.checkpoints != Some(Retention::None),

@@ -4,7 +4,7 @@
 use tenfold_common::task::TaskId;
 use tenfold_proto::work::{Assignment, AttemptId, ToWorker};
 
-use super::{Attempt, Effect, Open, Run, RunId, Scheduler, SessionId, Time, Worker};
+use super::{Attempt, Effect, Open, Run, RunId, Scheduler, SessionId, Share, Time, Worker};
 
 /// How far down a queue a worker looks for a task whose data it holds.
 const NEARBY: usize = 16;
@@ -57,44 +57,45 @@ impl Scheduler {
         else {
             return false;
         };
-        let weight = open.weight.min(worker.offer.slots);
-        // A task that needs more slots than are free makes the worker wait until they are.
-        if weight > worker.free()
-            || only_cached && !worker.cached.contains(&open.order.work.main_input())
-        {
+        let share = open.order.class().share(&worker.offer, open.weight);
+        // A task that needs more than is free makes the worker wait until it is.
+        if !worker.unused().holds(share) || only_cached && !worker.holds(&open.order) {
             return false;
         }
-        self.assign(session, run, open.order.id, weight, now);
+        self.assign(session, run, open.order.id, share, now);
         true
     }
 
     fn choose<'a>(&self, run: &'a Run, worker: &Worker, now: Time) -> Option<&'a Open> {
-        let first_of = |queue: &'a std::collections::BTreeMap<_, TaskId>| {
-            let mut nearby = queue
-                .values()
-                .map(|task| &run.open[task])
-                .filter(|open| self.may_take(worker, open, now))
-                .take(NEARBY)
-                .peekable();
-            let first = *nearby.peek()?;
-            let alike = nearby.take_while(|open| {
-                let costs = [open.order.cost, first.order.cost];
-                costs[0].min(costs[1]) >= costs[0].max(costs[1]) / 2
-            });
-            Some(
-                alike
-                    .into_iter()
-                    .find(|open| worker.cached.contains(&open.order.work.main_input()))
-                    .unwrap_or(first),
-            )
-        };
-        let lanes = run
-            .queues
-            .iter()
-            .filter(|(lane, _)| lane.fits(&worker.offer));
-        lanes
-            .filter_map(|(_, queue)| first_of(queue))
-            .min_by_key(|open| open.place)
+        // Tasks that wait for a GPU do not keep the others from the cores.
+        let has_free_gpu = worker.unused().gpus > 0;
+        let queues = run.queues.iter().filter(|(class, _)| {
+            class.fits(&worker.offer) && (has_free_gpu || !class.resources.gpu)
+        });
+        let mut nearby: Vec<&Open> = Vec::new();
+        for (_, queue) in queues {
+            let last = nearby.get(NEARBY - 1).map(|open| open.place);
+            let earlier = queue
+                .iter()
+                .take_while(|(place, _)| last.is_none_or(|last| **place < last));
+            let open = earlier.map(|(_, task)| &run.open[task]);
+            nearby.extend(
+                open.filter(|open| self.may_take(worker, open, now))
+                    .take(NEARBY),
+            );
+            nearby.sort_by_key(|open| open.place);
+            nearby.truncate(NEARBY);
+        }
+        let first = *nearby.first()?;
+        let mut alike = nearby.into_iter().take_while(|open| {
+            let costs = [open.order.cost, first.order.cost];
+            costs[0].min(costs[1]) >= costs[0].max(costs[1]) / 2
+        });
+        Some(
+            alike
+                .find(|open| worker.holds(&open.order))
+                .unwrap_or(first),
+        )
     }
 
     /// A retry goes elsewhere while there is a working worker that the task has failed on less
@@ -110,14 +111,14 @@ impl Scheduler {
             let spent_less = failures(other) < failures(worker) && other.streak <= worker.streak;
             other.connected
                 && other.resting_until <= now
-                && open.order.lane.fits(&other.offer)
+                && open.order.class().fits(&other.offer)
                 && spent_less
         };
         !worker.attempts.contains_key(&open.order.id)
             && (failures(worker) == 0 || !self.workers.values().any(is_better))
     }
 
-    fn assign(&mut self, session: SessionId, run: RunId, task: TaskId, weight: u32, now: Time) {
+    fn assign(&mut self, session: SessionId, run: RunId, task: TaskId, share: Share, now: Time) {
         let wanting = || self.runs.values().filter_map(|run| run.open.get(&task));
         let order = &self.runs[&run].open[&task].order;
         let number = wanting()
@@ -139,10 +140,10 @@ impl Scheduler {
             .get_mut(&session)
             .filter(|worker| worker.cached.len() < MAX_CACHED)
         {
-            worker.cached.insert(assignment.work.main_input());
+            worker.cached.extend(assignment.work.main_inputs());
         }
         self.effects
             .push(Effect::Send(session, ToWorker::Assign(assignment)));
-        self.add_attempt(session, task, Attempt::new(number, weight, now));
+        self.add_attempt(session, task, Attempt::new(number, share, now));
     }
 }

@@ -8,7 +8,8 @@ use tenfold_common::task::TaskId;
 use tenfold_common::task::{Failure, FailureKind};
 use tenfold_proto::work::{AttemptId, Offer, Pulse, ToWorker};
 
-use super::{Attempt, Effect, Lane, RunId, Scheduler, SessionId, Time, Worker};
+use super::share::Shortfall;
+use super::{Attempt, Effect, Order, RunId, Scheduler, SessionId, Share, Time, Worker};
 
 /// After this many failures in a row a worker rests, for longer each time, while others can do its
 /// work.
@@ -74,8 +75,10 @@ impl Scheduler {
             let same = known
                 .iter()
                 .position(|(other, attempt)| (*other, attempt.number) == (task, number));
+            let offer = &self.workers[&session].offer;
+            let share = self.order(task).map(|order| order.class().share(offer, 1));
             let attempt = same.map_or_else(
-                || Attempt::new(number, 1, now),
+                || Attempt::new(number, share.unwrap_or_default(), now),
                 |at| known.swap_remove(at).1,
             );
             self.add_attempt(session, task, attempt);
@@ -120,7 +123,7 @@ impl Scheduler {
 
     pub fn released(&mut self, session: SessionId, id: AttemptId) {
         if let Some(attempt) = self.attempt_mut(session, id) {
-            attempt.weight = 0;
+            attempt.share = Share::default();
             self.update_idle(session);
         }
     }
@@ -222,9 +225,12 @@ impl Scheduler {
     /// whose tasks crash rests only if another can take them: alone, it cannot be told from a bad
     /// variant.
     fn suspect(&mut self, session: SessionId, task: TaskId, kind: FailureKind, now: Time) {
-        let lane = self.order(task).map_or(Lane::Cpu, |order| order.lane);
+        let class = self.order(task).map(Order::class);
         let stands_in = |(id, other): (&SessionId, &Worker)| {
-            *id != session && other.connected && other.streak == 0 && lane.fits(&other.offer)
+            *id != session
+                && other.connected
+                && other.streak == 0
+                && class.is_none_or(|class| class.fits(&other.offer))
         };
         let may_rest = kind == FailureKind::Preempted || self.workers.iter().any(stands_in);
         let Some(worker) = self.workers.get_mut(&session) else {
@@ -308,6 +314,41 @@ impl Scheduler {
         self.workers.remove(&session);
         self.idle.remove(&session);
         self.effects.push(Effect::Close(session));
+    }
+
+    /// For a coordinator that no other worker can join, where such tasks would wait for ever.
+    pub fn give_up_what_cannot_fit(&mut self) {
+        let mut hopeless = Vec::new();
+        for (&id, run) in &self.runs {
+            for (&class, queue) in &run.queues {
+                if let Some(shortfall) = self.shortfall(class) {
+                    hopeless.extend(queue.values().map(|&task| (id, task, shortfall)));
+                }
+            }
+        }
+        for (run, task, shortfall) in hopeless {
+            let Some(open) = self.runs.get_mut(&run).and_then(|run| run.close(task)) else {
+                continue;
+            };
+            let attempt = FailedAttempt {
+                task: open.order.label,
+                attempt: 1,
+                worker: "the coordinator".into(),
+                kind: match shortfall {
+                    Shortfall::Memory { .. } => FailureKind::OutOfMemory,
+                    _ => FailureKind::Crashed,
+                },
+                message: shortfall.to_string(),
+                last: true,
+            };
+            self.effects.push(Effect::Failed {
+                run,
+                task,
+                attempt,
+                spent: true,
+            });
+            self.reconcile(task);
+        }
     }
 
     /// Ends the leases and the attempts that have run out.

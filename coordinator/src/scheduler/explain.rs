@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use tenfold_common::status::{Demand, Progress, RunningAttempt, WorkerState, WorkerStatus};
 use tenfold_common::task::{DeviceKind, TaskId};
 
+use super::share::{Class, Shortfall};
 use super::{Attempt, Lane, Run, RunId, Scheduler, Time, Worker};
 
 impl Scheduler {
@@ -15,35 +16,52 @@ impl Scheduler {
         progress.running = run.running();
         progress.queued = run.queued();
         progress.seconds_left = self.seconds_left(run, progress.expected, now);
-        let waiting = run.queues.iter().filter(|(_, queue)| !queue.is_empty());
         let mut by_reason = IndexMap::<String, usize>::new();
-        for (&lane, queue) in waiting {
-            *by_reason.entry(self.why_waiting(lane, now)).or_default() += queue.len();
+        for (&class, queue) in &run.queues {
+            *by_reason.entry(self.why_waiting(class, now)).or_default() += queue.len();
         }
         for (reason, count) in by_reason {
             progress.waiting.push(format!("{count} queued: {reason}"));
         }
     }
 
-    fn why_waiting(&self, lane: Lane, now: Time) -> String {
+    /// If there are workers of the right kind and all are too small, what the best of them lacks.
+    pub(super) fn shortfall(&self, class: Class) -> Option<Shortfall> {
+        let offers = self.workers.values().map(|worker| &worker.offer);
+        let mut best = None;
+        for offer in offers.filter(|offer| class.lane.fits(offer)) {
+            best = best.max(Some(class.shortfall(offer)?));
+        }
+        best
+    }
+
+    fn why_waiting(&self, class: Class, now: Time) -> String {
         let able: Vec<&Worker> = self
             .workers
             .values()
-            .filter(|worker| worker.connected && lane.fits(&worker.offer))
+            .filter(|worker| worker.connected && class.fits(&worker.offer))
             .collect();
         let slots =
             |count: fn(&Worker) -> u32| able.iter().map(|worker| count(worker)).sum::<u32>();
         if now < self.paused_until {
             "the coordinator has just restarted, and waits for its workers to report".into()
+        } else if let Some(shortfall) = self.shortfall(class) {
+            shortfall.to_string()
         } else if able.is_empty() {
-            format!("they need {lane}, and none is connected")
+            format!("they need {}, and none is connected", class.lane)
         } else if slots(Worker::free) == 0 {
             format!(
                 "all {} slots that could take them are busy",
-                slots(|worker| worker.offer.slots)
+                slots(|worker| worker.offer.slots.min(worker.offer.cores))
             )
+        } else if !able
+            .iter()
+            .any(|worker| worker.unused().holds(class.share(&worker.offer, 1)))
+        {
+            "the cores, memory or GPUs that they need are in use".into()
         } else {
-            "the workers with free slots have just failed, or are making room for a task that ran out of memory".into()
+            "the workers with free slots have just failed, or are making room for a larger task"
+                .into()
         }
     }
 
@@ -93,6 +111,9 @@ impl Scheduler {
             device: worker.offer.device,
             hardware: worker.offer.hardware.clone(),
             slots: worker.offer.slots,
+            cores: worker.offer.cores,
+            memory: worker.offer.memory,
+            gpus: worker.offer.gpus,
             commands: worker.offer.commands,
             state: match worker.connected {
                 false => WorkerState::Disconnected,
@@ -117,8 +138,8 @@ impl Scheduler {
             };
             *count += tasks;
         };
-        for (&lane, queue) in self.runs.values().flat_map(|run| &run.queues) {
-            add(lane, queue.len());
+        for (class, queue) in self.runs.values().flat_map(|run| &run.queues) {
+            add(class.lane, queue.len());
         }
         for order in self.runners.keys().filter_map(|&task| self.order(task)) {
             add(order.lane, 1);

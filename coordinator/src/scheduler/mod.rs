@@ -8,6 +8,7 @@ mod dispatch;
 mod events;
 mod explain;
 mod order;
+mod share;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -20,6 +21,7 @@ use tenfold_common::task::TaskId;
 use tenfold_proto::work::{AttemptId, Offer, ToWorker};
 
 pub use self::order::{Lane, Order};
+use self::share::{Class, Share};
 
 /// Since the Unix epoch, and never going back while a coordinator runs.
 pub type Time = Duration;
@@ -97,7 +99,7 @@ pub struct Scheduler {
 struct Run {
     open: HashMap<TaskId, Open>,
     /// The open tasks that no suitable worker has, by priority and then by age.
-    queues: BTreeMap<Lane, BTreeMap<Place, TaskId>>,
+    queues: BTreeMap<Class, BTreeMap<Place, TaskId>>,
     last_served: u64,
     open_cost: f64,
     /// Totals over the finished attempts, from which the time left is estimated.
@@ -116,12 +118,17 @@ impl Run {
         self.open.len() - self.queued()
     }
 
+    fn dequeue(&mut self, class: Class, place: Place) {
+        let queue = self.queues.entry(class).or_default();
+        queue.remove(&place);
+        if queue.is_empty() {
+            self.queues.remove(&class);
+        }
+    }
+
     fn close(&mut self, task: TaskId) -> Option<Open> {
         let open = self.open.remove(&task)?;
-        self.queues
-            .entry(open.order.lane)
-            .or_default()
-            .remove(&open.place);
+        self.dequeue(open.order.class(), open.place);
         self.open_cost -= open.order.cost as f64;
         Some(open)
     }
@@ -159,17 +166,28 @@ struct Worker {
 }
 
 impl Worker {
+    fn unused(&self) -> Share {
+        let taken = self.attempts.values().map(|attempt| attempt.share);
+        taken.fold(Share::whole(&self.offer), Share::without)
+    }
+
+    /// How many more of the smallest tasks it could take.
     fn free(&self) -> u32 {
-        self.offer
-            .slots
-            .saturating_sub(self.attempts.values().map(|attempt| attempt.weight).sum())
+        let unused = self.unused();
+        unused.slots.min(unused.cores)
+    }
+
+    /// Whether it has the task's large inputs already.
+    fn holds(&self, order: &Order) -> bool {
+        let inputs = order.work.main_inputs();
+        inputs.iter().all(|input| self.cached.contains(input))
     }
 }
 
 struct Attempt {
     number: u32,
-    /// The slots that the attempt holds. It is 0 once training has ended.
-    weight: u32,
+    /// What the attempt holds of its worker. It is nothing once training has ended.
+    share: Share,
     had_neighbours: bool,
     started: Time,
     steps: u64,
@@ -178,10 +196,10 @@ struct Attempt {
 }
 
 impl Attempt {
-    fn new(number: u32, weight: u32, now: Time) -> Self {
+    fn new(number: u32, share: Share, now: Time) -> Self {
         Self {
             number,
-            weight,
+            share,
             had_neighbours: false,
             started: now,
             steps: 0,
@@ -277,6 +295,15 @@ impl Scheduler {
             .map(|open| &open.order)
     }
 
+    pub fn orders(&self, run: RunId) -> impl Iterator<Item = &Order> {
+        let open = self
+            .runs
+            .get(&run)
+            .into_iter()
+            .flat_map(|run| run.open.values());
+        open.map(|open| &open.order)
+    }
+
     pub fn open_tasks(&self, run: RunId) -> usize {
         self.runs.get(&run).map_or(0, |run| run.open.len())
     }
@@ -306,15 +333,16 @@ impl Scheduler {
             let Some(Open { order, place, .. }) = run.open.get(&task) else {
                 continue;
             };
-            let queue = run.queues.entry(order.lane).or_default();
+            let class = order.class();
+            let place = *place;
             wanted = true;
             if devices
                 .iter()
                 .any(|&device| order.lane.takes_result_of(device))
             {
-                queue.remove(place);
+                run.dequeue(class, place);
             } else {
-                queue.insert(*place, task);
+                run.queues.entry(class).or_default().insert(place, task);
             }
         }
         if !wanted {
@@ -333,7 +361,7 @@ impl Scheduler {
         let neighbours = worker
             .attempts
             .values_mut()
-            .filter(|neighbour| neighbour.weight > 0);
+            .filter(|neighbour| neighbour.share.slots > 0);
         for neighbour in neighbours {
             neighbour.had_neighbours = true;
             attempt.had_neighbours = true;
@@ -413,7 +441,7 @@ impl Scheduler {
                     .is_some_and(|sessions| sessions.iter().any(serves));
                 assert_ne!(
                     served,
-                    run.queues[&order.lane].contains_key(place),
+                    (run.queues.get(&order.class())).is_some_and(|queue| queue.contains_key(place)),
                     "an open task is queued or running"
                 );
             }

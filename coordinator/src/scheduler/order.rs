@@ -3,8 +3,11 @@
 use std::fmt;
 
 use tenfold_common::models::{Needs, Settings};
+use tenfold_common::resources::Resources;
 use tenfold_common::task::{DeviceKind, TaskId, Work};
 use tenfold_proto::work::Offer;
+
+use super::share::Class;
 
 #[derive(Debug, Clone)]
 pub struct Order {
@@ -12,6 +15,9 @@ pub struct Order {
     pub work: Work,
     pub label: String,
     pub lane: Lane,
+    pub resources: Resources,
+    /// Roughly the size of its checkpoint or its features.
+    pub output_bytes: f64,
     /// Roughly proportional to its time.
     pub cost: u64,
     /// Whether it is of a quick model, and not of a sweep, which could keep the others waiting.
@@ -27,6 +33,13 @@ pub struct Order {
 pub(super) type Priority = (u8, u64);
 
 impl Order {
+    pub(super) fn class(&self) -> Class {
+        Class {
+            lane: self.lane,
+            resources: self.resources,
+        }
+    }
+
     pub(super) fn priority(&self) -> Priority {
         match &self.work {
             _ if self.goes_first => (0, self.cost),

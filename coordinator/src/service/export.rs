@@ -5,7 +5,7 @@ use tenfold_common::dataset::Dataset;
 use tenfold_common::folds::whole;
 use tenfold_common::hash::Hash;
 use tenfold_common::layout::FoldLayout;
-use tenfold_common::models::Settings;
+use tenfold_common::models::{Settings, Spec};
 use tenfold_common::record::{StudyRecord, TaskResult, VariantRecord};
 use tenfold_common::status::StudyState;
 use tenfold_common::study::{Study, StudyId};
@@ -185,7 +185,12 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
     let settings = Settings::try_from(winner.settings.clone())?;
     let mut orders = Vec::new();
     let mut split = None;
-    if request.refit {
+    let is_tuned = matches!(settings.spec(), Spec::Encoder(encoder) if encoder.is_tuned());
+    if request.one_tuned_encoder && !is_tuned {
+        return Err(Error::NotTuned(winner.name.clone()));
+    }
+    let is_refit = request.refit || request.one_tuned_encoder && winner.cells.len() > 1;
+    if is_refit {
         let data: Dataset = snapshot.open(dataset.data)?;
         if request
             .dataset_hashes
@@ -238,6 +243,7 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
         checkpoints: Vec::new(),
         text_columns_json: to_json(&dataset.text_columns),
         rows: layout.rows as u64,
+        is_refit,
         is_provisional: !recorded.search.is_finished,
     };
     Ok(Choice {

@@ -109,8 +109,11 @@ impl Studies for Service {
             let found = shared
                 .read(move |snapshot| forecast(&snapshot.db, plan, origin.as_ref()))
                 .await?;
+            let with_workers =
+                move |core: &mut Core, _: &Db, now| Ok(core.with_workers(found.workload, now));
             return Ok(Response::new(SubmitResponse {
                 id: 0,
+                workload: Some(shared.driver.call(with_workers).await?),
                 reused: found.reused as u64,
                 to_train: found.to_train as u64,
                 to_encode: found.to_encode as u64,
@@ -148,6 +151,7 @@ impl Studies for Service {
                 to_train: (tasks.trained + tasks.failed + progress.queued + progress.running)
                     as u64,
                 to_encode: core.open_feature_tasks(RunId::Study(id)) as u64,
+                workload: Some(core.workload(RunId::Study(id), now)),
                 at_most_more: core.at_most_more(id) as u64,
             }))
         };

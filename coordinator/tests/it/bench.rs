@@ -38,6 +38,9 @@ pub fn offer(name: &str, slots: u32) -> Offer {
         device: DeviceKind::Cpu,
         hardware: String::new(),
         slots,
+        cores: slots,
+        memory: None,
+        gpus: 0,
         networks: true,
         commands: true,
     }
@@ -185,8 +188,7 @@ impl Bench {
             Work::Encode(task) => {
                 let blobs = FeatureBlobs {
                     pooled: made_up_features(task.texts, FeatureKind::Pooled),
-                    words: task
-                        .with_words
+                    words: (task.kind != FeatureKind::Pooled)
                         .then(|| made_up_features(task.texts, FeatureKind::Words)),
                 };
                 return (FromWorker::Encoded(*attempt, blobs), None);

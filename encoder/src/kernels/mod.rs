@@ -6,7 +6,9 @@
 pub mod attention;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
-pub mod int8;
+pub mod dropout;
+pub(crate) mod int8;
+pub mod positions;
 #[cfg(target_arch = "x86_64")]
 mod vnni;
 
@@ -23,7 +25,7 @@ const LANES: usize = 16;
 
 /// rten-gemm spreads over rayon's pool, and its order of summing follows the pool's size. Call this
 /// before any product.
-pub fn keep_products_on_one_thread() {
+pub(crate) fn keep_products_on_one_thread() {
     // An error means that the pool has been set already.
     let _ = rayon::ThreadPoolBuilder::new()
         .num_threads(1)
@@ -42,9 +44,7 @@ impl Norm {
         let width = self.weight.len();
         dispatch!(*LEVEL, simd => {
             for row in rows.chunks_exact_mut(width) {
-                let mean = sum_about::<_, false>(simd, row, 0.0) / width as f32;
-                let variance = sum_about::<_, true>(simd, row, mean) / width as f32;
-                let scale = (variance + self.epsilon).sqrt().recip();
+                let (mean, scale) = mean_and_scale(simd, row, self.epsilon);
                 for ((value, weight), bias) in row.iter_mut().zip(&self.weight).zip(&self.bias) {
                     *value = (*value - mean) * scale * weight + bias;
                 }
@@ -53,9 +53,17 @@ impl Norm {
     }
 }
 
+/// A row's mean, and one over its standard deviation.
+#[inline(always)]
+pub fn mean_and_scale<S: Simd>(simd: S, row: &[f32], epsilon: f32) -> (f32, f32) {
+    let mean = sum_about::<_, false>(simd, row, 0.0) / row.len() as f32;
+    let variance = sum_about::<_, true>(simd, row, mean) / row.len() as f32;
+    (mean, (variance + epsilon).sqrt().recip())
+}
+
 /// The sum of the values' differences from `centre`, or of the squares of those.
 #[inline(always)]
-fn sum_about<S: Simd, const SQUARED: bool>(simd: S, values: &[f32], centre: f32) -> f32 {
+pub fn sum_about<S: Simd, const SQUARED: bool>(simd: S, values: &[f32], centre: f32) -> f32 {
     let (vectors, rest) = values.as_chunks::<LANES>();
     let mut sums = f32x16::splat(simd, 0.0);
     for vector in vectors {
@@ -99,7 +107,7 @@ pub fn gate(activation: Activation, rows: &mut [f32], width: usize, out: &mut [f
 
 /// The first values, with zeros after them if there are too few.
 #[inline(always)]
-fn padded(values: &[f32]) -> [f32; LANES] {
+pub fn padded(values: &[f32]) -> [f32; LANES] {
     match values.first_chunk() {
         Some(&whole) => whole,
         None => {
@@ -108,6 +116,23 @@ fn padded(values: &[f32]) -> [f32; LANES] {
             padded
         }
     }
+}
+
+pub fn fills_one_register<S: Simd>(_: S) -> bool {
+    size_of::<S::f32s>() == size_of::<[f32; LANES]>()
+}
+
+/// Four perfect shuffles of its rows transpose a square of 16.
+#[inline(always)]
+pub fn transposed<S: Simd>(mut square: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
+    for _ in 0..LANES.ilog2() {
+        let before = square;
+        for at in 0..LANES / 2 {
+            square[2 * at] = before[at].zip_low(before[at + LANES / 2]);
+            square[2 * at + 1] = before[at].zip_high(before[at + LANES / 2]);
+        }
+    }
+    square
 }
 
 /// Writes as many of the values as fit.

@@ -50,6 +50,9 @@ impl From<FromWorker> for v1::FromWorker {
                 device: v1::Device::from(offer.device).into(),
                 hardware: offer.hardware,
                 slots: offer.slots,
+                cores: offer.cores,
+                memory: offer.memory,
+                gpus: offer.gpus,
                 networks: offer.networks,
                 commands: offer.commands,
                 attempts: attempts.into_iter().map(Into::into).collect(),
@@ -174,7 +177,9 @@ impl TryFrom<v1::Hello> for FromWorker {
     type Error = BadMessage;
 
     fn try_from(hello: v1::Hello) -> Result<Self, BadMessage> {
-        if !(1..=MAX_SLOTS).contains(&hello.slots)
+        if [hello.slots, hello.cores]
+            .iter()
+            .any(|count| !(1..=MAX_SLOTS).contains(count))
             || hello.attempts.len().max(hello.cached.len()) > MAX_ATTEMPTS
         {
             return Err(BadMessage::WorkerSize);
@@ -194,6 +199,9 @@ impl TryFrom<v1::Hello> for FromWorker {
                 device: hello.device().into(),
                 hardware,
                 slots,
+                cores: hello.cores,
+                memory: hello.memory,
+                gpus: hello.gpus,
                 networks,
                 commands,
             },

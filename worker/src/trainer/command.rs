@@ -43,7 +43,7 @@ pub fn run(
     let folder = blobs.join("work");
     reporter
         .with_room(|| {
-            lay_out(settings, task, &dataset, &split, blobs, &folder)
+            lay_out(settings, task, &dataset, &split, request, &folder)
                 .inspect_err(|_| drop(fs::remove_dir_all(&folder)))
         })
         .map_err(|error| {
@@ -52,7 +52,7 @@ pub fn run(
     // The program must not see the dataset blob, which holds the test labels.
     fs::remove_file(blobs.join(task.dataset.to_string())).map_err(Failure::crashed)?;
     let started = Instant::now();
-    let output = execute(&settings.command, &folder, reporter)?;
+    let output = execute(settings, request.gpu.as_deref(), &folder, reporter)?;
     let train_seconds = started.elapsed().as_secs_f64();
     let answer = |name: &str, role: Role| {
         let labels = dataset.classes().labels_of(&split.rows(role));
@@ -127,7 +127,7 @@ fn lay_out(
     task: &Task,
     dataset: &Dataset,
     split: &Split,
-    blobs: &Path,
+    request: &Request,
     folder: &Path,
 ) -> io::Result<()> {
     fs::create_dir(folder)?;
@@ -159,6 +159,9 @@ fn lay_out(
         "classes": dataset.classes().names,
         "metric": task.objective.metric,
         "refit": is_refit(split),
+        "cores": settings.cores,
+        "memory": settings.memory_bytes(),
+        "gpu": request.gpu,
     });
     fs::write(folder.join("task.json"), description.to_string())?;
     // The files are copied and not linked, because the program may change them.
@@ -167,7 +170,10 @@ fn lay_out(
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
         let mut copy = File::create_new(&path)
             .map_err(|error| io::Error::new(error.kind(), format!("{name}: {error}")))?;
-        io::copy(&mut File::open(blobs.join(hash.to_string()))?, &mut copy)?;
+        io::copy(
+            &mut File::open(request.folder.join(hash.to_string()))?,
+            &mut copy,
+        )?;
         copy.set_permissions(fs::Permissions::from_mode(0o755))?;
     }
     Ok(())
@@ -175,11 +181,13 @@ fn lay_out(
 
 /// Returns the end of its output. It counts as making progress while it prints or computes.
 fn execute(
-    words: &[String],
+    settings: &CommandSettings,
+    gpu: Option<&str>,
     folder: &Path,
     observer: &mut dyn Observer,
 ) -> Result<String, Failure> {
-    let (program, arguments) = words
+    let (program, arguments) = settings
+        .command
         .split_first()
         .ok_or_else(|| Failure::crashed("the command is empty"))?;
     let cannot_start =
@@ -196,11 +204,11 @@ fn execute(
         .stdin(Stdio::null())
         .stdout(writer.try_clone().map_err(cannot_start)?)
         .stderr(writer);
-    // A slot is one core.
-    command.env(
-        "OMP_NUM_THREADS",
-        std::env::var_os("OMP_NUM_THREADS").unwrap_or("1".into()),
-    );
+    // The worker's own setting stands, unless the command asks for cores.
+    if settings.cores > 1 || std::env::var_os("OMP_NUM_THREADS").is_none() {
+        command.env("OMP_NUM_THREADS", settings.cores.to_string());
+    }
+    command.envs(gpu.map(|gpu| ("CUDA_VISIBLE_DEVICES", gpu)));
     let mut child = command.spawn().map_err(cannot_start)?;
     drop(command);
     let (sender, pieces) = mpsc::sync_channel(16);

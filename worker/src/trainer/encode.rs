@@ -51,7 +51,7 @@ pub fn run(
     let unusable = |error| Failure::crashed(format!("the encoder cannot be run: {error}"));
     let Shard { texts } = open(folder, task.texts)?;
     let encoder = encoders.get(&task.encoding, folder).map_err(unusable)?;
-    let encoded = encode_shard(&encoder, &texts, task.with_words, || reporter.advanced());
+    let encoded = encode_shard(&encoder, &texts, task.kind, || reporter.advanced());
     let encoded = encoded.map_err(unusable)?;
     let mut store = |blob: Vec<u8>| reporter.store(|file| file.write_all(&blob));
     Ok(FeatureBlobs {

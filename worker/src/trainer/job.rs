@@ -5,13 +5,16 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use tempfile::NamedTempFile;
 use tenfold_common::blob::Blob;
 use tenfold_common::hash::Hash;
 use tenfold_common::models::Spec;
 use tenfold_common::task::{Failure, FailureKind, Task, Work};
+use tenfold_encoder::tensors::Tensors;
 use tenfold_training::data::TrainingData;
 use tenfold_training::device::Device;
 use tenfold_training::job::{Job, Observer, TrainError};
@@ -47,12 +50,25 @@ pub fn open<T: Blob>(folder: &Path, hash: Hash) -> Result<T, Failure> {
     T::decode(&read(folder, hash)?).map_err(Failure::crashed)
 }
 
+/// Names what `write` writes after its hash.
+fn keep(
+    folder: &Path,
+    write: impl FnOnce(&mut NamedTempFile) -> io::Result<()>,
+) -> io::Result<Hash> {
+    let mut file = NamedTempFile::new_in(folder)?;
+    write(&mut file)?;
+    let hash = hash_of(file.path())?;
+    file.persist(folder.join(hash.to_string()))?;
+    Ok(hash)
+}
+
 pub struct Slot {
     pub device: Device,
     pub snapshot_interval: Duration,
     pub cache: Arc<DataCache>,
     pub encoders: Arc<EncoderCache>,
     pub stopped: Arc<Mutex<HashSet<JobId>>>,
+    pub threads: Arc<AtomicUsize>,
 }
 
 pub struct Reporter<'a> {
@@ -87,15 +103,18 @@ impl Observer for Reporter<'_> {
         }
     }
 
+    fn threads(&mut self) -> usize {
+        self.slot.threads.load(Ordering::Relaxed)
+    }
+
     fn wants_snapshot(&mut self) -> bool {
         self.snapshot_taken.elapsed() >= self.slot.snapshot_interval
     }
 
-    fn snapshot(&mut self, bytes: Vec<u8>) {
-        let hash = Hash::of(&bytes);
-        match std::fs::write(self.folder.join(hash.to_string()), bytes) {
-            Ok(()) => tell(self.id, &Event::Snapshot(hash)),
-            Err(_) => drop(std::fs::remove_file(self.folder.join(hash.to_string()))),
+    /// One that cannot be written is skipped.
+    fn snapshot(&mut self, tensors: Tensors) {
+        if let Ok(hash) = keep(self.folder, |file| tensors.write(file.path())) {
+            tell(self.id, &Event::Snapshot(hash));
         }
         self.snapshot_taken = Instant::now();
     }
@@ -134,12 +153,7 @@ impl Reporter<'_> {
     /// Saves what `write` writes, in a file that is named after its hash.
     pub fn store(&mut self, write: impl Fn(&mut File) -> io::Result<()>) -> Result<Hash, Failure> {
         let folder = self.folder;
-        let stored = self.with_room(|| {
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            write(file.as_file_mut())?;
-            let hash = hash_of(file.path())?;
-            Ok(file.persist(folder.join(hash.to_string())).map(|_| hash)?)
-        });
+        let stored = self.with_room(|| keep(folder, |file| write(file.as_file_mut())));
         stored.map_err(Failure::crashed)
     }
 }
@@ -215,13 +229,13 @@ impl Slot {
     ) -> Result<tenfold_training::job::Trained, Failure> {
         let data = self.cache.get(task.dataset, folder)?;
         let split = open(folder, task.split)?;
-        let snapshot = snapshot.and_then(|hash| read(folder, hash).ok());
+        let snapshot = snapshot.and_then(|hash| Tensors::open(&folder.join(hash.to_string())).ok());
         let job = Job {
             task,
             data: &data,
             split: &split,
             blobs: folder,
-            snapshot: snapshot.as_deref(),
+            snapshot: snapshot.as_ref(),
         };
         let trained = match job.train(self.device, reporter) {
             Err(TrainError::Snapshot(_)) => Job {

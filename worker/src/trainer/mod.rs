@@ -9,6 +9,7 @@ mod job;
 use std::collections::{HashSet, VecDeque};
 use std::io::{BufRead, Write};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
@@ -19,14 +20,17 @@ use tenfold_common::task::{Failure, Outcome, Work};
 use tenfold_training::device::Device;
 
 /// Tells apart the tasks that one trainer has been given.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId(pub u64);
 
 /// Its one argument.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub device: String,
+    /// How many jobs it runs at once.
     pub threads: usize,
+    /// Whether it runs at a low priority.
+    pub yields: bool,
     pub snapshot_interval: Duration,
     pub state: PathBuf,
     /// Only try the device, thoroughly or not, and print what was found.
@@ -37,6 +41,8 @@ pub struct Setup {
 pub enum Instruction {
     Start(JobId, Request),
     Stop(JobId),
+    /// How many threads a job may use from its next step on.
+    Threads(usize),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,6 +51,8 @@ pub struct Request {
     pub folder: PathBuf,
     pub snapshot: Option<Hash>,
     pub wants_checkpoint: bool,
+    /// For a command that asks for one, as `CUDA_VISIBLE_DEVICES` names it.
+    pub gpu: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -96,6 +104,13 @@ pub fn kill_group(leader: u32) {
     unsafe { libc::killpg(leader as libc::pid_t, libc::SIGKILL) };
 }
 
+/// Threads and programs that start later inherit it.
+#[allow(unsafe_code)]
+fn lower_priority() {
+    // SAFETY: this touches no memory of the process. If it is refused, nothing changes.
+    unsafe { libc::nice(10) };
+}
+
 fn tell(job: JobId, event: &Event) {
     // If the worker has gone, the main thread is about to end this process.
     let _ = writeln!(
@@ -115,6 +130,9 @@ pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
         eprintln!("{}", panic.to_string().replace('\n', " "));
         std::process::abort();
     }));
+    if setup.yields {
+        lower_priority();
+    }
     device.keep_kernels_in(&setup.state.join("kernels"));
     if setup.probe.is_some() {
         return Ok(serde_json::to_writer(
@@ -126,6 +144,7 @@ pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
     }
     let (jobs, queue) = mpsc::channel();
     let stopped = Arc::new(Mutex::new(HashSet::new()));
+    let threads = Arc::new(AtomicUsize::new(1));
     let queue = Arc::new(Mutex::new(queue));
     let cache = Arc::new(job::DataCache::default());
     let encoders = Arc::new(encode::EncoderCache::default());
@@ -136,6 +155,7 @@ pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
             cache: cache.clone(),
             encoders: encoders.clone(),
             stopped: stopped.clone(),
+            threads: threads.clone(),
         };
         let queue = queue.clone();
         let next = move || {
@@ -160,6 +180,7 @@ pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
                     .unwrap_or_else(PoisonError::into_inner)
                     .insert(id),
             ),
+            Ok(Instruction::Threads(count)) => threads.store(count, Ordering::Relaxed),
             Err(error) => return Err(error.into()),
         }
     }

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use burn::prelude::Backend;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tenfold_encoder::EncoderError;
 use tenfold_encoder::tensors::{Tensor, Tensors, TensorsError};
+
+use crate::ops::{Matrix, Weights, matrix, values};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Array {
@@ -18,6 +22,8 @@ pub type Arrays = BTreeMap<String, Array>;
 pub enum BadArrays {
     #[error(transparent)]
     Tensors(#[from] TensorsError),
+    #[error(transparent)]
+    Encoder(#[from] EncoderError),
     #[error("its description cannot be read: {0}")]
     Header(#[from] serde_json::Error),
 }
@@ -28,9 +34,12 @@ impl BadArrays {
     }
 }
 
-pub fn to_tensors(arrays: impl IntoIterator<Item = (String, Array)>) -> Tensors {
-    let tensor = |(name, array): (String, Array)| (name, Tensor::new(&array.shape, array.values));
-    arrays.into_iter().map(tensor).collect()
+/// Each weight under its name, after `prefix`.
+pub fn to_tensors<B: Backend>(weights: &Weights<B>, prefix: &str) -> Tensors {
+    let named = weights.iter();
+    named
+        .map(|(name, weight)| (format!("{prefix}{name}"), store(weight)))
+        .collect()
 }
 
 pub fn from_tensors(tensors: &Tensors) -> Result<Arrays, BadArrays> {
@@ -46,14 +55,33 @@ pub fn from_tensors(tensors: &Tensors) -> Result<Arrays, BadArrays> {
     Ok(arrays)
 }
 
-/// A safetensors file, with the header as JSON in its metadata.
-pub fn encode(header: &impl Serialize, tensors: &Tensors) -> Vec<u8> {
-    let header = serde_json::to_string(header).expect("headers are plain values");
+pub fn store<B: Backend>(matrix: &Matrix<B>) -> Tensor {
+    Tensor::new(&matrix.dims(), values(matrix.clone()))
+}
+
+/// The tensor of this name, with the shape and on the device of `model`.
+pub fn load_like<B: Backend>(
+    model: &Matrix<B>,
+    tensors: &Tensors,
+    name: &str,
+) -> Result<Matrix<B>, TensorsError> {
+    let found = tensors.real(name, &model.dims())?;
+    let loaded = matrix(found.to_f32(), model.dims(), &model.device());
+    found.release();
+    Ok(loaded)
+}
+
+/// The tensors, with the header as JSON.
+pub fn with_header(header: &impl Serialize, tensors: Tensors) -> Tensors {
     Tensors {
-        header,
-        named: tensors.named.clone(),
+        header: serde_json::to_string(header).expect("headers are plain values"),
+        ..tensors
     }
-    .encode()
+}
+
+/// A safetensors file, with the header in its metadata.
+pub fn encode(header: &impl Serialize, tensors: &Tensors) -> Vec<u8> {
+    with_header(header, tensors.clone()).encode()
 }
 
 pub fn decode<H: DeserializeOwned>(bytes: Vec<u8>) -> Result<(H, Tensors), BadArrays> {

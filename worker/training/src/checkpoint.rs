@@ -5,7 +5,7 @@ use tenfold_common::models::Settings;
 use tenfold_encoder::tensors::Tensors;
 
 use crate::arrays::{self, BadArrays};
-use crate::family::{Predictor, trainable};
+use crate::family::{Predictor, Pretrained, trainable};
 
 /// Stored as one safetensors file, with everything but the tensors as JSON in its metadata.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -32,8 +32,8 @@ impl Checkpoint {
         })
     }
 
-    pub fn load(self) -> Result<Box<dyn Predictor>, BadArrays> {
+    pub fn load(self, encoder: Option<&Pretrained>) -> Result<Box<dyn Predictor>, BadArrays> {
         let family = trainable(self.settings.spec()).ok_or_else(|| BadArrays::misfit("kind"))?;
-        family.load(self)
+        family.load(self, encoder)
     }
 }

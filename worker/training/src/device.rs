@@ -5,13 +5,14 @@ use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use tenfold_common::models::network::Precision;
 use tenfold_common::task::DeviceKind;
 
 use crate::network::Architecture;
 #[cfg(feature = "gpu")]
 use crate::ops;
 use crate::ops::{Cpu, Learner};
-use crate::parity;
+use crate::{parity, tuned};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Device {
@@ -97,15 +98,18 @@ impl Device {
         } else {
             1e-3
         };
-        for settings in parity::models(19)
-            .iter()
+        let networks = parity::models(19).into_iter().map(Compare::Network);
+        let encoders = tuned::sample::models(20, Precision::F32)
+            .into_iter()
+            .map(Compare::Encoder);
+        for model in networks
+            .chain(encoders)
             .take(if thorough { usize::MAX } else { 1 })
         {
-            let (quantity, difference) = self.run(Compare(settings))?;
+            let (quantity, difference) = self.run(model)?;
             if difference > tolerance {
                 return Err(DeviceError::Wrong(format!(
-                    "the {quantity} of {:?} is off by {difference:.1e}",
-                    settings.encoder
+                    "the {quantity} is off by {difference:.1e}"
                 )));
             }
             probe.worst_difference = probe.worst_difference.max(difference);
@@ -121,13 +125,26 @@ pub(crate) trait OnDevice {
     fn on<L: Learner>(self, device: &burn::tensor::Device<L::Backend>) -> Self::Output;
 }
 
-struct Compare<'a>(&'a Architecture);
+enum Compare {
+    Network(Architecture),
+    Encoder(tuned::Model),
+}
 
-impl OnDevice for Compare<'_> {
+impl OnDevice for Compare {
     type Output = (String, f32);
 
     fn on<L: Learner>(self, device: &burn::tensor::Device<L::Backend>) -> Self::Output {
-        parity::worst_difference::<L>(self.0, 11, device)
+        let (name, (quantity, difference)) = match &self {
+            Self::Network(network) => (
+                format!("{:?}", network.encoder),
+                parity::worst_difference::<L>(network, 11, device),
+            ),
+            Self::Encoder(model) => (
+                format!("{:?}", model.config.architecture),
+                parity::worst_encoder_difference::<L>(model, 4, device),
+            ),
+        };
+        (format!("{quantity} of {name}"), difference)
     }
 }
 

@@ -162,7 +162,8 @@ pub struct Ensemble {
 
 struct SharedEncoder {
     encoder: Encoder,
-    kind: FeatureKind,
+    /// `None` if the members read only its tokens.
+    kind: Option<FeatureKind>,
     folder: PathBuf,
 }
 
@@ -171,6 +172,17 @@ impl Ensemble {
         let manifest = Manifest::read(folder)?;
         if manifest.is_command() {
             return Err(ExportedError::Command(folder.into()));
+        }
+        let family = manifest.settings.family();
+        let mut encoder = None;
+        if let Some(encoding) = family.encoding() {
+            let folder = folder.join(ENCODER_FOLDER);
+            encoder = Some(SharedEncoder {
+                encoder: open_encoder(&folder, &encoding)
+                    .map_err(|error| ExportedError::Encoder(folder.clone(), error))?,
+                kind: family.features().map(|(_, kind)| kind),
+                folder,
+            });
         }
         let load = |[weights, vocabulary]: &[PathBuf; 2]| {
             let words = fs::read_to_string(vocabulary)
@@ -186,7 +198,7 @@ impl Ensemble {
             });
             checkpoint
                 .map_err(BadArrays::from)
-                .and_then(Checkpoint::load)
+                .and_then(|found| found.load(encoder.as_ref().map(|shared| &shared.encoder)))
                 .map_err(|error| ExportedError::Weights(weights.clone(), error))
         };
         let most = tenfold_common::folds::CrossValidation::MAX_FOLDS
@@ -197,16 +209,6 @@ impl Ensemble {
         let members = parallel_map(&files, load)
             .into_iter()
             .collect::<Result<_, _>>()?;
-        let mut encoder = None;
-        if let Some((encoding, kind)) = manifest.settings.family().features() {
-            let folder = folder.join(ENCODER_FOLDER);
-            encoder = Some(SharedEncoder {
-                encoder: open_encoder(&folder, &encoding)
-                    .map_err(|error| ExportedError::Encoder(folder.clone(), error))?,
-                kind,
-                folder,
-            });
-        }
         Ok(Self {
             manifest,
             members,
@@ -231,6 +233,7 @@ impl Ensemble {
             let input = Input {
                 texts,
                 features: None,
+                tokens: None,
             };
             vec![mean(&parallel_map(&self.members, |member| {
                 member.predict(input, explain)
@@ -254,14 +257,26 @@ impl Ensemble {
         texts: &[String],
         explain: bool,
     ) -> Result<Labelled, ExportedError> {
-        let encode = |shared: &SharedEncoder| {
-            Features::encode(&shared.encoder, shared.kind, texts)
-                .map_err(|error| ExportedError::Encoder(shared.folder.clone(), error))
-        };
-        let features = self.encoder.as_ref().map(encode).transpose()?;
+        let mut features = None;
+        let mut tokens = None;
+        if let Some(SharedEncoder {
+            encoder,
+            kind,
+            folder,
+        }) = &self.encoder
+        {
+            let failed = |error| ExportedError::Encoder(folder.clone(), error);
+            match *kind {
+                Some(kind) => {
+                    features = Some(Features::encode(encoder, kind, texts).map_err(failed)?)
+                }
+                None => tokens = Some(encoder.ids_of(texts).map_err(failed)?),
+            }
+        }
         let input = Input {
             texts,
             features: features.as_ref(),
+            tokens: tokens.as_deref(),
         };
         let answers = self
             .members
@@ -273,7 +288,7 @@ impl Ensemble {
 
 /// As many pieces for each core, none so large that its features would fill the memory.
 fn pieces(texts: &[String]) -> Vec<&[String]> {
-    const MAX_PIECE_BYTES: usize = 256 << 10;
+    const MAX_PIECE_BYTES: usize = 128 << 10;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let bytes: usize = texts.iter().map(String::len).sum();
     let count = bytes

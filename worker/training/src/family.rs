@@ -2,6 +2,7 @@
 
 use tenfold_common::models::Spec;
 use tenfold_common::task::Attention;
+pub use tenfold_encoder::Encoder as Pretrained;
 
 use crate::arrays::BadArrays;
 use crate::checkpoint::Checkpoint;
@@ -9,6 +10,7 @@ use crate::device::Device;
 use crate::features::Features;
 use crate::job::{Job, Observer, TrainError, Trained};
 use crate::network::Architecture;
+use crate::tuned::Tuned;
 
 pub trait Trainable {
     /// Trains on the calling thread. A family that needs only a CPU ignores `device`.
@@ -19,8 +21,13 @@ pub trait Trainable {
         observer: &mut dyn Observer,
     ) -> Result<Trained, TrainError>;
 
-    /// Loads a checkpoint on the CPU, whichever device trained it.
-    fn load(&self, checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays>;
+    /// Loads a checkpoint on the CPU, whichever device trained it. A model that has a pretrained
+    /// encoder is given its frozen part.
+    fn load(
+        &self,
+        checkpoint: Checkpoint,
+        encoder: Option<&Pretrained>,
+    ) -> Result<Box<dyn Predictor>, BadArrays>;
 }
 
 /// A trained model, ready to label texts.
@@ -40,8 +47,10 @@ pub trait Predictor: Send + Sync {
 pub struct Input<'a> {
     /// They must be normalised.
     pub texts: &'a [String],
-    /// For a model that reads an encoder, its features of these texts.
+    /// For a model that reads a frozen encoder, its features of these texts.
     pub features: Option<&'a Features>,
+    /// For a model that tunes all of an encoder, that encoder's tokens of these texts.
+    pub tokens: Option<&'a [Vec<u32>]>,
 }
 
 impl<'a> Input<'a> {
@@ -65,6 +74,7 @@ pub fn trainable(spec: &Spec) -> Option<Box<dyn Trainable>> {
     match spec {
         Spec::Nbsvm(settings) => Some(Box::new(settings.clone())),
         Spec::Linear(settings) => Some(Box::new(settings.clone())),
+        Spec::Encoder(settings) if settings.is_tuned() => Some(Box::new(Tuned(settings.clone()))),
         Spec::Encoder(settings) => Some(Box::new(settings.clone())),
         Spec::Cnn(_) | Spec::Lstm(_) | Spec::Gru(_) | Spec::Mlstm(_) => {
             Some(Box::new(Architecture::of(spec)?))

@@ -21,10 +21,10 @@ pub struct EncodedShard {
 pub fn encode_shard(
     encoder: &Encoder,
     texts: &[String],
-    with_words: bool,
+    kind: FeatureKind,
     advanced: impl FnMut(),
 ) -> Result<EncodedShard, EncoderError> {
-    let features = encoder.encode(texts, with_words, advanced)?;
+    let features = encoder.encode(texts, kind, advanced)?;
     let keys = texts.iter().flat_map(|text| text_key(text)).collect();
     let keys = Tensor::new::<u8>(&[texts.len(), KEY_BYTES], keys);
     let blob = |rows: TextRows| {
@@ -54,7 +54,7 @@ impl Features {
         let mut by_key = HashMap::default();
         for (shard, &blob) in (0..).zip(job.task.features.iter()) {
             let tensors = Tensors::open(&job.path_of(blob))?;
-            let rows = TextRows::from_tensors(&tensors, encoding.width_of(kind))?;
+            let rows = TextRows::from_tensors(&tensors, &encoding, kind)?;
             let keys = tensors.exact::<u8>(KEYS, &[rows.texts(), KEY_BYTES])?;
             let keys = keys.values::<u8>().as_chunks::<KEY_BYTES>().0;
             by_key.extend(
@@ -77,7 +77,7 @@ impl Features {
         kind: FeatureKind,
         texts: &[String],
     ) -> Result<Self, EncoderError> {
-        let features = encoder.encode(texts, kind == FeatureKind::Words, || ())?;
+        let features = encoder.encode(texts, kind, || ())?;
         Ok(Self {
             shards: vec![features.words.unwrap_or(features.pooled)],
             places: (0..texts.len() as u32).map(|place| (0, place)).collect(),
@@ -94,8 +94,14 @@ impl Features {
 
     /// One row, or one for each word.
     pub(crate) fn of(&self, text: u32) -> &[f16] {
+        let (shard, place) = self.locate(text);
+        shard.of(place)
+    }
+
+    /// A text's shard, and its place there.
+    pub(crate) fn locate(&self, text: u32) -> (&TextRows, usize) {
         let (shard, place) = self.places[text as usize];
-        self.shards[shard as usize].of(place as usize)
+        (&self.shards[shard as usize], place as usize)
     }
 }
 

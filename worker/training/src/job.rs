@@ -8,12 +8,13 @@ use tenfold_common::folds::{Role, Split};
 use tenfold_common::hash::Hash;
 use tenfold_common::models::ClassWeights;
 use tenfold_common::task::{Outcome, Predictions, Scores, Task};
+use tenfold_encoder::EncoderError;
 use tenfold_encoder::tensors::{Tensors, TensorsError};
 
 use crate::arrays::BadArrays;
 use crate::checkpoint::Checkpoint;
 use crate::data::TrainingData;
-use crate::device::Device;
+use crate::device::{Device, DeviceError};
 use crate::family::trainable;
 
 /// A task with its blobs opened.
@@ -24,7 +25,7 @@ pub struct Job<'a> {
     /// Holds the task's other blobs, each in a file that is named after its hash.
     pub blobs: &'a Path,
     /// From an earlier attempt at this task, to carry on from.
-    pub snapshot: Option<&'a [u8]>,
+    pub snapshot: Option<&'a Tensors>,
 }
 
 pub struct Trained {
@@ -45,6 +46,10 @@ pub enum TrainError {
     Damaged(#[from] BadBlob),
     #[error("its encoder's features cannot be used: {0}")]
     Features(#[from] TensorsError),
+    #[error("its encoder cannot be used: {0}")]
+    Encoder(#[from] EncoderError),
+    #[error("its device cannot be used: {0}")]
+    Device(#[from] DeviceError),
     #[error("its snapshot cannot be used: {0}")]
     Snapshot(#[from] BadArrays),
 }
@@ -56,12 +61,17 @@ pub trait Observer {
     /// Called at least once a batch.
     fn advanced(&mut self) {}
 
-    /// Asked between epochs.
+    /// How many threads the next step may use.
+    fn threads(&mut self) -> usize {
+        1
+    }
+
+    /// Asked between steps.
     fn wants_snapshot(&mut self) -> bool {
         false
     }
 
-    fn snapshot(&mut self, _bytes: Vec<u8>) {}
+    fn snapshot(&mut self, _tensors: Tensors) {}
 }
 
 impl Observer for () {}

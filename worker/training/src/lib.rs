@@ -1,5 +1,6 @@
 //! Models and their training. This crate has no network access and is the only one that knows burn.
 
+pub mod adam;
 pub mod arrays;
 mod calibration;
 pub mod checkpoint;
@@ -12,6 +13,7 @@ pub mod features;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod head;
+mod history;
 pub mod job;
 mod linear;
 mod nbsvm;
@@ -19,3 +21,5 @@ pub mod network;
 pub mod ops;
 pub mod parity;
 mod regularised;
+mod threads;
+pub mod tuned;

@@ -11,6 +11,7 @@ use tenfold_common::seed::generator;
 use crate::corpus::{Document, Token, Vocabulary};
 use crate::network::{Architecture, Network, Optimiser};
 use crate::ops::{Learner, Plain, values};
+use crate::tuned;
 
 const CLASSES: usize = 3;
 
@@ -72,7 +73,7 @@ fn observe<L: Learner>(
         *value *= 30.0;
     }
     let weights = network
-        .load(&mut arrays, "", device)
+        .load(&mut arrays, device)
         .expect("the arrays are this network's");
     let mut seen = vec![(
         "probabilities".to_owned(),
@@ -103,10 +104,12 @@ fn observe<L: Learner>(
         optimiser.apply(&batch, gradients);
         seen.extend(
             optimiser
+                .adam
                 .save()
+                .named
                 .into_iter()
                 .filter(|(name, _)| step == 0 && !name.starts_with("value."))
-                .map(|(name, array)| (name, array.values)),
+                .map(|(name, array)| (name, array.to_f32())),
         );
     }
     seen
@@ -119,8 +122,21 @@ pub fn worst_difference<L: Learner>(
     rows: usize,
     device: &Device<L::Backend>,
 ) -> (String, f32) {
-    let found = observe::<L>(settings, rows, device);
     let expected = observe::<Plain<Flex>>(settings, rows, &Default::default());
+    worst_of(observe::<L>(settings, rows, device), expected)
+}
+
+/// The same for a tuned encoder.
+pub fn worst_encoder_difference<L: Learner>(
+    model: &tuned::Model,
+    texts: usize,
+    device: &Device<L::Backend>,
+) -> (String, f32) {
+    let expected = tuned::sample::observe::<Plain<Flex>>(model, texts, &Default::default());
+    worst_of(tuned::sample::observe::<L>(model, texts, device), expected)
+}
+
+fn worst_of(found: Vec<(String, Vec<f32>)>, expected: Vec<(String, Vec<f32>)>) -> (String, f32) {
     let norm = |values: &mut dyn Iterator<Item = f32>| {
         values
             .map(|value| f64::from(value).powi(2))

@@ -11,7 +11,7 @@ use crate::arrays::BadArrays;
 use crate::calibration::Calibration;
 use crate::checkpoint::Checkpoint;
 use crate::device::Device;
-use crate::family::{Input, Labelled, Predictor, Trainable};
+use crate::family::{Input, Labelled, Predictor, Pretrained, Trainable};
 use crate::features::{Features, Scaling};
 use crate::job::{Job, Observer, TrainError, Trained};
 use crate::ops::{Projection, ProjectionGradient};
@@ -50,7 +50,11 @@ impl Trainable for Encoder {
         })
     }
 
-    fn load(&self, checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays> {
+    fn load(
+        &self,
+        checkpoint: Checkpoint,
+        _: Option<&Pretrained>,
+    ) -> Result<Box<dyn Predictor>, BadArrays> {
         let (encoding, kind) = self
             .features()
             .ok_or_else(|| BadArrays::misfit("encoder"))?;

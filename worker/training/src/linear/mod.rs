@@ -17,7 +17,7 @@ use crate::arrays::BadArrays;
 use crate::calibration::Calibration;
 use crate::checkpoint::Checkpoint;
 use crate::device::Device;
-use crate::family::{Input, Labelled, Predictor, Trainable};
+use crate::family::{Input, Labelled, Predictor, Pretrained, Trainable};
 use crate::job::{Job, Observer, TrainError, Trained};
 use crate::regularised::{Examples, Problem, Recipe, for_each_class, separators};
 
@@ -47,7 +47,11 @@ impl Trainable for Linear {
         })
     }
 
-    fn load(&self, checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays> {
+    fn load(
+        &self,
+        checkpoint: Checkpoint,
+        _: Option<&Pretrained>,
+    ) -> Result<Box<dyn Predictor>, BadArrays> {
         let tensors = &checkpoint.tensors;
         let classes = checkpoint.classes.len();
         let terms = tensors.rows_of(KEYS);

@@ -20,7 +20,7 @@ use crate::calibration::{Calibration, Fitting};
 use crate::checkpoint::Checkpoint;
 use crate::corpus::{Corpus, Vocabulary};
 use crate::device::Device;
-use crate::family::{Input, Labelled, Predictor, Trainable};
+use crate::family::{Input, Labelled, Predictor, Pretrained, Trainable};
 use crate::job::{Job, Observer, TrainError, Trained};
 use crate::regularised::{for_each_class, separators};
 
@@ -34,7 +34,11 @@ impl Trainable for Nbsvm {
         train(self, job, observer)
     }
 
-    fn load(&self, checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays> {
+    fn load(
+        &self,
+        checkpoint: Checkpoint,
+        _: Option<&Pretrained>,
+    ) -> Result<Box<dyn Predictor>, BadArrays> {
         let vocabulary = Vocabulary::new(checkpoint.vocabulary);
         Ok(Box::new(Model::load(
             &checkpoint.tensors,

@@ -12,7 +12,7 @@ use crate::arrays::{self, BadArrays};
 use crate::checkpoint::Checkpoint;
 use crate::corpus::{Document, Vocabulary};
 use crate::device::{Device, OnDevice};
-use crate::family::{Input, Labelled, Predictor, Trainable};
+use crate::family::{Input, Labelled, Predictor, Pretrained, Trainable};
 use crate::features::Scaling;
 use crate::job::{Job, Observer, TrainError, Trained};
 use crate::ops::{Cell, Cpu, Learner};
@@ -125,12 +125,14 @@ impl Trainable for Architecture {
             device,
             observer,
         };
-        device.run(training).unwrap_or(Err(TrainError::Misfit(
-            "this build has no support for its device",
-        )))
+        device.run(training)?
     }
 
-    fn load(&self, mut checkpoint: Checkpoint) -> Result<Box<dyn Predictor>, BadArrays> {
+    fn load(
+        &self,
+        mut checkpoint: Checkpoint,
+        _: Option<&Pretrained>,
+    ) -> Result<Box<dyn Predictor>, BadArrays> {
         let width = self.settings.input_width();
         let tensors = &mut checkpoint.tensors;
         let words = if self.settings.features().is_some() {
@@ -142,7 +144,7 @@ impl Trainable for Architecture {
             Words::Embedding(vocabulary, table)
         };
         let network = Network::new(self.clone(), 0, checkpoint.classes.len());
-        let weights = network.load(&mut arrays::from_tensors(tensors)?, "", &Default::default())?;
+        let weights = network.load(&mut arrays::from_tensors(tensors)?, &Default::default())?;
         Ok(Box::new(Loaded {
             words,
             network,

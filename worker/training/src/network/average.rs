@@ -12,8 +12,7 @@ const MIN_STRIDE: usize = 8;
 pub struct Average<B: Backend> {
     steps: usize,
     stride: usize,
-    samples: usize,
-    sum: Weights<B>,
+    pub sum: Weights<B>,
 }
 
 impl<B: Backend> Average<B> {
@@ -26,14 +25,12 @@ impl<B: Backend> Average<B> {
             } else {
                 steps
             },
-            samples: 0,
             sum: Weights::new(),
         }
     }
 
     pub fn observe(&mut self, step: usize, weights: impl FnOnce() -> Weights<B>) {
         if (self.steps - 1 - step).is_multiple_of(self.stride) {
-            self.samples += 1;
             for (name, weight) in weights() {
                 let sum = self
                     .sum
@@ -44,10 +41,12 @@ impl<B: Backend> Average<B> {
         }
     }
 
-    pub fn finish(self) -> Weights<B> {
-        self.sum
+    /// Leaves it ready for the next epoch.
+    pub fn finish(&mut self) -> Weights<B> {
+        let samples = self.steps.div_ceil(self.stride);
+        std::mem::take(&mut self.sum)
             .into_iter()
-            .map(|(name, sum)| (name, sum / self.samples as f32))
+            .map(|(name, sum)| (name, sum / samples as f32))
             .collect()
     }
 }

@@ -2,26 +2,25 @@
 
 use std::time::Instant;
 
-use burn::prelude::Tensor;
 use burn::tensor::Device;
 use rand::seq::SliceRandom;
-use serde::{Deserialize, Serialize};
 use tenfold_common::folds::Role;
 use tenfold_common::metrics::Metric;
 use tenfold_common::seed::generator;
-use tenfold_common::task::{DeviceKind, Epoch, Outcome, Predictions, Scores};
+use tenfold_common::task::{DeviceKind, Predictions, Scores};
 
 use tenfold_common::vectors::Vectors;
+use tenfold_encoder::tensors::Tensors;
 
 use super::average::Average;
 use super::inputs::{WordStates, WordVectors};
-use super::weights::save;
 use super::{Architecture, Network, Optimiser, Weights};
-use crate::arrays::{self, BadArrays};
+use crate::arrays::{self, BadArrays, load_like};
 use crate::corpus::{Corpus, Document};
 use crate::features::Features;
+use crate::history::History;
 use crate::job::{Job, Observer, TrainError, Trained};
-use crate::ops::{Learner, values};
+use crate::ops::{Learner, matrix, values};
 
 /// How many test rows have their attention kept.
 const EXPLAINED_ROWS: usize = 24;
@@ -31,17 +30,6 @@ struct Examples<'a> {
     labels: Vec<u32>,
     /// Unless the network has an embedding.
     vectors: Option<&'a dyn WordVectors>,
-}
-
-/// All that a snapshot holds besides arrays.
-#[derive(Default, Serialize, Deserialize)]
-struct History {
-    /// A result is filed under one kind of device, so all its epochs must have run there.
-    device: Option<DeviceKind>,
-    curve: Vec<Epoch>,
-    steps: u64,
-    tokens: u64,
-    seconds: f64,
 }
 
 impl History {
@@ -77,6 +65,8 @@ struct Learning<'a, L: Learner> {
     network: &'a Network,
     optimiser: Optimiser<'a, L>,
     best: Weights<L::Backend>,
+    /// Of the epoch under way.
+    average: Average<L::Backend>,
     history: History,
 }
 
@@ -136,33 +126,23 @@ pub fn train<L: Learner>(
         vocabulary.size()
     };
     let network = Network::new(architecture.clone(), embedding_rows, job.classes());
-    let mut learning = match job.snapshot {
-        Some(snapshot) => Learning::<L>::resume(job, &network, snapshot, device)?,
-        None => {
-            let best = network.load(
-                &mut network.initial(job.task.seed, &vocabulary, vectors.as_ref()),
-                "",
-                device,
-            )?;
-            Learning {
-                job,
-                network: &network,
-                optimiser: Optimiser::new(&network, best.clone()),
-                best,
-                history: History {
-                    device: Some(kind),
-                    ..History::default()
-                },
-            }
-        }
+    let mut initial = network.initial(job.task.seed, &vocabulary, vectors.as_ref());
+    let best = network.load(&mut initial, device)?;
+    let steps = training_rows
+        .len()
+        .div_ceil(settings.batch_for(training_rows.len()));
+    let mut learning = Learning::<L> {
+        job,
+        network: &network,
+        optimiser: Optimiser::new(&network, best.clone()),
+        best,
+        average: Average::new(steps, settings.averaging),
+        history: History::new(kind),
     };
-    if learning.history.device != Some(kind) {
-        return Err(TrainError::Snapshot(BadArrays::misfit("device")));
+    if let Some(snapshot) = job.snapshot {
+        learning.resume(snapshot)?;
     }
     while !learning.is_finished() {
-        if !learning.history.curve.is_empty() && observer.wants_snapshot() {
-            observer.snapshot(learning.snapshot());
-        }
         learning.epoch(&training, &validation, device, observer)?;
     }
     let Learning {
@@ -190,18 +170,8 @@ pub fn train<L: Learner>(
         )
         .collect();
     let best_epoch = history.best_epoch(metric);
-    let outcome = Outcome {
-        device: kind,
-        hardware: String::new(),
-        test: job.scores(&test.labels, &probabilities)?,
-        validation: history.curve[best_epoch - 1].validation,
-        curve: history.curve,
-        best_epoch: best_epoch as u32,
-        train_tokens: history.tokens,
-        train_seconds: history.seconds,
-        chosen_c: None,
-    };
-    let mut tensors = arrays::to_tensors(save(best, ""));
+    let outcome = history.outcome(best_epoch, job.scores(&test.labels, &probabilities)?);
+    let mut tensors = arrays::to_tensors(&best, "");
     if let Some(states) = &states {
         states.scaling.save(&mut tensors);
     }
@@ -249,16 +219,19 @@ impl<'a, L: Learner> Learning<'a, L> {
         let seed = self.job.task.seed;
         let epoch = self.history.curve.len();
         observer.began_epoch(epoch as u32 + 1);
-        let started = Instant::now();
         let class_weights = self
             .job
             .class_weights(self.network.settings.class_weights, &training.labels);
         let mut order: Vec<usize> = (0..training.labels.len()).collect();
         order.shuffle(&mut generator(seed, "order", &[epoch as u64]));
-        let mut total = Tensor::zeros([1, 1], device);
+        let mut total = matrix(vec![self.history.epoch_loss], [1, 1], device);
         let batches = order.chunks(self.network.settings.batch_for(order.len()));
-        let mut average = Average::new(batches.len(), self.network.settings.averaging);
-        for (step, rows) in batches.enumerate() {
+        for (step, rows) in batches.enumerate().skip(self.history.epoch_steps) {
+            if self.history.steps > 0 && observer.wants_snapshot() {
+                self.history.epoch_loss = values(total.clone())[0];
+                observer.snapshot(self.snapshot());
+            }
+            let started = Instant::now();
             let batch = self.network.batch(
                 &rows
                     .iter()
@@ -272,54 +245,45 @@ impl<'a, L: Learner> Learning<'a, L> {
                 self.optimiser
                     .gradients(&batch, &labels, &class_weights, noise);
             self.optimiser.apply(&batch, gradients);
-            average.observe(step, || self.optimiser.weights());
+            self.average.observe(step, || self.optimiser.adam.weights());
             total = total + loss * rows.len() as f32;
-            self.history.tokens += batch.tokens.packing.positions() as u64;
+            self.history
+                .add_step(batch.tokens.packing.positions(), started);
             observer.advanced();
         }
-        let weights = average.finish();
-        // The only value that an epoch reads back from the device.
-        let train_loss = f64::from(values(total)[0]) / order.len() as f64;
-        self.history.seconds += started.elapsed().as_secs_f64();
-        self.history.steps = self.optimiser.steps;
-        if !train_loss.is_finite() {
-            return Err(TrainError::Diverged);
-        }
+        let weights = self.average.finish();
+        let train_loss = self.history.mean_loss(total, order.len())?;
         let validation = self.job.scores(
             &validation.labels,
             &predict::<L>(self.network, &weights, validation, observer),
         )?;
-        self.history.curve.push(Epoch {
-            train_loss,
-            validation,
-        });
+        self.history.end_epoch(train_loss, validation);
         if self.history.best_epoch(self.job.task.objective.metric) == epoch + 1 {
             self.best = weights;
         }
         Ok(())
     }
 
-    fn snapshot(&self) -> Vec<u8> {
-        let mut arrays = self.optimiser.save();
-        arrays.extend(save(self.best.clone(), "best."));
-        arrays::encode(&self.history, &arrays::to_tensors(arrays))
+    fn snapshot(&self) -> Tensors {
+        let mut tensors = self.optimiser.adam.save();
+        for (weights, prefix) in [(&self.best, "best."), (&self.average.sum, "average.")] {
+            tensors
+                .named
+                .extend(arrays::to_tensors(weights, prefix).named);
+        }
+        arrays::with_header(&self.history, tensors)
     }
 
-    fn resume(
-        job: &'a Job,
-        network: &'a Network,
-        snapshot: &[u8],
-        device: &Device<L::Backend>,
-    ) -> Result<Self, BadArrays> {
-        let (history, tensors) = arrays::decode::<History>(snapshot.to_vec())?;
-        let mut arrays = arrays::from_tensors(&tensors)?;
-        let optimiser = Optimiser::load(network, &mut arrays, history.steps, device)?;
-        Ok(Self {
-            job,
-            network,
-            optimiser,
-            best: network.load(&mut arrays, "best.", device)?,
-            history,
-        })
+    fn resume(&mut self, snapshot: &Tensors) -> Result<(), BadArrays> {
+        self.history.resume(snapshot)?;
+        self.optimiser.adam.restore(snapshot, self.history.steps)?;
+        for (name, best) in &mut self.best {
+            *best = load_like(best, snapshot, &format!("best.{name}"))?;
+            // The epoch may have had no sample yet.
+            if let Ok(sum) = load_like(best, snapshot, &format!("average.{name}")) {
+                self.average.sum.insert(name.clone(), sum);
+            }
+        }
+        Ok(())
     }
 }

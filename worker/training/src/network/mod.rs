@@ -18,10 +18,10 @@ pub use self::batch::Batch;
 pub use self::forward::Forward;
 pub use self::inputs::WordVectors;
 pub use self::optimiser::Optimiser;
-pub use self::weights::{EMBEDDING, Weights};
+pub use self::weights::EMBEDDING;
 use crate::corpus::{Document, Token};
 use crate::family::Labelled;
-use crate::ops::{Engine, Gather, Matrix, matrix, values};
+use crate::ops::{Engine, Gather, Matrix, Weights, matrix, values};
 
 /// Kim 2014.
 const WINDOWS: [usize; 3] = [3, 4, 5];

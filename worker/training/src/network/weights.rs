@@ -1,7 +1,5 @@
 //! The names, shapes and first values of a network's weights.
 
-use std::collections::BTreeMap;
-
 use std::ops::Range;
 
 use burn::prelude::Backend;
@@ -13,11 +11,9 @@ use tenfold_common::vectors::Vectors;
 use super::{Encoder, Network, Rnn, WINDOWS};
 use crate::arrays::{self, Array, Arrays, BadArrays};
 use crate::corpus::Vocabulary;
-use crate::ops::{Cell, Matrix, matrix, values};
+use crate::ops::{Cell, Weights, matrix};
 
 pub const EMBEDDING: &str = "embedding";
-
-pub type Weights<B> = BTreeMap<String, Matrix<B>>;
 
 /// A weight that starts uniform between `-bound` and `bound`.
 struct Shape {
@@ -202,33 +198,16 @@ impl Network {
         }
     }
 
-    /// Takes the arrays named `prefix` + a weight's name.
+    /// Takes its weights out of the arrays.
     pub fn load<B: Backend>(
         &self,
         arrays: &mut Arrays,
-        prefix: &str,
         device: &B::Device,
     ) -> Result<Weights<B>, BadArrays> {
         let load = |Shape { name, shape, .. }| {
-            let array = arrays::take(arrays, &format!("{prefix}{name}"), shape)?;
+            let array = arrays::take(arrays, &name, shape)?;
             Ok((name, matrix(array.values, shape, device)))
         };
         self.shapes().into_iter().map(load).collect()
     }
-}
-
-/// The reverse of [`Network::load`].
-pub fn save<B: Backend>(
-    weights: Weights<B>,
-    prefix: &str,
-) -> impl Iterator<Item = (String, Array)> {
-    weights.into_iter().map(move |(name, weight)| {
-        (
-            format!("{prefix}{name}"),
-            Array {
-                shape: weight.dims(),
-                values: values(weight),
-            },
-        )
-    })
 }

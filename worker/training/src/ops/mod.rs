@@ -11,7 +11,9 @@ mod cpu;
 pub mod gpu;
 mod packing;
 mod plain;
+pub mod transformer;
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -23,12 +25,15 @@ use tenfold_common::models::network::Precision;
 
 #[cfg(not(feature = "gpu"))]
 use self::Operation as GpuKernel;
+pub use self::cpu::multiply_adds_per_second;
 pub(crate) use self::cpu::{LEVEL, Projection, ProjectionGradient, prefetch, shift_and_scale};
 #[cfg(feature = "gpu")]
 use self::gpu::GpuKernel;
 pub use self::packing::Packing;
 
 pub type Matrix<B> = Tensor<B, 2>;
+
+pub type Weights<B> = BTreeMap<String, Matrix<B>>;
 
 pub fn matrix<B: Backend>(values: Vec<f32>, shape: [usize; 2], device: &B::Device) -> Matrix<B> {
     Tensor::from_data(TensorData::new(values, shape), device)
@@ -160,6 +165,14 @@ pub trait Engine {
         inputs: [Matrix<Self::Backend>; N],
     ) -> Matrix<Self::Backend>;
 
+    /// For an operation that has a kernel only for the CPU.
+    fn run_cpu_kernel<O: Kernel<Flex, N>, const N: usize>(
+        operation: O,
+        inputs: [Matrix<Self::Backend>; N],
+    ) -> Matrix<Self::Backend> {
+        operation.plain(inputs)
+    }
+
     /// For an operation that has no kernels.
     fn run_plain<O: Operation<N>, const N: usize>(
         operation: O,
@@ -176,6 +189,11 @@ pub trait Learner: Engine {
 
     fn squared_norm(matrix: Matrix<Self::Backend>) -> Matrix<Self::Backend> {
         matrix.square().sum().unsqueeze()
+    }
+
+    /// `sum + more`, in place if nothing else holds `sum`.
+    fn add(sum: Matrix<Self::Backend>, more: Matrix<Self::Backend>) -> Matrix<Self::Backend> {
+        sum + more
     }
 
     /// One step of Adam. With `rows`, the gradient is of those distinct rows only, and the others
@@ -202,6 +220,8 @@ pub struct Moments<B: Backend> {
 pub struct AdamStep<B: Backend> {
     pub rate: f32,
     pub epsilon: f32,
+    /// The share of a weight that the step takes away (Loshchilov and Hutter 2019).
+    pub decay: f32,
     /// `[1, 1]`: what clipping multiplies every gradient by. It stays on the device.
     pub scale: Matrix<B>,
 }
@@ -231,7 +251,14 @@ impl Engine for Cpu {
     type Backend = Flex;
 
     fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Flex>; N]) -> Matrix<Flex> {
-        Kernel::<Flex, N>::forward(&operation, &inputs, false).0
+        Self::run_cpu_kernel(operation, inputs)
+    }
+
+    fn run_cpu_kernel<O: Kernel<Flex, N>, const N: usize>(
+        operation: O,
+        inputs: [Matrix<Flex>; N],
+    ) -> Matrix<Flex> {
+        operation.forward(&inputs, false).0
     }
 }
 
@@ -239,6 +266,13 @@ impl Engine for Tuned<Autodiff<Flex>> {
     type Backend = Autodiff<Flex>;
 
     fn run<O: Tunable<N>, const N: usize>(
+        operation: O,
+        inputs: [Matrix<Self::Backend>; N],
+    ) -> Matrix<Self::Backend> {
+        Self::run_cpu_kernel(operation, inputs)
+    }
+
+    fn run_cpu_kernel<O: Kernel<Flex, N>, const N: usize>(
         operation: O,
         inputs: [Matrix<Self::Backend>; N],
     ) -> Matrix<Self::Backend> {

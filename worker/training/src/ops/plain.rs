@@ -3,14 +3,12 @@
 use burn::prelude::{Backend, Int, Tensor};
 use burn::tensor::TensorData;
 use burn::tensor::activation::{sigmoid, softmax};
+use tenfold_encoder::kernels::positions::NEVER;
 
 use super::{
     AdamStep, BETA_1, BETA_2, Cell, Convolve, Gather, Linear, Matrix, Max, Moments, Operation,
     Packing, Recur, Softmax, Tanh, WeightedSum,
 };
-
-/// Lower than any score, yet finite, so that no gradient is NaN.
-const NEVER: f32 = -1e30;
 
 fn indices<B: Backend>(rows: impl Iterator<Item = usize>, device: &B::Device) -> Tensor<B, 1, Int> {
     let rows: Vec<i32> = rows.map(|row| row as i32).collect();
@@ -18,7 +16,7 @@ fn indices<B: Backend>(rows: impl Iterator<Item = usize>, device: &B::Device) ->
     Tensor::from_data(TensorData::new(rows, shape), device)
 }
 
-fn gather<B: Backend>(matrix: Matrix<B>, rows: impl Iterator<Item = usize>) -> Matrix<B> {
+pub fn gather<B: Backend>(matrix: Matrix<B>, rows: impl Iterator<Item = usize>) -> Matrix<B> {
     let rows = indices(rows, &matrix.device());
     matrix.select(0, rows)
 }
@@ -214,7 +212,8 @@ pub fn adam<B: Backend>(
     let mean_change = (gradient.clone() - mean.clone()) * (1.0 - BETA_1);
     let variance_change = (gradient.square() - variance.clone()) * (1.0 - BETA_2);
     let change = (mean + mean_change.clone()) * -step.rate
-        / ((variance + variance_change.clone()).sqrt() + step.epsilon);
+        / ((variance + variance_change.clone()).sqrt() + step.epsilon)
+        - part(&old.value) * step.decay;
     Moments {
         value: add(old.value, change),
         mean: add(old.mean, mean_change),

@@ -3,7 +3,8 @@
 
 use tenfold_common::models::network::Precision;
 use tenfold_training::ops::Cpu;
-use tenfold_training::parity::{models, worst_difference};
+use tenfold_training::parity::{models, worst_difference, worst_encoder_difference};
+use tenfold_training::tuned::sample;
 
 #[test]
 fn cpu_kernels_match_the_plain_operations() {
@@ -12,6 +13,35 @@ fn cpu_kernels_match_the_plain_operations() {
         assert!(
             difference < 1e-3,
             "{quantity} of {settings:?} is off by {difference}"
+        );
+    }
+}
+
+/// With dropout, and with more tokens than one pass holds.
+#[test]
+fn cpu_kernels_for_encoders_match_the_plain_operations() {
+    for model in sample::models(76, Precision::F32) {
+        let (quantity, difference) =
+            worst_encoder_difference::<Cpu>(&model, 100, &Default::default());
+        assert!(
+            difference < 1e-3,
+            "{quantity} of {:?} is off by {difference}",
+            model.config.architecture
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a CPU with AVX-512 BF16; .ci/run runs it where there is one"]
+fn bfloat16_kernels_for_encoders_round_and_stay_within_that_rounding() {
+    // Rounding can change which side of zero ReLU sees, so the last model is left out.
+    for model in &sample::models(76, Precision::Mixed)[..3] {
+        let (quantity, difference) =
+            worst_encoder_difference::<Cpu>(model, 100, &Default::default());
+        assert!(
+            (1e-3..0.05).contains(&difference),
+            "{quantity} of {:?} is off by {difference}",
+            model.config.architecture
         );
     }
 }

@@ -1,12 +1,12 @@
 //! Whole tasks: what may influence a result, and what may not.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rand::RngExt;
 use serde_json::{Value, json};
 use tenfold_common::blob::Blob;
 use tenfold_common::dataset::{Dataset, Row};
-use tenfold_common::features::{TextPooling, shards};
+use tenfold_common::features::{EncoderFiles, TextPooling, shards};
 use tenfold_common::folds::{CrossValidation, Role, Split, folds};
 use tenfold_common::hash::Hash;
 use tenfold_common::metrics::{Metric, Objective};
@@ -14,6 +14,7 @@ use tenfold_common::seed::generator;
 use tenfold_common::target::Targets;
 use tenfold_common::task::Task;
 use tenfold_common::vectors::Vectors;
+use tenfold_encoder::tensors::Tensors;
 use tenfold_encoder::{Encoder, files_in};
 use tenfold_training::checkpoint::Checkpoint;
 use tenfold_training::data::TrainingData;
@@ -91,19 +92,28 @@ fn task(mut model: Value) -> Task {
 }
 
 fn with_encoder(mut model: Value) -> Value {
-    let none = Hash::of(&[]);
+    let files = tiny_encoder().map(|path| Hash::of(&std::fs::read(path).unwrap()));
     model["pretrained"] = "tiny".into();
     model["resolved"] = json!({
-        "files": {"config": none, "tokenizer": none, "weights": none},
+        "files": files,
         "width": 20, "layers": 3, "max_tokens": 150, "pooling": TextPooling::Mean,
     });
     model
 }
 
+fn tiny_encoder() -> EncoderFiles<PathBuf> {
+    files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/encoders/bert"))
+}
+
 fn encoder_of(task: &Task) -> Option<Encoder> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/encoders/bert");
-    let (encoding, _) = task.settings.family().features()?;
-    Some(Encoder::open(&files_in(&folder), &encoding.usage).unwrap())
+    let encoding = task.settings.family().encoding()?;
+    Some(Encoder::open(&tiny_encoder(), &encoding.usage).unwrap())
+}
+
+fn tuned(tune: impl Into<Value>) -> Value {
+    with_encoder(
+        json!({"kind": "encoder", "tune": tune.into(), "learning_rate": 0.005, "head_rate": 1}),
+    )
 }
 
 fn store(folder: &Path, blob: &[u8]) -> Hash {
@@ -112,11 +122,13 @@ fn store(folder: &Path, blob: &[u8]) -> Hash {
     hash
 }
 
-fn every_kind() -> [Task; 11] {
+fn every_kind() -> [Task; 13] {
     [
         json!({"kind": "nbsvm"}),
         json!({"kind": "linear"}),
         with_encoder(json!({"kind": "encoder"})),
+        tuned(2),
+        tuned("all"),
         with_encoder(json!({"kind": "cnn"})),
         with_encoder(json!({"kind": "gru", "pooling": "hierarchical-attention"})),
         json!({"kind": "cnn"}),
@@ -140,12 +152,24 @@ fn job<'a>(task: &'a Task, data: &'a TrainingData, split: &'a Split) -> Job<'a> 
 }
 
 fn train(task: &Task, dataset: &Dataset, split: &Split) -> Trained {
+    train_with(task, dataset, split, None, &mut ())
+}
+
+fn train_with(
+    task: &Task,
+    dataset: &Dataset,
+    split: &Split,
+    snapshot: Option<&Tensors>,
+    observer: &mut dyn Observer,
+) -> Trained {
     let blobs = tempfile::tempdir().unwrap();
     let mut task = task.clone();
-    if let Some(encoder) = encoder_of(&task) {
-        let is_head = task.settings.kind() == "encoder";
-        let encoded = shards(dataset)
-            .map(|shard| encode_shard(&encoder, &shard.texts, !is_head, || ()).unwrap());
+    for path in tiny_encoder().into_array() {
+        store(blobs.path(), &std::fs::read(path).unwrap());
+    }
+    if let Some((encoder, (_, kind))) = encoder_of(&task).zip(task.settings.family().features()) {
+        let encoded =
+            shards(dataset).map(|shard| encode_shard(&encoder, &shard.texts, kind, || ()).unwrap());
         task.features = encoded
             .map(|found| store(blobs.path(), &found.words.unwrap_or(found.pooled)))
             .collect();
@@ -153,9 +177,10 @@ fn train(task: &Task, dataset: &Dataset, split: &Split) -> Trained {
     let data = TrainingData::new(dataset.clone());
     let job = Job {
         blobs: blobs.path(),
+        snapshot,
         ..job(&task, &data, split)
     };
-    job.train(Device::Cpu, &mut ()).unwrap()
+    job.train(Device::Cpu, observer).unwrap()
 }
 
 fn largest_gap(a: &[f32], b: &[f32]) -> f32 {
@@ -245,20 +270,23 @@ fn a_reloaded_checkpoint_repeats_its_predictions_in_any_batch() {
         .collect();
     for task in every_kind() {
         let trained = train(&task, &dataset, &split);
+        let encoder = encoder_of(&task);
         let predictor = Checkpoint::decode(trained.checkpoint.encode())
             .unwrap()
-            .load()
+            .load(encoder.as_ref())
             .unwrap();
-        let encoder = encoder_of(&task).zip(task.settings.family().features());
         let predict = |texts: &[String]| {
-            let features = encoder
-                .as_ref()
-                .map(|(encoder, (_, kind))| Features::encode(encoder, *kind, texts).unwrap());
+            let frozen = encoder.as_ref().zip(task.settings.family().features());
+            let features =
+                frozen.map(|(encoder, (_, kind))| Features::encode(encoder, kind, texts).unwrap());
+            let whole = encoder.as_ref().filter(|_| features.is_none());
+            let tokens = whole.map(|encoder| encoder.ids_of(texts).unwrap());
             predictor
                 .predict(
                     Input {
                         texts,
                         features: features.as_ref(),
+                        tokens: tokens.as_deref(),
                     },
                     false,
                 )
@@ -276,41 +304,102 @@ fn a_reloaded_checkpoint_repeats_its_predictions_in_any_batch() {
 }
 
 #[derive(Default)]
-struct Snapshots(Vec<Vec<u8>>);
+struct Snapshots(Vec<Tensors>);
 
 impl Observer for Snapshots {
     fn wants_snapshot(&mut self) -> bool {
         true
     }
 
-    fn snapshot(&mut self, bytes: Vec<u8>) {
-        self.0.push(bytes);
+    fn snapshot(&mut self, tensors: Tensors) {
+        self.0.push(Tensors::decode(tensors.encode()).unwrap());
     }
 }
 
 #[test]
 fn resuming_from_any_snapshot_gives_the_same_bits() {
     let dataset = dataset(400, |row| row % 2, 0.7);
-    let task = task(json!({"kind": "lstm", "pooling": "self-attention"}));
     let split = first_split(&dataset);
-    let data = TrainingData::new(dataset);
-    let job = job(&task, &data, &split);
-    let mut snapshots = Snapshots::default();
-    let whole = job.train(Device::Cpu, &mut snapshots).unwrap();
-    assert_eq!(snapshots.0.len(), 3);
-    for (done, snapshot) in snapshots.0.iter().enumerate() {
-        let mut later = Snapshots::default();
-        let resumed = Job {
-            snapshot: Some(snapshot),
-            ..job
+    let steps_per_epoch = split.count(Role::Training).div_ceil(16);
+    for mut model in [
+        json!({"kind": "lstm", "pooling": "self-attention"}),
+        tuned(1),
+        tuned("all"),
+    ] {
+        model["batch"] = 16.into();
+        model["epochs"] = 2.into();
+        let task = task(model);
+        let mut snapshots = Snapshots::default();
+        let whole = train_with(&task, &dataset, &split, None, &mut snapshots);
+        assert_eq!(snapshots.0.len(), 2 * steps_per_epoch - 1);
+        for done in [0, 9, steps_per_epoch - 1, steps_per_epoch + 3] {
+            let mut later = Snapshots::default();
+            let resumed = train_with(
+                &task,
+                &dataset,
+                &split,
+                Some(&snapshots.0[done]),
+                &mut later,
+            );
+            assert_eq!(
+                (&resumed.predictions, &resumed.outcome.curve, later.0.len()),
+                (
+                    &whole.predictions,
+                    &whole.outcome.curve,
+                    snapshots.0.len() - done
+                )
+            );
         }
-        .train(Device::Cpu, &mut later)
-        .unwrap();
-        assert_eq!(
-            (&resumed.predictions, &resumed.outcome.curve, later.0.len()),
-            (&whole.predictions, &whole.outcome.curve, 3 - done)
-        );
     }
+}
+
+/// Offers another number of threads at every step.
+struct Changing(usize);
+
+impl Observer for Changing {
+    fn threads(&mut self) -> usize {
+        self.0 += 1;
+        1 + self.0 % 4
+    }
+}
+
+#[test]
+fn a_tuned_encoder_gives_the_same_bits_on_any_number_of_threads() {
+    let dataset = dataset(400, |row| row % 2, 0.7);
+    let split = first_split(&dataset);
+    for mut model in [tuned(2), tuned("all")] {
+        // A batch then takes several passes.
+        model["batch"] = 128.into();
+        let task = task(model);
+        let alone = train(&task, &dataset, &split);
+        let shared = train_with(&task, &dataset, &split, None, &mut Changing(0));
+        assert_eq!(alone.predictions, shared.predictions);
+        assert!(alone.checkpoint.encode() == shared.checkpoint.encode());
+    }
+}
+
+#[test]
+fn a_tuned_encoder_stores_only_the_weights_that_learned() {
+    let dataset = dataset(100, |row| row % 2, 0.7);
+    let split = first_split(&dataset);
+    let top = train(&task(tuned(1)), &dataset, &split).checkpoint.tensors;
+    let is_top = |name: &String| {
+        ["encoder.layer.2.", "pooler.", "classifier."]
+            .iter()
+            .any(|start| name.starts_with(start))
+    };
+    assert!(
+        top.named.len() == 20 && top.named.keys().all(is_top),
+        "{:?}",
+        top.named.keys()
+    );
+    let all = train(&task(tuned("all")), &dataset, &split)
+        .checkpoint
+        .tensors;
+    assert!(
+        (10..100).contains(&all.rows_of("words.weight")),
+        "the vocabulary has 450"
+    );
 }
 
 #[test]

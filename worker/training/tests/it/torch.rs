@@ -61,7 +61,7 @@ fn check<L: Learner<Backend = Flex>>() {
             .iter()
             .map(array)
             .collect();
-        let weights = network.load(&mut arrays, "", &Default::default()).unwrap();
+        let weights = network.load(&mut arrays, &Default::default()).unwrap();
         assert!(arrays.is_empty(), "{}", what("unused weights"));
 
         let labelled = network.predict::<L>(&weights, &documents, None, true);

@@ -3,23 +3,41 @@
 use burn::backend::{Autodiff, Flex};
 use burn::tensor::{Tensor, TensorPrimitive};
 
-use super::simd::dot;
+use super::simd::{add_scaled, dot};
 use super::{NEGLIGIBLE, Rows, output, row_mut, zero_below};
 use crate::ops::{AdamStep, BETA_1, BETA_2, Cpu, Learner, Matrix, Moments, Tuned};
+use crate::threads;
 
 /// A variance below this is set to zero. Its square root is far smaller than Adam's epsilon, so the
 /// step barely changes.
 const NEGLIGIBLE_VARIANCE: f32 = 1e-34;
+
+/// Values that one thread takes at a time.
+const PART: usize = 1 << 15;
 
 impl Learner for Cpu {
     type Recording = Tuned<Autodiff<Flex>>;
 
     fn squared_norm(matrix: Matrix<Flex>) -> Matrix<Flex> {
         let rows = Rows::of(&matrix);
-        output(
-            vec![vectorised!(simd => dot(simd, rows.values(), rows.values()))],
-            1,
-        )
+        let square = |part: &[f32]| vectorised!(simd => dot(simd, part, part));
+        let squares = threads::map(rows.values().chunks(PART), square);
+        output(vec![squares.iter().sum()], 1)
+    }
+
+    fn add(sum: Matrix<Flex>, more: Matrix<Flex>) -> Matrix<Flex> {
+        let more = Rows::of(&more);
+        let mut tensor = sum.into_primitive().tensor();
+        if !tensor.is_contiguous() {
+            tensor = tensor.to_contiguous();
+        }
+        let start = tensor.layout().start_offset();
+        let sums = tensor.storage_mut::<f32>()[start..].chunks_mut(PART);
+        threads::map(
+            sums.zip(more.values().chunks(PART)),
+            |(sum, more)| vectorised!(simd => add_scaled(simd, sum, 1.0, more)),
+        );
+        Tensor::from_primitive(TensorPrimitive::Float(tensor))
     }
 
     fn adam(
@@ -31,24 +49,28 @@ impl Learner for Cpu {
         let gradient = Rows::of(&gradient);
         let scale = step.scale.clone().into_scalar();
         let width = gradient.width;
-        let rate = step.rate;
-        let epsilon = step.epsilon;
         // Weights and moments are made whole and only ever changed here, so their storage is their
         // rows.
         let mut tensors = [weight.value, weight.mean, weight.variance]
             .map(|matrix| matrix.into_primitive().tensor());
         let [values, means, variances] =
             tensors.each_mut().map(|tensor| tensor.storage_mut::<f32>());
-        vectorised!(_simd => for (at, gradient) in gradient.values().chunks_exact(width).enumerate() {
-            let at = rows.map_or(at, |rows| rows[at] as usize);
-            let moments = row_mut(means, width, at).iter_mut().zip(row_mut(variances, width, at));
-            for ((value, gradient), (mean, variance)) in row_mut(values, width, at).iter_mut().zip(gradient).zip(moments) {
-                let gradient = zero_below(NEGLIGIBLE, gradient * scale);
-                *mean = zero_below(NEGLIGIBLE, *mean + (gradient - *mean) * (1.0 - BETA_1));
-                *variance = zero_below(NEGLIGIBLE_VARIANCE, *variance + (gradient * gradient - *variance) * (1.0 - BETA_2));
-                *value -= rate * *mean / (variance.sqrt() + epsilon);
+        if let Some(rows) = rows {
+            for (&at, gradient) in rows.iter().zip(gradient.values().chunks_exact(width)) {
+                let own =
+                    [&mut *values, means, variances].map(|all| row_mut(all, width, at as usize));
+                update(own, gradient, scale, step);
             }
-        });
+        } else {
+            let moments = means.chunks_mut(PART).zip(variances.chunks_mut(PART));
+            let parts = values
+                .chunks_mut(PART)
+                .zip(moments)
+                .zip(gradient.values().chunks(PART));
+            threads::map(parts, |((values, (means, variances)), gradient)| {
+                update([values, means, variances], gradient, scale, step)
+            });
+        }
         let [value, mean, variance] =
             tensors.map(|tensor| Tensor::from_primitive(TensorPrimitive::Float(tensor)));
         Moments {
@@ -57,4 +79,28 @@ impl Learner for Cpu {
             variance,
         }
     }
+}
+
+fn update(
+    [values, means, variances]: [&mut [f32]; 3],
+    gradient: &[f32],
+    scale: f32,
+    step: &AdamStep<Flex>,
+) {
+    let AdamStep {
+        rate,
+        epsilon,
+        decay,
+        ..
+    } = *step;
+    vectorised!(_simd => {
+        let moments = means.iter_mut().zip(variances);
+        for ((value, gradient), (mean, variance)) in values.iter_mut().zip(gradient).zip(moments) {
+            let gradient = zero_below(NEGLIGIBLE, gradient * scale);
+            let change = (gradient * gradient - *variance) * (1.0 - BETA_2);
+            *mean = zero_below(NEGLIGIBLE, *mean + (gradient - *mean) * (1.0 - BETA_1));
+            *variance = zero_below(NEGLIGIBLE_VARIANCE, *variance + change);
+            *value -= rate * *mean / (variance.sqrt() + epsilon) + *value * decay;
+        }
+    });
 }

@@ -1,4 +1,4 @@
-//! Kernels for one CPU core. They choose their instruction set at run time.
+//! Kernels for the CPU. They choose their instruction set at run time.
 
 #[macro_use]
 mod simd;
@@ -11,10 +11,12 @@ mod product;
 mod recur;
 mod regression;
 mod tape;
+mod transformer;
 
 use burn::backend::Flex;
 use burn::backend::flex::FlexTensor;
 
+pub use self::product::multiply_adds_per_second;
 pub use self::regression::{Projection, ProjectionGradient, shift_and_scale};
 pub use self::simd::LEVEL;
 use super::Matrix;
@@ -30,14 +32,26 @@ fn zero_below(limit: f32, value: f32) -> f32 {
 }
 
 /// Starts to bring `values` into the cache, and does not wait for them.
+pub fn prefetch(values: &[u32]) {
+    for value in values.iter().step_by(16).chain(values.last()) {
+        prefetch_line::<true>(std::ptr::from_ref(value).cast());
+    }
+}
+
+/// Into the first-level cache if it is needed `SOON`, and else into the second.
+#[inline(always)]
 #[allow(unsafe_code)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-pub fn prefetch(values: &[u32]) {
+fn prefetch_line<const SOON: bool>(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
-    for value in values.iter().step_by(16).chain(values.last()) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 CPU has the instruction, and it reads nothing.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) }
+    // SAFETY: every x86-64 CPU has the instruction, and it reads nothing.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        if SOON {
+            _mm_prefetch::<_MM_HINT_T0>(address.cast())
+        } else {
+            _mm_prefetch::<_MM_HINT_T1>(address.cast())
+        }
     }
 }
 

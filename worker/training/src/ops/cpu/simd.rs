@@ -118,7 +118,7 @@ impl<S: Simd> Lanes<S> {
 
     /// eˣ = 2ⁿ eʳ with |r| ≤ ½ ln 2, where six terms of the series reach single precision.
     #[inline(always)]
-    fn exp(self, x: S::f32s) -> S::f32s {
+    pub fn exp(self, x: S::f32s) -> S::f32s {
         // Beyond this a gate is fully open or shut, and the product of two shut gates is still a
         // normal number.
         const LIMIT: f32 = 40.0;

@@ -37,7 +37,7 @@ pub fn sum_segments(
     }
 }
 
-/// `step` holds the rate, epsilon, and one minus each beta.
+/// `step` holds the rate, epsilon, one minus each beta, and the decay.
 #[cube(launch)]
 pub fn adam_step(
     rows: &Array<u32>,
@@ -56,7 +56,7 @@ pub fn adam_step(
         let new_variance = variance[at] + (scaled * scaled - variance[at]) * step[3];
         mean[at] = new_mean;
         variance[at] = new_variance;
-        value[at] -= step[0] * new_mean / (f32::sqrt(new_variance) + step[1]);
+        value[at] -= step[0] * new_mean / (f32::sqrt(new_variance) + step[1]) + value[at] * step[4];
     }
 }
 
@@ -113,7 +113,13 @@ pub fn adam<R: CubeRuntime>(
     });
     let rows = rows.map_or_else(|| on.numbers(0..count), |rows| on.indices(rows));
     let numbers = on.upload(
-        &[step.rate, step.epsilon, 1.0 - BETA_1, 1.0 - BETA_2],
+        &[
+            step.rate,
+            step.epsilon,
+            1.0 - BETA_1,
+            1.0 - BETA_2,
+            step.decay,
+        ],
         DType::F32,
     );
     adam_step::launch(

@@ -1,74 +1,50 @@
-//! Matrix products: in single precision through `rten-gemm`, or with bfloat16 factors where the CPU
-//! has instructions for them. Sums are always single precision.
+//! Matrix products, with factors in single precision or, where the CPU has instructions for them, in
+//! bfloat16. Sums are always single precision.
+//!
+//! They are our own because no library has bfloat16, and because a result must be the same however
+//! its rows are divided among threads.
 
 #[cfg(target_arch = "x86_64")]
 mod bf16;
+mod panels;
 mod sparse;
+mod tile;
 
-use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions, PackedBMatrix};
-use rten_tensor::Matrix;
+use std::time::{Duration, Instant};
+
 use tenfold_common::models::network::Precision;
 
+pub use self::panels::{Format, Panels, Wanted, add_outer_products};
 pub use self::sparse::{Entry, sparse_product};
+pub use self::tile::ROWS as TILE_ROWS;
 
-thread_local! {
-    static GEMM: GemmExecutor = {
-        tenfold_encoder::keep_products_on_one_thread();
-        GemmExecutor::new()
-    };
-}
+/// Rows of the left factor that meet each panel while it is in the cache.
+const BLOCK_ROWS: usize = 8 * TILE_ROWS;
 
-/// Rows of `width` values, or their transpose.
-fn view(values: &[f32], width: usize, transposed: bool) -> Matrix<'_> {
-    let rows = Matrix::from_data([values.len() / width, width], values);
-    if transposed { rows.transposed() } else { rows }
-}
-
-fn gemm(out: &mut [f32], a: Matrix, b: GemmInputB<f32>, add: bool) {
-    let options = GemmOptions {
-        beta: f32::from(add),
-        ..Default::default()
-    };
-    GEMM.with(|gemm| gemm.gemm(out, GemmInputA::Unpacked(a), b, options))
-        .expect("the shapes of a product agree");
-}
-
-/// The right factor of many products, laid out once for the kernel.
-pub enum Factor {
-    F32 {
-        packed: PackedBMatrix<f32>,
-        depth: usize,
-    },
-    #[cfg(target_arch = "x86_64")]
-    Bf16(bf16::Factor),
+/// The right factor of many products on one thread.
+pub struct Factor {
+    panels: Panels,
+    wanted: Wanted,
 }
 
 impl Factor {
     /// The matrix whose rows are `width` long, or its transpose.
     pub fn new(values: &[f32], width: usize, transposed: bool, precision: Precision) -> Self {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(cpu) = bf16::Cpu::for_precision(precision) {
-            return Self::Bf16(bf16::Factor::new(cpu, values, width, transposed));
-        }
-        let depth = if transposed {
-            width
+        let lay_out = if transposed {
+            Panels::transposed
         } else {
-            values.len() / width
+            Panels::new
         };
-        Self::F32 {
-            packed: GEMM.with(|gemm| gemm.prepack_b(view(values, width, transposed))),
-            depth,
+        Self {
+            panels: lay_out(Format::of(precision), values, width),
+            wanted: Wanted::default(),
         }
     }
 
     /// Has the next product bring this memory into the cache as it goes. A product leaves the
     /// memory bus idle, and the passes between products would otherwise wait for it.
-    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
     pub fn prefetch<T>(&mut self, span: *const [T]) {
-        #[cfg(target_arch = "x86_64")]
-        if let Self::Bf16(factor) = self {
-            factor.prefetch(span.cast(), span.len() * size_of::<T>());
-        }
+        self.wanted.add(span);
     }
 
     /// `out = rows × self`
@@ -82,87 +58,58 @@ impl Factor {
     }
 
     fn product(&mut self, rows: &[f32], out: &mut [f32], add: bool) {
-        match self {
-            _ if rows.is_empty() => {}
-            Self::F32 { packed, depth } => gemm(
-                out,
-                view(rows, *depth, false),
-                GemmInputB::Packed(packed),
-                add,
-            ),
-            #[cfg(target_arch = "x86_64")]
-            Self::Bf16(factor) => factor.product(rows, out, add),
+        let Panels { depth, width, .. } = self.panels;
+        let blocks = rows.chunks(BLOCK_ROWS * depth);
+        for (rows, out) in blocks.zip(out.chunks_mut(BLOCK_ROWS * width)) {
+            let out = &mut out[..rows.len() / depth * width];
+            self.panels.multiply(rows, out, add, &mut self.wanted);
         }
+        self.wanted.clear();
     }
 }
 
 /// `Σ leftᵀ × right` over rows that arrive a few at a time: the gradient of a weight matrix. Rows
 /// wait until there are enough of them to be worth a pass over the sum.
 pub struct OuterSum {
+    format: Format,
     widths: [usize; 2],
     sum: Vec<f32>,
-    waiting: Waiting,
+    waiting: Vec<[Panels; 2]>,
     waiting_rows: usize,
-}
-
-enum Waiting {
-    F32([Vec<f32>; 2]),
-    #[cfg(target_arch = "x86_64")]
-    Bf16([bf16::Panels; 2]),
 }
 
 impl OuterSum {
     const DEPTH: usize = 256;
 
     pub fn new(left_width: usize, right_width: usize, precision: Precision) -> Self {
-        let widths = [left_width, right_width];
-        let waiting = Waiting::F32(Default::default());
-        #[cfg(target_arch = "x86_64")]
-        let waiting = bf16::Cpu::for_precision(precision).map_or(waiting, |cpu| {
-            Waiting::Bf16(widths.map(|width| bf16::Panels::new(cpu, Self::DEPTH, width)))
-        });
         Self {
-            widths,
+            format: Format::of(precision),
+            widths: [left_width, right_width],
             sum: vec![0.0; left_width * right_width],
-            waiting,
+            waiting: Vec::new(),
             waiting_rows: 0,
         }
     }
 
     pub fn add(&mut self, left: &[f32], right: &[f32]) {
-        let mut sides = [left, right];
-        while !sides[0].is_empty() {
-            let rows = (sides[0].len() / self.widths[0]).min(Self::DEPTH - self.waiting_rows);
-            for (side, rest) in sides.iter_mut().enumerate() {
-                let taken = rest
-                    .split_off(..rows * self.widths[side])
-                    .expect("both sides have as many rows");
-                match &mut self.waiting {
-                    Waiting::F32(buffers) => buffers[side].extend_from_slice(taken),
-                    #[cfg(target_arch = "x86_64")]
-                    Waiting::Bf16(panels) => panels[side].push(taken),
-                }
-            }
-            // bfloat16 rows go in pairs, so an odd one takes two places.
-            self.waiting_rows += rows.next_multiple_of(2);
-            if self.waiting_rows == Self::DEPTH {
+        let [left_width, right_width] = self.widths;
+        let lefts = left.chunks(Self::DEPTH * left_width);
+        for (left, right) in lefts.zip(right.chunks(Self::DEPTH * right_width)) {
+            self.waiting.push([
+                Panels::new(self.format, left, left_width),
+                Panels::new(self.format, right, right_width),
+            ]);
+            self.waiting_rows += left.len() / left_width;
+            if self.waiting_rows >= Self::DEPTH {
                 self.flush();
             }
         }
     }
 
     fn flush(&mut self) {
-        match &mut self.waiting {
-            _ if self.waiting_rows == 0 => {}
-            Waiting::F32([left, right]) => {
-                let b = GemmInputB::Unpacked(view(right, self.widths[1], false));
-                gemm(&mut self.sum, view(left, self.widths[0], true), b, true);
-                left.clear();
-                right.clear();
-            }
-            #[cfg(target_arch = "x86_64")]
-            Waiting::Bf16([left, right]) => bf16::drain_outer_product(left, right, &mut self.sum),
-        }
+        let terms: Vec<_> = self.waiting.iter().map(<[Panels; 2]>::each_ref).collect();
+        add_outer_products(&terms, 0, &mut self.sum);
+        self.waiting.clear();
         self.waiting_rows = 0;
     }
 
@@ -171,4 +118,20 @@ impl OuterSum {
         self.flush();
         self.sum
     }
+}
+
+/// How fast one core of this machine multiplies matrices while it trains. It takes a few
+/// milliseconds to find out.
+pub fn multiply_adds_per_second() -> f64 {
+    const WIDTH: usize = 256;
+    let mut factor = Factor::new(&vec![0.5; WIDTH * WIDTH], WIDTH, false, Precision::Mixed);
+    let rows = vec![0.5; WIDTH * WIDTH];
+    let mut out = rows.clone();
+    let mut best = Duration::MAX;
+    for _ in 0..30 {
+        let started = Instant::now();
+        factor.multiply(&rows, std::hint::black_box(&mut out));
+        best = best.min(started.elapsed());
+    }
+    WIDTH.pow(3) as f64 / best.as_secs_f64().max(1e-6)
 }

@@ -1,0 +1,312 @@
+//! A matrix laid out as a factor of products, and the loops that cut a product into tiles.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use fearless_simd::f32x16;
+use fearless_simd::prelude::*;
+use tenfold_common::models::network::Precision;
+use tenfold_encoder::kernels::{fills_one_register, padded, transposed};
+
+#[cfg(target_arch = "x86_64")]
+use super::bf16;
+use super::tile::{self, LANES, Line, PREFETCH_BYTES, Run, Tile, words};
+use crate::threads;
+
+/// The most steps that a tile sums at once, so that its panel stays in the second-level cache.
+const MAX_STEPS: usize = 512;
+
+/// How factors are held, and which instructions multiply them.
+#[derive(Debug, Clone, Copy)]
+pub enum Format {
+    /// Single precision in registers of 512 bits.
+    Wide,
+    /// Single precision in narrower registers.
+    Narrow,
+    #[cfg(target_arch = "x86_64")]
+    Bf16(bf16::Cpu),
+}
+
+impl Format {
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+    pub fn of(precision: Precision) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(cpu) = bf16::Cpu::detect().filter(|_| precision != Precision::F32) {
+            return Self::Bf16(cpu);
+        }
+        if vectorised!(simd => fills_one_register(simd)) {
+            Self::Wide
+        } else {
+            Self::Narrow
+        }
+    }
+
+    /// The columns of one panel.
+    pub fn panel_width(self) -> usize {
+        self.lines() * LANES
+    }
+
+    /// Lines in each step of a panel.
+    fn lines(self) -> usize {
+        if matches!(self, Self::Narrow) { 1 } else { 4 }
+    }
+
+    fn steps(self, depth: usize) -> usize {
+        match self {
+            Self::Wide | Self::Narrow => depth,
+            #[cfg(target_arch = "x86_64")]
+            Self::Bf16(_) => depth.div_ceil(2),
+        }
+    }
+
+    /// Gives `visit` the rows as words, and the number of words from one row to the next.
+    fn with_words(self, rows: &[f32], depth: usize, visit: impl FnOnce(&[f32], usize)) {
+        match self {
+            Self::Wide | Self::Narrow => visit(rows, depth),
+            #[cfg(target_arch = "x86_64")]
+            Self::Bf16(cpu) => visit(
+                words(&cpu.pair_columns(rows, depth)),
+                self.steps(depth).next_multiple_of(LANES),
+            ),
+        }
+    }
+
+    /// # Safety
+    /// As for [`Tile::compute`].
+    unsafe fn compute(self, tile: &Tile) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            match self {
+                Self::Wide => vectorised!(simd => if fills_one_register(simd) {
+                    compute_f32::<_, 4>(simd, tile)
+                }),
+                Self::Narrow => vectorised!(simd => compute_f32::<_, 1>(simd, tile)),
+                #[cfg(target_arch = "x86_64")]
+                Self::Bf16(cpu) => cpu.compute(tile),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn compute_f32<S: Simd, const LINES: usize>(simd: S, tile: &Tile) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        tile.compute::<f32x16<S>, LINES>(
+            f32x16::splat(simd, 0.0),
+            #[inline(always)]
+            |sum, word, line| f32x16::from_slice(simd, &line.0).mul_add(word, sum),
+            #[inline(always)]
+            |sum| sum.into(),
+        )
+    }
+}
+
+/// `[depth, width]`, with its columns in panels. A panel is stored step by step, and a step is one
+/// row or, in bfloat16, a pair of rows.
+#[derive(Debug)]
+pub struct Panels {
+    format: Format,
+    lines: Vec<Line>,
+    pub depth: usize,
+    pub width: usize,
+}
+
+impl Panels {
+    /// `fill` gets the first column of each panel, and its lines.
+    fn build(
+        format: Format,
+        [depth, width]: [usize; 2],
+        fill: impl Fn(usize, &mut [Line]) + Sync,
+    ) -> Self {
+        /// Columns that one thread lays out at a time.
+        const PART: usize = 64;
+        let panel_width = format.panel_width();
+        let panel = format.steps(depth) * format.lines();
+        let parts = threads::lengths(width, PART).map(|part| part.div_ceil(panel_width) * panel);
+        let (lines, _) = threads::build(parts, |part, lines| {
+            for (at, panel) in lines.chunks_exact_mut(panel).enumerate() {
+                fill(part * PART + at * panel_width, panel);
+            }
+        });
+        Self {
+            format,
+            lines,
+            depth,
+            width,
+        }
+    }
+
+    /// From rows of `width` values.
+    pub fn new(format: Format, rows: &[f32], width: usize) -> Self {
+        let shape = [rows.len() / width, width];
+        Self::build(format, shape, |first, panel| match format {
+            Format::Wide | Format::Narrow => vectorised!(_simd => {
+                let steps = panel.chunks_exact_mut(format.lines());
+                for (row, lines) in rows.chunks_exact(width).zip(steps) {
+                    for (line, values) in lines.iter_mut().zip(row[first..].chunks(LANES)) {
+                        line.0 = padded(values);
+                    }
+                }
+            }),
+            #[cfg(target_arch = "x86_64")]
+            Format::Bf16(cpu) => cpu.pair_rows(rows, width, first, panel.as_chunks_mut().0),
+        })
+    }
+
+    /// From columns of `depth` values.
+    pub fn transposed(format: Format, columns: &[f32], depth: usize) -> Self {
+        let shape = [depth, columns.len() / depth];
+        Self::build(format, shape, |first, panel| {
+            let groups = columns[first * depth..].chunks(LANES * depth);
+            for (line, group) in groups.take(format.lines()).enumerate() {
+                format.with_words(group, depth, |words, stride| {
+                    vectorised!(simd => {
+                        let squares = panel.chunks_mut(LANES * format.lines());
+                        for (start, steps) in (0..).step_by(LANES).zip(squares) {
+                            let mut square = [f32x16::splat(simd, 0.0); LANES];
+                            for (vector, column) in square.iter_mut().zip(words.chunks(stride)) {
+                                *vector = f32x16::from_slice(simd, &padded(&column[start..]));
+                            }
+                            let steps = steps.chunks_exact_mut(format.lines());
+                            for (step, vector) in steps.zip(transposed(square)) {
+                                step[line].0 = vector.into();
+                            }
+                        }
+                    })
+                });
+            }
+        })
+    }
+
+    fn steps(&self) -> usize {
+        self.format.steps(self.depth)
+    }
+
+    /// The panel that starts at `column`.
+    fn panel(&self, column: usize) -> &[Line] {
+        let length = self.steps() * self.format.lines();
+        &self.lines[column / self.format.panel_width() * length..][..length]
+    }
+
+    /// A run over some steps of a panel, which prefetches those of the next panel.
+    fn run(&self, left: &[f32], column: usize, steps: Range<usize>) -> Run {
+        let panel = self.panel(column);
+        let right = panel[steps.start * self.format.lines()..].as_ptr();
+        Run {
+            left: left.as_ptr(),
+            right,
+            steps: steps.len(),
+            ahead: right.wrapping_add(panel.len()).cast(),
+        }
+    }
+
+    /// `out (+)= rows × self`. Memory that is `wanted` is prefetched meanwhile.
+    pub fn multiply(&self, rows: &[f32], out: &mut [f32], add: bool, wanted: &mut Wanted) {
+        let count = rows.len() / self.depth;
+        assert_eq!(out.len(), count * self.width);
+        let each = self.steps().div_ceil(self.steps().div_ceil(MAX_STEPS));
+        self.format.with_words(rows, self.depth, |left, stride| {
+            for start in (0..self.steps()).step_by(each) {
+                let steps = start..self.steps().min(start + each);
+                for column in (0..self.width).step_by(self.format.panel_width()) {
+                    let runs = &mut [self.run(&left[start..], column, steps.clone())];
+                    let add = add || start > 0;
+                    // SAFETY: `left` holds a row of all the steps for each row of `out`.
+                    unsafe { self.sweep(runs, [stride, 1], column, out, add, wanted) };
+                }
+            }
+        });
+    }
+
+    /// Computes one panel's columns of `out`, tile by tile.
+    ///
+    /// # Safety
+    /// The runs are of this format. Each one's `left` holds a row for each row of `out`.
+    unsafe fn sweep(
+        &self,
+        runs: &mut [Run],
+        left_strides: [usize; 2],
+        column: usize,
+        out: &mut [f32],
+        add: bool,
+        wanted: &mut Wanted,
+    ) {
+        let bytes_per_step = PREFETCH_BYTES * self.format.lines() / 4;
+        for out in out.chunks_mut(tile::ROWS * self.width) {
+            if let Some(start) = wanted.take(runs[0].steps * bytes_per_step) {
+                runs[0].ahead = start;
+            }
+            let tile = Tile {
+                runs,
+                left_strides,
+                rows: out.len() / self.width,
+                columns: (self.width - column).min(self.format.panel_width()),
+                out: out[column..].as_mut_ptr(),
+                out_width: self.width,
+                add,
+            };
+            // SAFETY: the caller promises the runs, and the tile lies within `out`.
+            unsafe { self.format.compute(&tile) };
+            for run in runs.iter_mut() {
+                run.left = run.left.wrapping_add(tile::ROWS * left_strides[0]);
+                run.ahead = run.ahead.wrapping_add(run.steps * bytes_per_step);
+            }
+        }
+    }
+}
+
+/// Adds some rows of `Σ leftᵀ × right` to `out`, from row `first` on, which must start a panel. The
+/// two sides of each term have the same depth, and all terms have the same format and widths.
+pub fn add_outer_products(terms: &[[&Panels; 2]], first: usize, out: &mut [f32]) {
+    let Some(&[some_left, some_right]) = terms.first() else {
+        return;
+    };
+    let panel_width = some_left.format.panel_width();
+    assert!(first.is_multiple_of(panel_width));
+    assert!(first + out.len() / some_right.width <= some_left.width);
+    assert!(terms.iter().all(|[left, right]| {
+        left.steps() == right.steps()
+            && [left, right].map(|side| side.format.panel_width()) == [panel_width; 2]
+    }));
+    let steps: usize = terms.iter().map(|[left, _]| left.steps()).sum();
+    let mut runs = Vec::new();
+    for terms in terms.chunks(terms.len().div_ceil(steps.div_ceil(MAX_STEPS))) {
+        let panels = out.chunks_mut(panel_width * some_right.width);
+        for (row, out) in (first..).step_by(panel_width).zip(panels) {
+            for column in (0..some_right.width).step_by(panel_width) {
+                runs.clear();
+                runs.extend(terms.iter().map(|[left, right]| {
+                    right.run(words(left.panel(row)), column, 0..left.steps())
+                }));
+                let wanted = &mut Wanted::default();
+                // SAFETY: a panel of `left` has a column, which is a row here, for each row of `out`.
+                unsafe { some_right.sweep(&mut runs, [1, panel_width], column, out, true, wanted) };
+            }
+        }
+    }
+}
+
+/// Addresses for a product to prefetch. They are never read.
+#[derive(Default)]
+pub struct Wanted(Vec<Range<usize>>);
+
+impl Wanted {
+    pub fn add<T>(&mut self, span: *const [T]) {
+        let start = span.addr();
+        self.0.push(start..start + span.len() * size_of::<T>());
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Where the next `bytes` start.
+    fn take(&mut self, bytes: usize) -> Option<*const u8> {
+        let span = self.0.last_mut()?;
+        let start = span.start;
+        span.start += bytes;
+        self.0.pop_if(|span| span.start >= span.end);
+        Some(std::ptr::without_provenance(start))
+    }
+}

@@ -1,0 +1,223 @@
+//! Fine-tuning one fold: a fixed number of epochs, with a learning rate that rises and then falls to
+//! zero (Mosbach et al. 2021). The last weights are kept.
+
+use std::time::Instant;
+
+use burn::tensor::Device;
+use rand::seq::SliceRandom;
+use tenfold_common::folds::Role;
+use tenfold_common::models::Family;
+use tenfold_common::models::encoder::Encoder as Settings;
+use tenfold_common::models::network::Precision;
+use tenfold_common::seed::generator;
+use tenfold_common::task::{DeviceKind, Predictions};
+use tenfold_encoder::names::Names;
+use tenfold_encoder::tensors::Tensors;
+use tenfold_encoder::{Encoder, EncoderError, read_config};
+
+use super::{Batch, Model, Optimiser, Texts, WORDS, Words};
+use crate::arrays::{self, BadArrays};
+use crate::features::Features;
+use crate::history::History;
+use crate::job::{Job, Observer, TrainError, Trained};
+use crate::ops::{Learner, matrix, values};
+use crate::threads::Team;
+
+/// Steps between looks at the loss, which end a run that has diverged. A look waits for the device.
+const STEPS_BETWEEN_CHECKS: usize = 32;
+/// Rows that are predicted between signs of life.
+const PREDICTED_ROWS: usize = 256;
+
+struct Learning<'a, L: Learner> {
+    job: &'a Job<'a>,
+    model: &'a Model,
+    texts: Texts<'a>,
+    /// As of the last prediction, if the embeddings learn.
+    words: Option<Words>,
+    optimiser: Optimiser<'a, L>,
+    history: History,
+    team: Team,
+    observer: &'a mut dyn Observer,
+}
+
+pub fn train<L: Learner>(
+    settings: &Settings,
+    job: &Job,
+    device: &Device<L::Backend>,
+    kind: DeviceKind,
+    observer: &mut dyn Observer,
+) -> Result<Trained, TrainError> {
+    let encoding =
+        (settings.encoding()).ok_or(TrainError::Misfit("its encoder was not resolved"))?;
+    let files = encoding.files.map(|&blob| job.path_of(blob));
+    let model = Model::new(read_config(&files.config)?, settings, job.classes())?;
+    let pretrained = Tensors::open(&files.weights).map_err(EncoderError::from)?;
+    let pretrained = Names::of(model.config.architecture).bare(pretrained);
+    let weights = model.initial(&pretrained, job.task.seed, device);
+    let mut weights = weights.map_err(EncoderError::from)?;
+    drop(pretrained);
+
+    let features;
+    let mut ids = Vec::new();
+    let mut words = None;
+    let texts = if settings.tune.is_all() {
+        let encoder = Encoder::open(&files, &encoding.usage)?;
+        for row in &job.data.dataset.rows {
+            ids.push(encoder.tokens(&row.text)?.ids);
+            observer.advanced();
+        }
+        let training = job.split.rows(Role::Training).into_iter();
+        let seen = training.flat_map(|row| &ids[row as usize]).copied();
+        let words = words.insert(Words::new(encoder.word_embeddings(), seen));
+        let shape = [words.ids.len(), model.config.width];
+        weights.insert(WORDS.into(), matrix(words.learned.to_f32(), shape, device));
+        Texts::Tokens(&ids)
+    } else {
+        features = Features::open(job)?;
+        Texts::States(&features)
+    };
+
+    let mut learning = Learning::<L> {
+        job,
+        model: &model,
+        texts,
+        words,
+        optimiser: Optimiser::new(&model, weights),
+        history: History::new(kind),
+        team: Team::default(),
+        observer,
+    };
+    if let Some(snapshot) = job.snapshot {
+        learning.resume(snapshot)?;
+    }
+    while learning.history.curve.len() < settings.epochs as usize {
+        learning.epoch(device)?;
+    }
+    learning.finish()
+}
+
+/// The share of the learning rate at a step, counted from 0. It is never zero.
+fn schedule(step: u64, steps: u64, warmup: f64) -> f64 {
+    let rising = (warmup * steps as f64).floor();
+    let step = step as f64;
+    ((step + 1.0) / (rising + 1.0)).min((steps as f64 - step) / (steps as f64 - rising))
+}
+
+impl<L: Learner> Learning<'_, L> {
+    fn resume(&mut self, snapshot: &Tensors) -> Result<(), BadArrays> {
+        self.history.resume(snapshot)?;
+        Ok(self.optimiser.adam.restore(snapshot, self.history.steps)?)
+    }
+
+    fn epoch(&mut self, device: &Device<L::Backend>) -> Result<(), TrainError> {
+        let settings = &self.model.settings;
+        let seed = self.job.task.seed;
+        let epoch = self.history.curve.len() as u64;
+        self.observer.began_epoch(epoch as u32 + 1);
+        let mut order = self.job.split.rows(Role::Training);
+        let class_weights =
+            (self.job).class_weights(settings.class_weights, &self.job.labels(&order));
+        order.shuffle(&mut generator(seed, "order", &[epoch]));
+        let batches = order.chunks(settings.batch);
+        let steps = batches.len() as u64 * u64::from(settings.epochs);
+        let mut total = matrix(vec![self.history.epoch_loss], [1, 1], device);
+        for (step, rows) in batches.enumerate().skip(self.history.epoch_steps) {
+            if self.history.steps > 0 && self.observer.wants_snapshot() {
+                self.history.epoch_loss = values(total.clone())[0];
+                let tensors = self.optimiser.adam.save();
+                self.observer
+                    .snapshot(arrays::with_header(&self.history, tensors));
+            }
+            let started = Instant::now();
+            let known_ids = self.words.as_ref().map_or(&[][..], |words| &words.ids);
+            let batch = Batch::new(
+                self.model,
+                self.texts,
+                rows,
+                self.job.labels(rows),
+                known_ids,
+            );
+            let noise = generator(seed, "dropout", &[epoch, step as u64]);
+            let share = schedule(self.history.steps, steps, settings.warmup);
+            let optimiser = &mut self.optimiser;
+            let loss = self.team.run(self.observer.threads(), || {
+                let (loss, gradients) = optimiser.gradients(&batch, &class_weights, noise);
+                optimiser.apply(&batch, gradients, share);
+                loss
+            });
+            total = total + loss * rows.len() as f32;
+            self.history.add_step(batch.tokens(), started);
+            if self
+                .history
+                .epoch_steps
+                .is_multiple_of(STEPS_BETWEEN_CHECKS)
+            {
+                self.history.mean_loss(total.clone(), order.len())?;
+            }
+            self.observer.advanced();
+        }
+        let train_loss = self.history.mean_loss(total, order.len())?;
+        let rows = self.job.split.rows(Role::Validation);
+        let probabilities = self.predict(&rows, settings.precision);
+        let validation = self.job.scores(&self.job.labels(&rows), &probabilities)?;
+        self.history.end_epoch(train_loss, validation);
+        Ok(())
+    }
+
+    fn predict(&mut self, rows: &[u32], precision: Precision) -> Vec<f32> {
+        let weights = self.optimiser.adam.weights();
+        if let Some(words) = &mut self.words {
+            words.learned = arrays::store(&weights[WORDS]);
+        }
+        let Self {
+            model,
+            texts,
+            words,
+            ..
+        } = self;
+        let mut probabilities = Vec::new();
+        for rows in rows.chunks(PREDICTED_ROWS) {
+            let predict = || model.predict::<L>(&weights, words.as_ref(), *texts, rows, precision);
+            probabilities.extend(self.team.run(self.observer.threads(), predict));
+            self.observer.advanced();
+        }
+        probabilities
+    }
+
+    /// Test rows are predicted in single precision, as an exported model predicts on any machine.
+    fn finish(mut self) -> Result<Trained, TrainError> {
+        let rows = self.job.split.rows(Role::Test);
+        let probabilities = self.predict(&rows, Precision::F32);
+        let test = self.job.scores(&self.job.labels(&rows), &probabilities)?;
+        let weights = self.optimiser.adam.weights();
+        drop(self.optimiser);
+        let mut tensors = self.model.save(weights);
+        if let Some(words) = self.words {
+            words.save(&mut tensors);
+        }
+        let last_epoch = self.history.curve.len();
+        Ok(Trained {
+            outcome: self.history.outcome(last_epoch, test),
+            predictions: Predictions {
+                probabilities,
+                attention: Vec::new(),
+            },
+            checkpoint: self.job.checkpoint(&[], tensors),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::schedule;
+
+    #[test]
+    fn the_rate_rises_over_the_warm_up_and_then_falls_in_a_line() {
+        let shares =
+            |steps, warmup| Vec::from_iter((0..steps).map(|step| schedule(step, steps, warmup)));
+        assert_eq!(shares(5, 0.2), [0.5, 1.0, 0.75, 0.5, 0.25]);
+        assert_eq!(shares(2, 0.0), [1.0, 0.5]);
+        assert_eq!(shares(3, 1.0), [0.25, 0.5, 0.75]);
+        assert_eq!(shares(1, 0.1), [1.0]);
+    }
+}

@@ -1,0 +1,105 @@
+//! Small random encoders, on which one engine is compared with another.
+
+use std::convert::Infallible;
+
+use burn::tensor::Device;
+use rand::RngExt;
+use serde_json::json;
+use tenfold_common::models::encoder::{Encoder as Settings, Tune};
+use tenfold_common::models::network::Precision;
+use tenfold_common::seed::generator;
+use tenfold_encoder::config::Config;
+use tenfold_encoder::tensors::Tensor;
+
+use super::parts::{Part, Role};
+use super::{Batch, Model, Optimiser, Texts, WORDS, Words};
+use crate::ops::{Learner, matrix, values};
+
+const CLASSES: usize = 3;
+const VOCABULARY: usize = 30;
+const LONGEST: usize = 45;
+
+/// Models that between them use every operation, activation and kind of position, all with dropout.
+/// `width` must be a multiple of 4.
+pub fn models(width: usize, precision: Precision) -> Vec<Model> {
+    let settings = Settings {
+        tune: Tune::All,
+        dropout: Some(0.2),
+        learning_rate: Some(1e-3),
+        weight_decay: 10.0,
+        precision,
+        ..Settings::default()
+    };
+    let configs = [
+        json!({"model_type": "bert"}),
+        json!({"model_type": "mpnet", "hidden_act": "gelu_new"}),
+        json!({"model_type": "modernbert", "hidden_activation": "silu", "local_attention": 8, "classifier_pooling": "mean"}),
+        json!({"model_type": "distilbert", "activation": "relu"}),
+    ];
+    let model = |mut config: serde_json::Value| {
+        config["hidden_size"] = width.into();
+        config["intermediate_size"] = (2 * width + 3).into();
+        config["num_hidden_layers"] = 2.into();
+        config["num_attention_heads"] = 2.into();
+        config["max_position_embeddings"] = (LONGEST + 2).into();
+        config["vocab_size"] = VOCABULARY.into();
+        Config::parse(config.to_string().as_bytes())
+            .and_then(|config| Model::new(config, &settings, CLASSES))
+            .expect("the configuration is valid")
+    };
+    configs.map(model).into()
+}
+
+fn draw(name: &str, count: usize, centre: f32, bound: f32) -> Vec<f32> {
+    let mut generator = generator(0, name, &[]);
+    (0..count)
+        .map(|_| centre + generator.random_range(-bound..bound))
+        .collect()
+}
+
+/// The probabilities, the loss and every gradient on texts of unequal length, and the loss after a
+/// step.
+pub fn observe<L: Learner>(
+    model: &Model,
+    texts: usize,
+    device: &Device<L::Backend>,
+) -> Vec<(String, Vec<f32>)> {
+    let width = model.config.width;
+    let random = |part: &Part| {
+        let centre = f32::from(part.role == Role::NormWeight);
+        let count = part.shape[0] * part.shape[1];
+        Ok::<_, Infallible>(draw(&part.name, count, centre, 2.0 / (width as f32).sqrt()))
+    };
+    let Ok(mut weights) = model.gather(device, random);
+    let mut generator = generator(0, "texts", &[]);
+    let mut text = |at: usize| {
+        let length = 1 + at * 17 % LONGEST;
+        (0..length)
+            .map(|_| generator.random_range(0..VOCABULARY as u32))
+            .collect()
+    };
+    let ids: Vec<Vec<u32>> = (0..texts).map(&mut text).collect();
+    let table = draw(WORDS, VOCABULARY * width, 0.0, 1.0);
+    let words = Words::new(
+        &Tensor::new(&[VOCABULARY, width], table.clone()),
+        0..VOCABULARY as u32,
+    );
+    weights.insert(WORDS.into(), matrix(table, [VOCABULARY, width], device));
+
+    let rows = Vec::from_iter(0..texts as u32);
+    let texts = Texts::Tokens(&ids);
+    let probabilities = model.predict::<L>(&weights, Some(&words), texts, &rows, Precision::F32);
+    let mut seen = vec![("probabilities".to_owned(), probabilities)];
+    let labels = rows.iter().map(|row| row % CLASSES as u32).collect();
+    let batch = Batch::new(model, texts, &rows, labels, &words.ids);
+    let mut optimiser = Optimiser::<L>::new(model, weights);
+    for step in 0..2 {
+        let (loss, gradients) = optimiser.gradients(&batch, &[1.0, 0.5, 2.0], generator.clone());
+        seen.push((format!("loss {step}"), values(loss)));
+        for (name, gradient) in gradients.iter().filter(|_| step == 0) {
+            seen.push((format!("gradient of {name}"), values(gradient.clone())));
+        }
+        optimiser.apply(&batch, gradients, 1.0);
+    }
+    seen
+}
