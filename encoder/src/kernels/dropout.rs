@@ -2,6 +2,11 @@
 //!
 //! So no mask is stored for the backward pass, and any thread or device draws the same one.
 
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x16, u32x16};
+
+use super::{LANES, padded, write_vector};
+
 /// The hash is three rounds that each shift the bits right, mix them in, and multiply.
 pub const ROUNDS: [(u32, u32); 3] = [(16, 0x7feb_352d), (15, 0x846c_a68b), (16, 0x2c1b_3c6d)];
 /// The bits of a hash that decide, which are its highest.
@@ -36,23 +41,27 @@ impl Dropout {
         }
     }
 
+    /// The mask of the first values.
+    #[inline(always)]
+    pub fn mask<S: Simd>(self, simd: S) -> f32x16<S> {
+        let numbers: [u32; LANES] = std::array::from_fn(|lane| lane as u32);
+        let mut hash = u32x16::from_slice(simd, &numbers) + self.key;
+        for (shift, factor) in ROUNDS {
+            hash = (hash ^ (hash >> shift)) * factor;
+        }
+        let is_dropped =
+            (hash >> (u32::BITS - BITS)).simd_lt(u32x16::splat(simd, self.threshold()));
+        is_dropped.select(f32x16::splat(simd, 0.0), f32x16::splat(simd, self.scale()))
+    }
+
     /// Multiplies the values, which are numbered from 0, by the mask.
     #[inline(always)]
-    pub fn apply(self, values: &mut [f32]) {
-        if self.rate == 0.0 {
-            return;
-        }
-        let threshold = self.threshold();
-        let scale = self.scale();
-        let mut number = self.key;
-        for value in values {
-            let mut hash = number;
-            for (shift, factor) in ROUNDS {
-                hash = (hash ^ (hash >> shift)).wrapping_mul(factor);
+    pub fn apply<S: Simd>(self, simd: S, values: &mut [f32]) {
+        if self.rate > 0.0 {
+            for (number, part) in (0..).step_by(LANES).zip(values.chunks_mut(LANES)) {
+                let vector = f32x16::from_slice(simd, &padded(part));
+                write_vector(vector * self.from(number).mask(simd), part);
             }
-            let is_dropped = hash >> (u32::BITS - BITS) < threshold;
-            *value *= if is_dropped { 0.0 } else { scale };
-            number = number.wrapping_add(1);
         }
     }
 }

@@ -12,6 +12,7 @@ pub mod positions;
 #[cfg(target_arch = "x86_64")]
 mod vnni;
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use fearless_simd::prelude::*;
@@ -118,13 +119,66 @@ pub fn padded(values: &[f32]) -> [f32; LANES] {
     }
 }
 
+/// Starts to bring a line into the first-level cache if it is needed `SOON`, and else into the second.
+#[inline(always)]
+#[allow(unsafe_code)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub fn prefetch_line<const SOON: bool>(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has the instruction, and it reads nothing.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        if SOON {
+            _mm_prefetch::<_MM_HINT_T0>(address.cast())
+        } else {
+            _mm_prefetch::<_MM_HINT_T1>(address.cast())
+        }
+    }
+}
+
 pub fn fills_one_register<S: Simd>(_: S) -> bool {
     size_of::<S::f32s>() == size_of::<[f32; LANES]>()
 }
 
+/// A vector for each of the first `LANES` of these columns, with a lane for each of the first rows.
+/// Zeros pad both.
+#[inline(always)]
+pub fn read_square<S: Simd>(
+    simd: S,
+    rows: &[f32],
+    row_width: usize,
+    columns: Range<usize>,
+) -> [f32x16<S>; LANES] {
+    let mut square = [f32x16::splat(simd, 0.0); LANES];
+    if columns.len() >= LANES {
+        for (at, vector) in square.iter_mut().enumerate() {
+            let start = at * row_width + columns.start;
+            if let Some(row) = rows.get(start..start + LANES) {
+                *vector = f32x16::from_slice(simd, row);
+            }
+        }
+    } else {
+        let rows = short_rows(rows, row_width, columns);
+        for (vector, row) in square.iter_mut().zip(&rows) {
+            *vector = f32x16::from_slice(simd, row);
+        }
+    }
+    transposed(square)
+}
+
+#[cold]
+#[inline(never)]
+fn short_rows(rows: &[f32], row_width: usize, columns: Range<usize>) -> [[f32; LANES]; LANES] {
+    let mut square = [[0.0; LANES]; LANES];
+    for (short, row) in square.iter_mut().zip(rows.chunks_exact(row_width)) {
+        *short = padded(&row[columns.clone()]);
+    }
+    square
+}
+
 /// Four perfect shuffles of its rows transpose a square of 16.
 #[inline(always)]
-pub fn transposed<S: Simd>(mut square: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
+fn transposed<S: Simd>(mut square: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
     for _ in 0..LANES.ilog2() {
         let before = square;
         for at in 0..LANES / 2 {
@@ -141,6 +195,14 @@ fn write_start(values: [f32; LANES], out: &mut [f32]) {
     match out.first_chunk_mut() {
         Some(whole) => *whole = values,
         None => copy_short(&{ values }[..out.len()], out),
+    }
+}
+
+#[inline(always)]
+fn write_vector<S: Simd>(vector: f32x16<S>, out: &mut [f32]) {
+    match out.first_chunk_mut::<LANES>() {
+        Some(whole) => vector.store_slice(whole),
+        None => write_start(vector.into(), out),
     }
 }
 

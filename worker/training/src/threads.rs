@@ -3,10 +3,16 @@
 //! Work is always cut into the same parts, and no sum spans two of them. Threads only decide who
 //! does which part, so the numbers never depend on how many there are.
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
+use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+
+thread_local! {
+    static IS_IN_PART: Cell<bool> = const { Cell::new(false) };
+}
 
 /// The threads of one task, whose number may change between steps.
 #[derive(Default)]
@@ -32,16 +38,32 @@ pub fn map<T: Send, R: Send>(
     parts: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> R + Send + Sync,
 ) -> Vec<R> {
-    if rayon::current_thread_index().is_none() {
-        return parts.into_iter().map(work).collect();
+    let parts = parts.into_iter();
+    // A part that has parts of its own does them itself.
+    if rayon::current_thread_index().is_none() || IS_IN_PART.get() {
+        return parts.map(work).collect();
     }
     // A thread that is free takes the next part, which evens out parts of unequal size.
-    let parts: Vec<_> = parts.into_iter().enumerate().collect();
-    let numbered = parts.into_iter().par_bridge();
-    let mut results: Vec<_> = numbered.map(|(at, part)| (at, work(part))).collect();
+    let parts: Vec<_> = parts.enumerate().collect();
+    let mut results = Vec::with_capacity(parts.len());
+    let helpers = parts.len().min(rayon::current_num_threads());
+    let queue = Mutex::new(parts.into_iter());
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let take_parts = |_| {
+        IS_IN_PART.set(true);
+        let done = Vec::from_iter(std::iter::from_fn(next).map(|(at, part)| (at, work(part))));
+        IS_IN_PART.set(false);
+        done
+    };
+    results.par_extend((0..helpers).into_par_iter().flat_map_iter(take_parts));
     results.sort_unstable_by_key(|(at, _)| *at);
     results.into_iter().map(|(_, result)| result).collect()
 }
+
+/// Memory that has yet to be written.
+pub type Room<'a, T = f32> = &'a mut [MaybeUninit<T>];
+/// The same memory once it is, which is the proof of that.
+pub type Written<'a, T = f32> = &'a mut [T];
 
 /// Builds a vector from parts of the given lengths. `fill` gets the number of a part and its values.
 /// They start as defaults, which the same thread has just written, so they are in its cache.
@@ -50,14 +72,30 @@ pub fn build<T: Copy + Default + Send, R: Send>(
     lengths: impl Iterator<Item = usize> + Clone,
     fill: impl Fn(usize, &mut [T]) -> R + Send + Sync,
 ) -> (Vec<T>, Vec<R>) {
+    write(lengths, |number, part| {
+        part.fill(MaybeUninit::new(T::default()));
+        // SAFETY: the line above has written every value.
+        let part = unsafe { part.assume_init_mut() };
+        let result = fill(number, part);
+        (part, result)
+    })
+}
+
+/// As [`build`], for work that writes every value itself.
+#[allow(unsafe_code)]
+pub fn write<T: Send, R: Send>(
+    lengths: impl Iterator<Item = usize> + Clone,
+    fill: impl for<'a> Fn(usize, Room<'a, T>) -> (Written<'a, T>, R) + Send + Sync,
+) -> (Vec<T>, Vec<R>) {
     let total = lengths.clone().sum();
     let mut values = Vec::with_capacity(total);
     let mut rest = &mut values.spare_capacity_mut()[..total];
     let parts = lengths.map(|length| rest.split_off_mut(..length).expect("the lengths add up"));
     let results = map(parts.enumerate(), |(number, part)| {
-        part.fill(MaybeUninit::new(T::default()));
-        // SAFETY: the line above has written every value.
-        fill(number, unsafe { part.assume_init_mut() })
+        let span = (part.as_ptr().addr(), part.len());
+        let (written, result) = fill(number, part);
+        assert_eq!((written.as_ptr().addr(), written.len()), span);
+        result
     });
     assert!(rest.is_empty());
     // SAFETY: the parts have covered the vector, and each has been written.

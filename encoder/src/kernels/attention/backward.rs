@@ -39,7 +39,7 @@ impl Attention<'_> {
     ) {
         dispatch!(*LEVEL, simd => {
             if fills_one_register(simd) {
-                self.backward_by::<_, 8>(simd, rows, d_out, d_rows, d_relative)
+                self.backward_by::<_, 16>(simd, rows, d_out, d_rows, d_relative)
             } else {
                 self.backward_by::<_, 4>(simd, rows, d_out, d_rows, d_relative)
             }
@@ -61,9 +61,9 @@ impl Attention<'_> {
         let found = &mut Gradients::default();
         for head in 0..self.heads {
             let columns = self.columns(0, head);
-            self.read_head(rows, head, scratch);
-            found.queries.read(rows, row_width, columns.clone());
-            found.d_out.read(d_out, self.width, columns.clone());
+            self.read_head(simd, rows, head, scratch);
+            found.queries.read(simd, rows, row_width, columns.clone());
+            found.d_out.read(simd, d_out, self.width, columns.clone());
             found.d_keys.clear(tokens, self.head_width());
             found.d_values.clear(tokens, self.head_width());
             found.d_offsets.clear();
@@ -117,10 +117,12 @@ impl Attention<'_> {
                     spread::<S, TILE>(simd, &scratch.scores, keys.clone(), d_out, d_values);
                 }
             }
-            found.d_keys.write(d_rows, row_width, self.columns(1, head));
+            found
+                .d_keys
+                .write(simd, d_rows, row_width, self.columns(1, head));
             found
                 .d_values
-                .write(d_rows, row_width, self.columns(2, head));
+                .write(simd, d_rows, row_width, self.columns(2, head));
             if !d_relative.is_empty() {
                 for (offset, sum) in (-(tokens as isize)..).zip(&found.d_offsets) {
                     d_relative[relative_bucket(offset) * self.heads + head] += sum / self.scale();
@@ -141,9 +143,9 @@ impl Attention<'_> {
         weights: &mut [Vector],
         found: &mut Gradients,
     ) {
-        found.masks.clear();
-        found.masks.resize(keys.len(), [1.0; LANES]);
-        self.drop_out(block, keys.start, &mut found.masks);
+        found.masks.resize(keys.len(), [0.0; LANES]);
+        found.masks.as_flattened_mut().fill(1.0);
+        self.drop_out(simd, block, keys.start, &mut found.masks);
         let d_scores = &mut found.d_scores[keys];
         let mut mean = f32x16::splat(simd, 0.0);
         for ((weight, d_score), mask) in weights.iter().zip(&mut *d_scores).zip(&found.masks) {

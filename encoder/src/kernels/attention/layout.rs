@@ -5,7 +5,7 @@ use std::ops::Range;
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
-use crate::kernels::{LANES, padded, transposed, write_start};
+use crate::kernels::{LANES, padded, prefetch_line, read_square, transposed, write_vector};
 
 pub type Vector = [f32; LANES];
 
@@ -27,7 +27,13 @@ impl Head {
     }
 
     #[inline(always)]
-    pub fn read(&mut self, rows: &[f32], row_width: usize, columns: Range<usize>) {
+    pub fn read<S: Simd>(
+        &mut self,
+        simd: S,
+        rows: &[f32],
+        row_width: usize,
+        columns: Range<usize>,
+    ) {
         self.clear(rows.len() / row_width, columns.len());
         for (part, start) in columns.clone().step_by(LANES).enumerate() {
             for (vector, row) in self
@@ -35,16 +41,30 @@ impl Head {
                 .iter_mut()
                 .zip(rows.chunks_exact(row_width))
             {
-                *vector = padded(&row[start..columns.end]);
+                // The next head reads these, and nothing else would foresee such a stride.
+                prefetch_line::<false>(row.as_ptr().wrapping_add(start + columns.len()).cast());
+                match row[start..columns.end].first_chunk::<LANES>() {
+                    Some(whole) => f32x16::from_slice(simd, whole).store_slice(vector),
+                    None => *vector = padded(&row[start..columns.end]),
+                }
             }
         }
     }
 
     #[inline(always)]
-    pub fn write(&self, rows: &mut [f32], row_width: usize, columns: Range<usize>) {
+    pub fn write<S: Simd>(
+        &self,
+        simd: S,
+        rows: &mut [f32],
+        row_width: usize,
+        columns: Range<usize>,
+    ) {
         for (part, start) in columns.clone().step_by(LANES).enumerate() {
-            for (&vector, row) in self.part(part).iter().zip(rows.chunks_exact_mut(row_width)) {
-                write_start(vector, &mut row[start..columns.end]);
+            for (vector, row) in self.part(part).iter().zip(rows.chunks_exact_mut(row_width)) {
+                write_vector(
+                    f32x16::from_slice(simd, vector),
+                    &mut row[start..columns.end],
+                );
             }
         }
     }
@@ -75,11 +95,13 @@ pub fn read_columns<S: Simd>(
         .step_by(LANES)
         .zip(out.as_chunks_mut::<LANES>().0)
     {
-        let mut square = [f32x16::splat(simd, 0.0); LANES];
-        for (vector, row) in square.iter_mut().zip(rows.chunks_exact(row_width)) {
-            *vector = f32x16::from_slice(simd, &padded(&row[start..columns.end]));
+        for row in rows.chunks_exact(row_width).take(LANES) {
+            prefetch_line::<false>(row.as_ptr().wrapping_add(start + columns.len()).cast());
         }
-        for (column, vector) in out.iter_mut().zip(transposed(square)) {
+        for (column, vector) in
+            out.iter_mut()
+                .zip(read_square(simd, rows, row_width, start..columns.end))
+        {
             vector.store_slice(column);
         }
     }
@@ -93,8 +115,18 @@ pub fn write_rows<S: Simd>(
     row_width: usize,
     columns: Range<usize>,
 ) {
-    for (row, vector) in rows.chunks_exact_mut(row_width).zip(transposed(square)) {
-        write_start(vector.into(), &mut row[columns.clone()]);
+    let square = transposed(square);
+    if columns.len() < LANES {
+        for (row, vector) in rows.chunks_exact_mut(row_width).zip(square) {
+            write_vector(vector, &mut row[columns.clone()]);
+        }
+        return;
+    }
+    for (at, vector) in square.iter().enumerate() {
+        let start = at * row_width + columns.start;
+        if let Some(row) = rows.get_mut(start..start + LANES) {
+            vector.store_slice(row);
+        }
     }
 }
 

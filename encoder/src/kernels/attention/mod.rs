@@ -55,9 +55,9 @@ impl Attention<'_> {
     /// may have room for only the first queries.
     pub fn apply(&self, rows: &[f32], out: &mut [f32], scratch: &mut Scratch) {
         dispatch!(*LEVEL, simd => {
-            // Sums in eight registers keep the CPU busy. A tile's size changes no sum.
+            // Sums in half of the registers keep the CPU busy. A tile's size changes no sum.
             if fills_one_register(simd) {
-                self.apply_by::<_, 8>(simd, rows, out, scratch)
+                self.apply_by::<_, 16>(simd, rows, out, scratch)
             } else {
                 self.apply_by::<_, 4>(simd, rows, out, scratch)
             }
@@ -73,13 +73,13 @@ impl Attention<'_> {
         scratch: &mut Scratch,
     ) {
         for head in 0..self.heads {
-            self.read_head(rows, head, scratch);
+            self.read_head(simd, rows, head, scratch);
             let blocks = out.chunks_mut(LANES * self.width);
             for (first, out) in (0..).step_by(LANES).zip(blocks) {
                 let block = Block { head, first };
                 let (keys, shares) = self.weigh::<S, TILE>(simd, rows, block, scratch);
                 let weights = &mut scratch.scores[keys.clone()];
-                self.drop_out(block, keys.start, weights);
+                self.drop_out(simd, block, keys.start, weights);
                 let columns = self.columns(0, head);
                 for (part, start) in columns.clone().step_by(LANES).enumerate() {
                     let values = &scratch.values.part(part)[keys.clone()];
@@ -105,13 +105,13 @@ impl Attention<'_> {
     }
 
     #[inline(always)]
-    fn read_head(&self, rows: &[f32], head: usize, scratch: &mut Scratch) {
+    fn read_head<S: Simd>(&self, simd: S, rows: &[f32], head: usize, scratch: &mut Scratch) {
         scratch
             .keys
-            .read(rows, 3 * self.width, self.columns(1, head));
+            .read(simd, rows, 3 * self.width, self.columns(1, head));
         scratch
             .values
-            .read(rows, 3 * self.width, self.columns(2, head));
+            .read(simd, rows, 3 * self.width, self.columns(2, head));
     }
 
     /// Leaves the numerators of the softmax in the scratch memory. Returns the keys that have one,
@@ -161,11 +161,12 @@ impl Attention<'_> {
 
     /// Masks a vector for each key from `first_key` on.
     #[inline(always)]
-    fn drop_out(&self, block: Block, first_key: usize, vectors: &mut [Vector]) {
+    fn drop_out<S: Simd>(&self, simd: S, block: Block, first_key: usize, vectors: &mut [Vector]) {
         if self.dropout.rate > 0.0 {
             for (key, vector) in (first_key..).zip(vectors) {
                 let number = (block.head * self.mask_side + key) * self.mask_side + block.first;
-                self.dropout.from(number).apply(vector);
+                let mask = self.dropout.from(number).mask(simd);
+                (f32x16::from_slice(simd, vector) * mask).store_slice(vector);
             }
         }
     }

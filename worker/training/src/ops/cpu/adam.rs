@@ -2,9 +2,10 @@
 
 use burn::backend::{Autodiff, Flex};
 use burn::tensor::{Tensor, TensorPrimitive};
+use fearless_simd::prelude::*;
 
-use super::simd::{add_scaled, dot};
-use super::{NEGLIGIBLE, Rows, output, row_mut, zero_below};
+use super::simd::{add_scaled, squared_norm};
+use super::{Rows, output, row_mut};
 use crate::ops::{AdamStep, BETA_1, BETA_2, Cpu, Learner, Matrix, Moments, Tuned};
 use crate::threads;
 
@@ -20,7 +21,7 @@ impl Learner for Cpu {
 
     fn squared_norm(matrix: Matrix<Flex>) -> Matrix<Flex> {
         let rows = Rows::of(&matrix);
-        let square = |part: &[f32]| vectorised!(simd => dot(simd, part, part));
+        let square = |part: &[f32]| vectorised!(simd => squared_norm(simd, part));
         let squares = threads::map(rows.values().chunks(PART), square);
         output(vec![squares.iter().sum()], 1)
     }
@@ -93,14 +94,18 @@ fn update(
         decay,
         ..
     } = *step;
-    vectorised!(_simd => {
-        let moments = means.iter_mut().zip(variances);
-        for ((value, gradient), (mean, variance)) in values.iter_mut().zip(gradient).zip(moments) {
-            let gradient = zero_below(NEGLIGIBLE, gradient * scale);
-            let change = (gradient * gradient - *variance) * (1.0 - BETA_2);
-            *mean = zero_below(NEGLIGIBLE, *mean + (gradient - *mean) * (1.0 - BETA_1));
-            *variance = zero_below(NEGLIGIBLE_VARIANCE, *variance + change);
-            *value -= rate * *mean / (variance.sqrt() + epsilon) + *value * decay;
+    vectorised!(simd => for_lanes!(simd, gradient.len(), lanes => {
+        for stream in [&*values, means, variances, gradient] {
+            lanes.prefetch(stream);
         }
-    });
+        let gradient = lanes.flush(lanes.load(gradient) * scale);
+        let [value, mean, variance] = [lanes.load(values), lanes.load(means), lanes.load(variances)];
+        let mean = lanes.flush(mean + (gradient - mean) * (1.0 - BETA_1));
+        let variance = variance + (gradient * gradient - variance) * (1.0 - BETA_2);
+        let is_negligible = variance.simd_lt(lanes.splat(NEGLIGIBLE_VARIANCE));
+        let variance = is_negligible.select(lanes.splat(0.0), variance);
+        lanes.store(means, mean);
+        lanes.store(variances, variance);
+        lanes.store(values, value - (mean * rate / (variance.sqrt() + epsilon) + value * decay));
+    }));
 }

@@ -15,6 +15,7 @@ mod transformer;
 
 use burn::backend::Flex;
 use burn::backend::flex::FlexTensor;
+use tenfold_encoder::kernels::prefetch_line;
 
 pub use self::product::multiply_adds_per_second;
 pub use self::regression::{Projection, ProjectionGradient, shift_and_scale};
@@ -35,23 +36,6 @@ fn zero_below(limit: f32, value: f32) -> f32 {
 pub fn prefetch(values: &[u32]) {
     for value in values.iter().step_by(16).chain(values.last()) {
         prefetch_line::<true>(std::ptr::from_ref(value).cast());
-    }
-}
-
-/// Into the first-level cache if it is needed `SOON`, and else into the second.
-#[inline(always)]
-#[allow(unsafe_code)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn prefetch_line<const SOON: bool>(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 CPU has the instruction, and it reads nothing.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
-        if SOON {
-            _mm_prefetch::<_MM_HINT_T0>(address.cast())
-        } else {
-            _mm_prefetch::<_MM_HINT_T1>(address.cast())
-        }
     }
 }
 

@@ -9,6 +9,10 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::tile::{LANES, Line, Tile};
+use crate::ops::cpu::prefetch_line;
+
+/// How many values ahead of reading a matrix is prefetched.
+const AHEAD: usize = 1024;
 
 /// Proof that the CPU has the instructions.
 #[derive(Debug, Clone, Copy)]
@@ -56,6 +60,11 @@ fn pair_rows(rows: &[f32], width: usize, first: usize, steps: &mut [[Line; 4]]) 
     let order = unsafe { transmute::<[u16; 32], __m512i>(ORDER) };
     for (pair, lines) in rows.chunks(2 * width).zip(steps) {
         let (even, odd) = pair.split_at(width);
+        for at in 0..8 {
+            // The next panel reads these.
+            let next = at / 4 * width + first + (4 + at % 4) * LANES;
+            prefetch_line::<false>(pair.as_ptr().wrapping_add(next).cast());
+        }
         let even = load::<4>(even, first);
         let odd = load::<4>(odd, first);
         for (at, line) in lines.iter_mut().enumerate() {
@@ -69,6 +78,9 @@ fn pair_columns(rows: &[f32], width: usize) -> Vec<Line> {
     let mut lines = Vec::with_capacity(rows.len() / width * width.div_ceil(2 * LANES));
     for row in rows.chunks_exact(width) {
         for column in (0..width).step_by(2 * LANES) {
+            for ahead in [AHEAD, AHEAD + LANES] {
+                prefetch_line::<true>(row.as_ptr().wrapping_add(column + ahead).cast());
+            }
             let [low, high] = load(row, column);
             lines.push(to_line(round(low, high)));
         }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use tenfold_common::models::network::Precision;
 
-pub use self::panels::{Format, Panels, Wanted, add_outer_products};
+pub use self::panels::{Format, Panels, Wanted, add_outer_products, write_outer_products};
 pub use self::sparse::{Entry, sparse_product};
 pub use self::tile::ROWS as TILE_ROWS;
 
@@ -108,7 +108,7 @@ impl OuterSum {
 
     fn flush(&mut self) {
         let terms: Vec<_> = self.waiting.iter().map(<[Panels; 2]>::each_ref).collect();
-        add_outer_products(&terms, 0, &mut self.sum);
+        add_outer_products(&terms, &mut self.sum);
         self.waiting.clear();
         self.waiting_rows = 0;
     }

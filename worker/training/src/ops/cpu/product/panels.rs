@@ -1,17 +1,18 @@
 //! A matrix laid out as a factor of products, and the loops that cut a product into tiles.
 #![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 use tenfold_common::models::network::Precision;
-use tenfold_encoder::kernels::{fills_one_register, padded, transposed};
+use tenfold_encoder::kernels::{fills_one_register, padded, read_square};
 
 #[cfg(target_arch = "x86_64")]
 use super::bf16;
-use super::tile::{self, LANES, Line, PREFETCH_BYTES, Run, Tile, words};
-use crate::threads;
+use super::tile::{self, LANES, Line, PREFETCH_BYTES, Run, Start, Tile, words};
+use crate::threads::{self, Room, Written};
 
 /// The most steps that a tile sums at once, so that its panel stays in the second-level cache.
 const MAX_STEPS: usize = 512;
@@ -164,13 +165,11 @@ impl Panels {
                     vectorised!(simd => {
                         let squares = panel.chunks_mut(LANES * format.lines());
                         for (start, steps) in (0..).step_by(LANES).zip(squares) {
-                            let mut square = [f32x16::splat(simd, 0.0); LANES];
-                            for (vector, column) in square.iter_mut().zip(words.chunks(stride)) {
-                                *vector = f32x16::from_slice(simd, &padded(&column[start..]));
-                            }
-                            let steps = steps.chunks_exact_mut(format.lines());
-                            for (step, vector) in steps.zip(transposed(square)) {
-                                step[line].0 = vector.into();
+                            let square = read_square(simd, words, stride, start..stride);
+                            for (at, vector) in square.iter().enumerate() {
+                                if let Some(line) = steps.get_mut(at * format.lines() + line) {
+                                    vector.store_slice(&mut line.0);
+                                }
                             }
                         }
                     })
@@ -203,17 +202,49 @@ impl Panels {
 
     /// `out (+)= rows × self`. Memory that is `wanted` is prefetched meanwhile.
     pub fn multiply(&self, rows: &[f32], out: &mut [f32], add: bool, wanted: &mut Wanted) {
-        let count = rows.len() / self.depth;
-        assert_eq!(out.len(), count * self.width);
+        let start = if add { Start::Output } else { Start::Zero };
+        // SAFETY: the output is initialised.
+        unsafe { self.product(rows, as_room(out), start, wanted) }
+    }
+
+    /// Writes `rows × self + bias`. Fresh memory is then fetched while the product runs, which
+    /// filling it first would wait for.
+    pub fn write_product<'a>(
+        &self,
+        rows: &[f32],
+        bias: Option<&[f32]>,
+        out: Room<'a>,
+    ) -> Written<'a> {
+        let start = bias.map_or(Start::Zero, |bias| Start::Bias(bias[..self.width].as_ptr()));
+        // SAFETY: the bias is as wide as the product, which writes every value.
+        unsafe {
+            self.product(rows, out, start, &mut Wanted::default());
+            out.assume_init_mut()
+        }
+    }
+
+    /// As [`Self::write_product`], into a vector of its own.
+    pub fn product_of(&self, rows: &[f32], bias: Option<&[f32]>) -> Vec<f32> {
+        let length = rows.len() / self.depth * self.width;
+        threads::write(std::iter::once(length), |_, out| {
+            (self.write_product(rows, bias, out), ())
+        })
+        .0
+    }
+
+    /// # Safety
+    /// `start` must be initialised, and as wide as `self`.
+    unsafe fn product(&self, rows: &[f32], out: Room, start: Start, wanted: &mut Wanted) {
+        assert_eq!(out.len(), rows.len() / self.depth * self.width);
         let each = self.steps().div_ceil(self.steps().div_ceil(MAX_STEPS));
         self.format.with_words(rows, self.depth, |left, stride| {
-            for start in (0..self.steps()).step_by(each) {
-                let steps = start..self.steps().min(start + each);
+            for first in (0..self.steps()).step_by(each) {
+                let steps = first..self.steps().min(first + each);
+                let start = if first == 0 { start } else { Start::Output };
                 for column in (0..self.width).step_by(self.format.panel_width()) {
-                    let runs = &mut [self.run(&left[start..], column, steps.clone())];
-                    let add = add || start > 0;
+                    let runs = &mut [self.run(&left[first..], column, steps.clone())];
                     // SAFETY: `left` holds a row of all the steps for each row of `out`.
-                    unsafe { self.sweep(runs, [stride, 1], column, out, add, wanted) };
+                    unsafe { self.sweep(runs, [stride, 1], column, out, start, wanted) };
                 }
             }
         });
@@ -222,29 +253,34 @@ impl Panels {
     /// Computes one panel's columns of `out`, tile by tile.
     ///
     /// # Safety
-    /// The runs are of this format. Each one's `left` holds a row for each row of `out`.
+    /// The runs are of this format. Each one's `left` holds a row for each row of `out`. `start` is
+    /// initialised, and as wide as `self`.
     unsafe fn sweep(
         &self,
         runs: &mut [Run],
         left_strides: [usize; 2],
         column: usize,
-        out: &mut [f32],
-        add: bool,
+        out: Room,
+        start: Start,
         wanted: &mut Wanted,
     ) {
         let bytes_per_step = PREFETCH_BYTES * self.format.lines() / 4;
+        let start = match start {
+            Start::Bias(bias) => Start::Bias(bias.wrapping_add(column)),
+            other => other,
+        };
         for out in out.chunks_mut(tile::ROWS * self.width) {
-            if let Some(start) = wanted.take(runs[0].steps * bytes_per_step) {
-                runs[0].ahead = start;
+            if let Some(ahead) = wanted.take(runs[0].steps * bytes_per_step) {
+                runs[0].ahead = ahead;
             }
             let tile = Tile {
                 runs,
                 left_strides,
                 rows: out.len() / self.width,
                 columns: (self.width - column).min(self.format.panel_width()),
-                out: out[column..].as_mut_ptr(),
+                out: out[column..].as_mut_ptr().cast(),
                 out_width: self.width,
-                add,
+                start,
             };
             // SAFETY: the caller promises the runs, and the tile lies within `out`.
             unsafe { self.format.compute(&tile) };
@@ -256,12 +292,42 @@ impl Panels {
     }
 }
 
-/// Adds some rows of `Σ leftᵀ × right` to `out`, from row `first` on, which must start a panel. The
-/// two sides of each term have the same depth, and all terms have the same format and widths.
-pub fn add_outer_products(terms: &[[&Panels; 2]], first: usize, out: &mut [f32]) {
-    let Some(&[some_left, some_right]) = terms.first() else {
-        return;
-    };
+/// # Safety
+/// Only initialised values may be written.
+unsafe fn as_room(values: &mut [f32]) -> Room<'_> {
+    // SAFETY: the layout is the same, and the caller keeps the values initialised.
+    unsafe {
+        std::slice::from_raw_parts_mut(values.as_mut_ptr().cast::<MaybeUninit<f32>>(), values.len())
+    }
+}
+
+/// `sum += Σ leftᵀ × right`. The two sides of each term have the same depth, and all terms have the
+/// same format and widths.
+pub fn add_outer_products(terms: &[[&Panels; 2]], sum: &mut [f32]) {
+    if !terms.is_empty() {
+        // SAFETY: the sum is initialised.
+        unsafe { outer_products(terms, 0, as_room(sum), Start::Output) }
+    }
+}
+
+/// Writes the rows of `Σ leftᵀ × right` from `first` on, which must start a panel.
+pub fn write_outer_products<'a>(
+    terms: &[[&Panels; 2]],
+    first: usize,
+    out: Room<'a>,
+) -> Written<'a> {
+    // SAFETY: the first terms write every value.
+    unsafe {
+        outer_products(terms, first, out, Start::Zero);
+        out.assume_init_mut()
+    }
+}
+
+/// # Safety
+/// `start` must be initialised, and be no bias.
+unsafe fn outer_products(terms: &[[&Panels; 2]], first: usize, out: Room, mut start: Start) {
+    let [some_left, some_right] = terms[0];
+    assert!(out.len().is_multiple_of(some_right.width));
     let panel_width = some_left.format.panel_width();
     assert!(first.is_multiple_of(panel_width));
     assert!(first + out.len() / some_right.width <= some_left.width);
@@ -281,9 +347,12 @@ pub fn add_outer_products(terms: &[[&Panels; 2]], first: usize, out: &mut [f32])
                 }));
                 let wanted = &mut Wanted::default();
                 // SAFETY: a panel of `left` has a column, which is a row here, for each row of `out`.
-                unsafe { some_right.sweep(&mut runs, [1, panel_width], column, out, true, wanted) };
+                unsafe {
+                    some_right.sweep(&mut runs, [1, panel_width], column, out, start, wanted)
+                };
             }
         }
+        start = Start::Output;
     }
 }
 

@@ -29,6 +29,16 @@ pub struct Run {
     pub ahead: *const u8,
 }
 
+/// What a tile's sums are added to.
+#[derive(Clone, Copy)]
+pub enum Start {
+    Zero,
+    /// One row of values, for every row.
+    Bias(*const f32),
+    /// What the output holds.
+    Output,
+}
+
 pub struct Tile<'a> {
     pub runs: &'a [Run],
     /// The words from one row of the left factor to the next, and from one step to the next.
@@ -37,7 +47,7 @@ pub struct Tile<'a> {
     pub out_width: usize,
     pub rows: usize,
     pub columns: usize,
-    pub add: bool,
+    pub start: Start,
 }
 
 impl Tile<'_> {
@@ -46,7 +56,8 @@ impl Tile<'_> {
     ///
     /// # Safety
     /// Each run's `left` holds `rows` rows and its `right` holds `LINES` lines, for each of its
-    /// steps. `out` holds `rows` rows of `columns` values, and nothing else uses them.
+    /// steps. `out` holds `rows` rows of `columns` values, and nothing else uses them. They are
+    /// initialised if they are its start, and a bias holds `columns` values.
     #[inline(always)]
     pub unsafe fn compute<V: Copy, const LINES: usize>(
         &self,
@@ -87,6 +98,7 @@ impl Tile<'_> {
         for run in self.runs {
             for step in 0..run.steps {
                 prefetch_line::<false>(run.ahead.wrapping_add(step * PREFETCH_BYTES * LINES / 4));
+                prefetch_line::<true>(run.left.wrapping_add((step + 8) * step_stride).cast());
                 // SAFETY: the caller of `compute` promises these steps, rows and lines.
                 let lines = unsafe { *run.right.add(step * LINES).cast::<[Line; WIDE]>() };
                 for (row, sums) in sums.iter_mut().enumerate() {
@@ -102,48 +114,48 @@ impl Tile<'_> {
         for at in 0..HIGH * WIDE {
             found[at / WIDE][at % WIDE] = values(sums[at / WIDE][at % WIDE]);
         }
-        // With a length that the compiler knows, the stores are whole vectors.
-        if self.columns == WIDE * LANES {
-            // SAFETY: the caller of `compute` promises these rows and columns.
-            unsafe { self.store(&found, WIDE * LANES) }
-        } else {
-            // SAFETY: as above.
-            unsafe { self.store_part(found.as_flattened().as_flattened(), WIDE * LANES) }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn store<const HIGH: usize, const WIDE: usize>(
-        &self,
-        found: &[[[f32; LANES]; WIDE]; HIGH],
-        columns: usize,
-    ) {
-        for (row, found) in found.iter().enumerate() {
-            // SAFETY: as the caller promises.
-            unsafe { self.store_row(row, &found.as_flattened()[..columns]) }
+        // SAFETY: the caller of `compute` promises these rows and columns.
+        unsafe {
+            if self.columns == WIDE * LANES {
+                // With a length that the compiler knows, the stores are whole vectors.
+                for (row, found) in found.into_iter().enumerate() {
+                    for (at, mut vector) in found.into_iter().enumerate() {
+                        self.store(row, at * LANES, &mut vector);
+                    }
+                }
+            } else {
+                self.store_part(
+                    { found }.as_flattened_mut().as_flattened_mut(),
+                    WIDE * LANES,
+                );
+            }
         }
     }
 
     #[inline(never)]
-    unsafe fn store_part(&self, found: &[f32], width: usize) {
-        for (row, found) in found.chunks_exact(width).enumerate() {
+    unsafe fn store_part(&self, found: &mut [f32], width: usize) {
+        for (row, found) in found.chunks_exact_mut(width).enumerate() {
             // SAFETY: as the caller promises.
-            unsafe { self.store_row(row, &found[..self.columns]) }
+            unsafe { self.store(row, 0, &mut found[..self.columns]) }
         }
     }
 
     #[inline(always)]
-    unsafe fn store_row(&self, row: usize, found: &[f32]) {
+    unsafe fn store(&self, row: usize, column: usize, sums: &mut [f32]) {
         // SAFETY: as the caller promises.
-        let out = unsafe {
-            std::slice::from_raw_parts_mut(self.out.add(row * self.out_width), found.len())
-        };
-        if self.add {
-            for (out, value) in out.iter_mut().zip(found) {
-                *out += value;
+        unsafe {
+            let out = self.out.add(row * self.out_width + column);
+            let start = match self.start {
+                Start::Zero => None,
+                Start::Bias(bias) => Some(bias.add(column)),
+                Start::Output => Some(out.cast_const()),
+            };
+            if let Some(start) = start {
+                for (at, sum) in sums.iter_mut().enumerate() {
+                    *sum += *start.add(at);
+                }
             }
-        } else {
-            out.copy_from_slice(found);
+            out.copy_from_nonoverlapping(sums.as_ptr(), sums.len());
         }
     }
 }

@@ -8,7 +8,7 @@ use tenfold_common::models::network::Precision;
 
 use super::activation::{Slopes, activate};
 use super::{Blocks, sum_rows};
-use crate::ops::cpu::product::{Format, Panels, Wanted, add_outer_products};
+use crate::ops::cpu::product::{Format, Panels, write_outer_products};
 use crate::ops::cpu::{Rows, output};
 use crate::ops::transformer::{FeedForward, Project};
 use crate::ops::{Kernel, Matrix, Pass};
@@ -23,14 +23,6 @@ fn for_forward(format: Format, weights: &Rows) -> Panels {
 
 fn for_backward(format: Format, weights: &Rows) -> Panels {
     Panels::new(format, weights.values(), weights.width)
-}
-
-/// `out = rows × weights + bias`
-fn apply(weights: &Panels, bias: &Rows, rows: &[f32], out: &mut [f32]) {
-    for row in out.chunks_exact_mut(bias.width) {
-        row.copy_from_slice(bias.values());
-    }
-    weights.multiply(rows, out, true, &mut Wanted::default());
 }
 
 /// One block's part in the gradients of a layer's weights and bias.
@@ -55,8 +47,11 @@ fn gradients<'a>(blocks: impl Iterator<Item = (&'a Term, &'a Panels)>) -> [Matri
         .unzip();
     let [outputs, inputs] = factors[0].map(|factor| factor.width);
     let parts = threads::lengths(outputs * inputs, GRADIENT_ROWS * inputs);
-    let (d_weights, _) = threads::build(parts, |part, out| {
-        add_outer_products(&factors, part * GRADIENT_ROWS, out)
+    let (d_weights, _) = threads::write(parts, |part, out| {
+        (
+            write_outer_products(&factors, part * GRADIENT_ROWS, out),
+            (),
+        )
     });
     let d_bias = sum_rows(d_biases.into_iter(), outputs);
     [output(d_weights, inputs), output(d_bias, outputs)]
@@ -69,8 +64,9 @@ impl Kernel<Flex, 3> for Project {
         let [x, weights, bias] = inputs.each_ref().map(Rows::of);
         let weights = for_forward(Format::of(self.0), &weights);
         let blocks = Blocks::new(x.count);
-        let (out, _) = blocks.build(bias.width, |block, out| {
-            apply(&weights, &bias, blocks.of(x.values(), block), out)
+        let (out, _) = blocks.write(bias.width, |block, out| {
+            let rows = blocks.of(x.values(), block);
+            (weights.write_product(rows, Some(bias.values()), out), ())
         });
         (out, ())
     }
@@ -85,19 +81,28 @@ impl Kernel<Flex, 3> for Project {
         let gradient = Rows::of(&gradient);
         let weights = pass.wanted[0].then(|| for_backward(format, &weights));
         let blocks = Blocks::new(x.count);
-        let (d_x, terms) = blocks.build(x.width, |block, d_x| {
-            let d_out = blocks.of(gradient.values(), block);
-            let term = Term::new(format, d_out, gradient.width);
-            if let Some(weights) = &weights {
-                weights.multiply(d_out, d_x, false, &mut Wanted::default());
-            }
+        let lay_out = |block: usize| {
+            let term = Term::new(format, blocks.of(gradient.values(), block), gradient.width);
             (
                 term,
                 Panels::new(format, blocks.of(x.values(), block), x.width),
             )
-        });
+        };
+        let (d_x, terms) = match &weights {
+            Some(weights) => {
+                let (d_x, terms) = blocks.write(x.width, |block, d_x| {
+                    let d_out = blocks.of(gradient.values(), block);
+                    (weights.write_product(d_out, None, d_x), lay_out(block))
+                });
+                (Some(d_x), terms)
+            }
+            None => (
+                None,
+                threads::map(0..x.count.div_ceil(blocks.each), lay_out),
+            ),
+        };
         let [d_weights, d_bias] = gradients(terms.iter().map(|(term, inputs)| (term, inputs)));
-        [d_x, d_weights, d_bias].map(Some)
+        [d_x, Some(d_weights), Some(d_bias)]
     }
 }
 
@@ -122,11 +127,9 @@ impl Kernel<Flex, 5> for FeedForward {
         let [x, up, up_bias, down, down_bias] = inputs.each_ref().map(Rows::of);
         let [up, down] = [&up, &down].map(|weights| for_forward(format, weights));
         let blocks = Blocks::new(x.count);
-        let (out, saved) = blocks.build(down.width, |block, out| {
-            let rows = out.len() / down.width;
-            let mut inner = vec![0.0; rows * up.width];
-            let mut activated = vec![0.0; rows * down.depth];
-            apply(&up, &up_bias, blocks.of(x.values(), block), &mut inner);
+        let (out, saved) = blocks.write(down.width, |block, out| {
+            let mut inner = up.product_of(blocks.of(x.values(), block), Some(up_bias.values()));
+            let mut activated = vec![0.0; inner.len() / up.width * down.depth];
             let outs = activated.chunks_exact_mut(down.depth);
             for (row, out) in inner.chunks_exact_mut(up.width).zip(outs) {
                 activate(self.activation, row, out);
@@ -138,8 +141,10 @@ impl Kernel<Flex, 5> for FeedForward {
                     _ => Slopes::rounded(&inner),
                 },
             });
-            apply(&down, &down_bias, &activated, out);
-            saved
+            (
+                down.write_product(&activated, Some(down_bias.values()), out),
+                saved,
+            )
         });
         (out, saved.into_iter().flatten().collect())
     }
@@ -154,18 +159,16 @@ impl Kernel<Flex, 5> for FeedForward {
         let [up, down] = [&up, &down].map(|weights| for_backward(format, weights));
         let gradient = Rows::of(&gradient);
         let blocks = Blocks::new(x.count);
-        let (d_x, terms) = blocks.build(x.width, |block, d_x| {
+        let (d_x, terms) = blocks.write(x.width, |block, d_x| {
             let d_out = blocks.of(gradient.values(), block);
-            let mut d_activated = vec![0.0; d_x.len() / x.width * down.width];
-            down.multiply(d_out, &mut d_activated, false, &mut Wanted::default());
+            let d_activated = down.product_of(d_out, None);
             let d_inner = pass.saved[block].slopes.backward(d_activated, down.width);
             let terms = Terms {
                 inputs: Panels::new(format, blocks.of(x.values(), block), x.width),
                 up: Term::new(format, &d_inner, up.depth),
                 down: Term::new(format, d_out, gradient.width),
             };
-            up.multiply(&d_inner, d_x, false, &mut Wanted::default());
-            terms
+            (up.write_product(&d_inner, None, d_x), terms)
         });
         let [d_up, d_up_bias] = gradients(terms.iter().map(|terms| (&terms.up, &terms.inputs)));
         let activated = pass.saved.iter().map(|inner| &inner.activated);

@@ -10,7 +10,7 @@ use burn::backend::Flex;
 use super::product::TILE_ROWS;
 use super::simd::add_scaled;
 use super::{Matrix, output};
-use crate::threads;
+use crate::threads::{self, Room, Written};
 
 /// The most tokens that go through a kernel's passes together, while they are in the cache.
 const MAX_BLOCK_ROWS: usize = 16 * TILE_ROWS;
@@ -44,9 +44,22 @@ impl Blocks {
         width: usize,
         fill: impl Fn(usize, &mut [f32]) -> R + Send + Sync,
     ) -> (Matrix<Flex>, Vec<R>) {
-        let lengths = threads::lengths(self.rows * width, self.each * width);
-        let (values, results) = threads::build(lengths, fill);
+        let (values, results) = threads::build(self.lengths(width), fill);
         (output(values, width), results)
+    }
+
+    /// As [`Self::build`], for work that writes every value itself.
+    fn write<R: Send>(
+        self,
+        width: usize,
+        fill: impl for<'a> Fn(usize, Room<'a>) -> (Written<'a>, R) + Send + Sync,
+    ) -> (Matrix<Flex>, Vec<R>) {
+        let (values, results) = threads::write(self.lengths(width), fill);
+        (output(values, width), results)
+    }
+
+    fn lengths(self, width: usize) -> impl Iterator<Item = usize> + Clone {
+        threads::lengths(self.rows * width, self.each * width)
     }
 }
 

@@ -79,7 +79,7 @@ impl Residual {
         let (out, _) = blocks.build(values.width, |block, out| {
             out.copy_from_slice(blocks.of(values.values(), block));
             vectorised!(simd => {
-                self.0.from(block * blocks.each * values.width).apply(out);
+                self.0.from(block * blocks.each * values.width).apply(simd, out);
                 if let Some(others) = others {
                     add_scaled(simd, out, 1.0, blocks.of(others.values(), block));
                 }
