@@ -4,11 +4,12 @@
 //! does which part, so the numbers never depend on how many there are.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::mem::MaybeUninit;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
 
 thread_local! {
     static IS_IN_PART: Cell<bool> = const { Cell::new(false) };
@@ -27,10 +28,27 @@ impl Team {
             self.0 = (threads > 1).then(pool).flatten();
         }
         match &self.0 {
-            Some(pool) => pool.install(work),
+            Some(pool) => pool.install(|| with_helpers_awake(work)),
             None => work(),
         }
     }
+}
+
+/// A step hands out parts hundreds of times, and waking a thread can take as long as a part.
+fn with_helpers_awake<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    let leader = rayon::current_thread_index();
+    let running = Arc::new(());
+    let watched = Arc::downgrade(&running);
+    rayon::spawn_broadcast(move |helper| {
+        while Some(helper.index()) != leader && watched.strong_count() > 0 {
+            if rayon::yield_now() != Some(Yield::Executed) {
+                std::thread::yield_now();
+            }
+        }
+    });
+    // The leader's own copy is done with at once.
+    rayon::yield_local();
+    work()
 }
 
 /// `work` on each part, with the results in order.
@@ -43,16 +61,41 @@ pub fn map<T: Send, R: Send>(
     if rayon::current_thread_index().is_none() || IS_IN_PART.get() {
         return parts.map(work).collect();
     }
-    // A thread that is free takes the next part, which evens out parts of unequal size.
-    let parts: Vec<_> = parts.enumerate().collect();
+    // Each thread starts on the same stretch every time, whose values its cache then still holds.
+    // Once that is done it takes from the ends of the others.
+    let mut parts: VecDeque<_> = parts.enumerate().collect();
     let mut results = Vec::with_capacity(parts.len());
-    let helpers = parts.len().min(rayon::current_num_threads());
-    let queue = Mutex::new(parts.into_iter());
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let threads = rayon::current_num_threads();
+    let helpers = parts.len().min(threads);
+    let stretch = |thread: usize| {
+        Mutex::new(
+            parts
+                .drain(..parts.len().div_ceil(threads - thread))
+                .collect(),
+        )
+    };
+    let stretches: Vec<Mutex<VecDeque<_>>> = (0..threads).map(stretch).collect();
+    let stretch = |thread: usize| {
+        stretches[thread % threads]
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    };
+    let busy = Arc::new(());
     let take_parts = |_| {
+        let own = rayon::current_thread_index().unwrap_or(0);
+        let next = || {
+            let first = stretch(own).pop_front();
+            first.or_else(|| (1..threads).find_map(|other| stretch(own + other).pop_back()))
+        };
+        let working = busy.clone();
         IS_IN_PART.set(true);
         let done = Vec::from_iter(std::iter::from_fn(next).map(|(at, part)| (at, work(part))));
         IS_IN_PART.set(false);
+        drop(working);
+        // Waiting for the others in rayon would put this thread to sleep.
+        while Arc::strong_count(&busy) > 1 {
+            std::thread::yield_now();
+        }
         done
     };
     results.par_extend((0..helpers).into_par_iter().flat_map_iter(take_parts));

@@ -128,7 +128,7 @@ pub fn multiply_adds_per_second() -> f64 {
     let rows = vec![0.5; WIDTH * WIDTH];
     let mut out = rows.clone();
     let mut best = Duration::MAX;
-    for _ in 0..30 {
+    for _ in 0..120 {
         let started = Instant::now();
         factor.multiply(&rows, std::hint::black_box(&mut out));
         best = best.min(started.elapsed());
