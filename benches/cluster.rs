@@ -130,6 +130,7 @@ async fn worker(access: Arc<Access>, number: usize, load: Load) -> Result<()> {
             train_tokens: 1,
             train_seconds: 1.0,
             chosen_c: None,
+            chosen_temperature: None,
         };
         let predictions = Payload::Inline(
             Predictions {

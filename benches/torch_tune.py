@@ -109,8 +109,8 @@ def main() -> None:
     optimiser = torch.optim.AdamW(list(parameter_groups(model, args)), fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimiser, len(steps) // 10, len(steps))
     if args.steps:
-        # Each shape is seen once before it is timed, so that compiling is not counted.
-        steps = steps[:2] + steps[: args.steps]
+        # The first two take the time of compiling, and of getting memory from the system.
+        steps = steps[-2:] + steps[: args.steps]
     model.train()
     seconds = []
     for rows in steps:

@@ -12,12 +12,12 @@ pub struct Resources {
     pub cores: u32,
     /// In bytes, when it trains on a CPU.
     pub memory: u64,
-    /// In bytes of a GPU's own memory, when it trains there.
+    /// Roughly, in bytes of a GPU's own memory, when it trains there.
     pub gpu_memory: u64,
-    /// Whether it is known to fail with less memory. If the figures are only rough, a worker that has
+    /// Whether it is known to fail with less than `memory`. If a figure is only rough, a worker that has
     /// less runs the task alone.
     pub is_memory_firm: bool,
-    /// Whether it is a command that has a GPU to itself.
+    /// Whether it is a command that gets a GPU which no other command has.
     pub gpu: bool,
 }
 

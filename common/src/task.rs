@@ -142,6 +142,9 @@ pub struct Outcome {
     /// Of a model that chooses its own regularisation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chosen_c: Option<f64>,
+    /// Of a tuned encoder that validation rows have calibrated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen_temperature: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -23,6 +23,8 @@ trap 'rm -rf "$state"' EXIT
 
 export TENFOLD_STATE=$state TENFOLD_EXIT_WHEN_IDLE=${TENFOLD_EXIT_WHEN_IDLE:-2m}
 export TENFOLD_NAME=${SLURMD_NODENAME:?run this with sbatch}/$SLURM_JOB_ID
-# Not every site confines a job to its cores. With a GPU, its memory decides how many folds train at once.
-[[ -n ${SLURM_GPUS_ON_NODE:-} ]] || export TENFOLD_JOBS=${TENFOLD_JOBS:-$SLURM_CPUS_PER_TASK}
+# Not every site confines a job to its cores and memory. Slurm counts in MiB, and 0 means all of the node's.
+export TENFOLD_CORES=${TENFOLD_CORES:-$SLURM_CPUS_PER_TASK}
+mebibytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * SLURM_CPUS_PER_TASK))}
+((mebibytes == 0)) || export TENFOLD_MEMORY=${TENFOLD_MEMORY:-${mebibytes}MiB}
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "${TENFOLD:-tenfold}" worker --access "$access" "${@:2}"

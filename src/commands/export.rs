@@ -50,8 +50,8 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
             .map(|entry| entry.file_name().to_string_lossy().into_owned())
     };
     let earlier = Manifest::read(out).ok();
-    let was_huggingface = huggingface::is_export(out);
-    if names().next().is_some() && earlier.is_none() && !was_huggingface {
+    let earlier_for_transformers = huggingface::own_files(out);
+    if names().next().is_some() && earlier.is_none() && earlier_for_transformers.is_empty() {
         return Err(Fault::input(format!(
             "{} holds other files than an exported model; choose a new or empty folder",
             out.display()
@@ -105,7 +105,7 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
         }
         let is_old = |name: &String| match earlier {
             Some(_) => is_ours(name, had_encoder),
-            None => huggingface::FILES.contains(&name.as_str()),
+            None => earlier_for_transformers.contains(&name.as_str()),
         };
         if let Some(name) = names().find(|name| !is_old(name) && staged.path().join(name).exists())
         {

@@ -10,10 +10,10 @@ const HEAD: &str = "[models.head]\nkind = 'encoder'\npretrained = 'tiny'\n";
 const NETWORK: &str =
     "[models.net]\nkind = 'gru'\npooling = 'self-attention'\npretrained = 'tiny'\n";
 /// The whole sample has this many.
-const SHARDS: u64 = 4;
+pub const SHARDS: u64 = 4;
 
 /// It has the whole sample, and an encoder in `tiny`.
-fn folder_with(architecture: &str) -> Folder {
+pub fn folder_with(architecture: &str) -> Folder {
     let folder = Folder::new();
     folder.write("data.csv", include_str!("../../examples/sample.csv"));
     let source = format!(
@@ -27,12 +27,12 @@ fn folder_with(architecture: &str) -> Folder {
     folder
 }
 
-fn write_study(folder: &Folder, models: &str) {
+pub fn write_study(folder: &Folder, models: &str) {
     folder.write("s.toml", format!("cv.folds = 3\n{DATA}{SMALL}{models}"));
 }
 
 /// How many tasks the study trains.
-fn trained(folder: &Folder, models: &str) -> Value {
+pub fn trained(folder: &Folder, models: &str) -> Value {
     write_study(folder, models);
     folder.succeed("run s.toml --out out");
     folder.results("out")["tasks"]["trained"].clone()

@@ -223,6 +223,18 @@ fn extremes(model: &Model, encoder: &str) -> Vec<Point> {
             points.push_mut(first.clone())[at] = value.clone();
         }
     }
+    // Whether `tune` fits depends on `depth`, so those two are tried together.
+    if let Some(at) = model
+        .sweep
+        .iter()
+        .position(|dimension| dimension.key == "depth")
+    {
+        let shallowest = choices[at].iter().min_by_key(|depth| depth.as_u64());
+        for mut point in points.clone() {
+            point[at] = shallowest.cloned().unwrap_or_default();
+            points.push(point);
+        }
+    }
     points
 }
 

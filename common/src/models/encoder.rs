@@ -7,16 +7,17 @@ use serde_json::Value;
 use super::linear::c_schema;
 use super::network::Precision;
 use super::pretrained::Pretrained;
-use super::{ClassWeights, DataSize, Family, Needs, Refit, Table};
+use super::{ClassWeights, DataSize, Family, Needs, Refit, Table, median};
 use crate::allowed::or_false;
 use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
 use crate::resources::{Resources, in_steps};
+use crate::task::Outcome;
 
 /// A batch goes through the tuned layers in passes of at most this many tokens, or of one text.
 pub const PASS_TOKENS: usize = 2048;
 /// The settings that only fine-tuning reads.
-const TUNING_KEYS: [&str; 8] = [
+const TUNING_KEYS: [&str; 9] = [
     "epochs",
     "batch",
     "learning_rate",
@@ -25,6 +26,7 @@ const TUNING_KEYS: [&str; 8] = [
     "weight_decay",
     "clip",
     "dropout",
+    "temperature",
 ];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +68,9 @@ pub struct Encoder {
     /// Unless set, what the encoder's configuration says.
     #[schemars(schema_with = "dropout_schema")]
     pub dropout: Option<f64>,
+    /// What the logits are divided by once training has ended. Unless set, validation rows choose it.
+    #[schemars(schema_with = "temperature_schema")]
+    pub temperature: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +91,10 @@ fn rate_schema(_: &mut SchemaGenerator) -> Schema {
 
 fn dropout_schema(_: &mut SchemaGenerator) -> Schema {
     or_false(json_schema!({"type": "number", "minimum": 0.0, "maximum": 0.99}))
+}
+
+fn temperature_schema(_: &mut SchemaGenerator) -> Schema {
+    or_false(json_schema!({"type": "number", "minimum": 0.01, "maximum": 100.0}))
 }
 
 impl Tune {
@@ -119,6 +128,7 @@ impl Default for Encoder {
             weight_decay: 0.01,
             clip: 1.0,
             dropout: None,
+            temperature: None,
         }
     }
 }
@@ -326,9 +336,13 @@ impl Family for Encoder {
         (!self.pretrained.is_set()).then_some("an encoder needs `pretrained`")
     }
 
-    fn refit(&self, _: u32) -> Refit {
+    /// A tuned encoder keeps no rows back, and takes its temperature from the folds.
+    fn refit(&self, folds: &[Outcome]) -> Refit {
+        let temperature = median(folds.iter().filter_map(|fold| fold.chosen_temperature));
         Refit {
-            changes: Table::new(),
+            changes: Table::from_iter(
+                temperature.map(|found| ("temperature".into(), found.into())),
+            ),
             has_validation: !self.is_tuned(),
         }
     }

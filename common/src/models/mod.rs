@@ -25,6 +25,7 @@ pub use self::settings::{Settings, SettingsError};
 use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
 use crate::resources::Resources;
+use crate::task::Outcome;
 
 /// Settings by their keys, as in a study file.
 pub type Table = Map<String, Value>;
@@ -132,8 +133,8 @@ pub trait Family {
         None
     }
 
-    /// How to train on all rows, given the median of the folds' best epochs.
-    fn refit(&self, _best_epoch: u32) -> Refit {
+    /// How to train on all rows, given how the folds went.
+    fn refit(&self, _folds: &[Outcome]) -> Refit {
         Refit {
             changes: Table::new(),
             has_validation: true,
@@ -180,6 +181,13 @@ pub struct Refit {
     pub changes: Table,
     /// Whether some rows are marked as validation rows. The model must learn from those too.
     pub has_validation: bool,
+}
+
+/// Of an even number of values, the higher of the middle two.
+fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -5,11 +5,12 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::pretrained::Pretrained;
-use super::{ClassWeights, DataSize, Refit, Table};
+use super::{ClassWeights, DataSize, Refit, Table, median};
 use crate::allowed::{or_false, path_or_false};
 use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
 use crate::resources::Resources;
+use crate::task::Outcome;
 
 /// Unless `epochs` is set, training may go on until it has seen this many rows, within the bounds
 /// below. A small dataset needs more epochs than a large one to take the same number of steps.
@@ -200,7 +201,9 @@ impl NetworkSettings {
         )])
     }
 
-    pub(super) fn refit(&self, best_epoch: u32) -> Refit {
+    pub(super) fn refit(&self, folds: &[Outcome]) -> Refit {
+        let best_epoch =
+            median(folds.iter().map(|fold| fold.best_epoch.into())).unwrap_or(1.0) as u32;
         let changes =
             Table::from_iter([("epochs".into(), best_epoch.clamp(1, self.epochs).into())]);
         Refit {

@@ -9,6 +9,7 @@ use super::{DataSize, Family, Needs, Refit, Table};
 use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
 use crate::resources::Resources;
+use crate::task::Outcome;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -135,7 +136,7 @@ impl Family for Recurrent {
         NetworkSettings::conflict(key)
     }
 
-    fn refit(&self, best_epoch: u32) -> Refit {
-        self.network.refit(best_epoch)
+    fn refit(&self, folds: &[Outcome]) -> Refit {
+        self.network.refit(folds)
     }
 }

@@ -203,6 +203,7 @@ fn variant_result(
             train_tokens: answer.outcome.train_tokens,
             train_seconds: answer.outcome.train_seconds,
             chosen_c: answer.outcome.chosen_c,
+            chosen_temperature: answer.outcome.chosen_temperature,
             device: answer.outcome.device,
             hardware: answer.outcome.hardware.clone(),
             curve: Vec::new(),

@@ -153,6 +153,8 @@ pub struct FoldResult {
     pub train_seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chosen_c: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chosen_temperature: Option<f64>,
     pub device: DeviceKind,
     pub hardware: String,
     /// Only each model's best variant has it.

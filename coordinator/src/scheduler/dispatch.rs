@@ -52,18 +52,41 @@ impl Scheduler {
             .runs
             .iter()
             .filter_map(|(&id, run)| Some((id, run, self.choose(run, worker, now)?)));
-        let Some((run, _, open)) =
-            choices.min_by_key(|(_, run, _)| (run.running(), run.last_served))
-        else {
+        let fairest = || {
+            let (id, _, open) =
+                choices.min_by_key(|(_, run, _)| (run.running(), run.last_served))?;
+            Some((id, open))
+        };
+        let Some((run, open)) = self.awaited(worker, now).or_else(fairest) else {
             return false;
         };
+        let task = open.order.id;
         let share = open.order.class().share(&worker.offer, open.weight);
-        // A task that needs more than is free makes the worker wait until it is.
-        if !worker.unused().holds(share) || only_cached && !worker.holds(&open.order) {
+        let has_room = worker.unused().holds(share);
+        if only_cached && !worker.holds(&open.order) {
             return false;
         }
-        self.assign(session, run, open.order.id, share, now);
-        true
+        // A task that needs more than is free makes the worker wait until it is. Were the choice made
+        // afresh, smaller tasks could take each core as it came free.
+        if let Some(worker) = self.workers.get_mut(&session) {
+            worker.awaited = (!has_room).then_some((run, task));
+        }
+        if has_room {
+            self.assign(session, run, task, share, now);
+        }
+        has_room
+    }
+
+    /// The task that the worker is making room for, if it is still queued.
+    fn awaited(&self, worker: &Worker, now: Time) -> Option<(RunId, &Open)> {
+        let (id, task) = worker.awaited?;
+        let run = self.runs.get(&id)?;
+        let open = run.open.get(&task)?;
+        let is_queued = run
+            .queues
+            .get(&open.order.class())?
+            .contains_key(&open.place);
+        (is_queued && self.may_take(worker, open, now)).then_some((id, open))
     }
 
     fn choose<'a>(&self, run: &'a Run, worker: &Worker, now: Time) -> Option<&'a Open> {

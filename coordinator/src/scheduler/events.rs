@@ -61,6 +61,7 @@ impl Scheduler {
                 cached,
                 streak,
                 resting_until,
+                awaited: None,
             },
         );
         self.update_idle(session);

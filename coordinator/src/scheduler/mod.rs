@@ -163,6 +163,8 @@ struct Worker {
     /// Failures since its last result.
     streak: u32,
     resting_until: Time,
+    /// The task that it is making room for.
+    awaited: Option<(RunId, TaskId)>,
 }
 
 impl Worker {

@@ -27,15 +27,8 @@ pub struct Share {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shortfall {
     Gpu,
-    Cores {
-        offered: u32,
-        needed: u32,
-    },
-    Memory {
-        offered: u64,
-        needed: u64,
-        of_gpu: bool,
-    },
+    Cores { offered: u32, needed: u32 },
+    Memory { offered: u64, needed: u64 },
 }
 
 impl Share {
@@ -93,13 +86,9 @@ impl Class {
                 needed: self.resources.cores,
             })
         } else {
-            let offered = too_little.filter(|_| self.resources.is_memory_firm)?;
-            let of_gpu = offer.device != DeviceKind::Cpu;
-            Some(Shortfall::Memory {
-                offered,
-                needed,
-                of_gpu,
-            })
+            let is_firm = self.resources.is_memory_firm && offer.device == DeviceKind::Cpu;
+            let offered = too_little.filter(|_| is_firm)?;
+            Some(Shortfall::Memory { offered, needed })
         }
     }
 
@@ -116,20 +105,11 @@ impl fmt::Display for Shortfall {
             Self::Cores { offered, needed } => {
                 write!(f, "{needed} cores; the best offers {offered} (see --cores)")
             }
-            Self::Memory {
-                offered,
-                needed,
-                of_gpu,
-            } => {
-                let (place, flag) = if of_gpu {
-                    ("a GPU's ", "")
-                } else {
-                    ("", " (see --memory)")
-                };
+            Self::Memory { offered, needed } => {
                 let [offered, needed] = [offered, needed].map(size);
                 write!(
                     f,
-                    "{needed} of {place}memory; the best offers {offered}{flag}"
+                    "{needed} of memory; the best offers {offered} (see --memory)"
                 )
             }
         }

@@ -9,6 +9,7 @@ use tenfold_common::models::{Settings, Spec};
 use tenfold_common::record::{StudyRecord, TaskResult, VariantRecord};
 use tenfold_common::status::StudyState;
 use tenfold_common::study::{Study, StudyId};
+use tenfold_common::task::Outcome;
 use tenfold_proto::convert::to_json;
 use tenfold_proto::v1::export_event::Event;
 use tenfold_proto::v1::{ExportEvent, ExportRequest, Exported};
@@ -189,7 +190,8 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
     if request.one_tuned_encoder && !is_tuned {
         return Err(Error::NotTuned(winner.name.clone()));
     }
-    let is_refit = request.refit || request.one_tuned_encoder && winner.cells.len() > 1;
+    let has_one_fold = layout.folds_of(dataset.models[model].repeats) == 1;
+    let is_refit = request.refit || request.one_tuned_encoder && !has_one_fold;
     if is_refit {
         let data: Dataset = snapshot.open(dataset.data)?;
         if request
@@ -202,9 +204,7 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
                 study: id,
             });
         }
-        let refit = settings
-            .family()
-            .refit(median_best_epoch(snapshot, winner)?);
+        let refit = settings.family().refit(&outcomes(snapshot, winner)?);
         let protocol = &record.study.protocol;
         let validation = if refit.has_validation {
             protocol.cv.validation
@@ -259,20 +259,13 @@ fn with_current_versions(record: &StudyRecord) -> Study {
     Study::new(record.study.protocol.clone(), record.study.datasets.clone())
 }
 
-fn median_best_epoch(snapshot: &Snapshot, variant: &VariantRecord) -> Result<u32, Error> {
-    let mut epochs = Vec::new();
+fn outcomes(snapshot: &Snapshot, variant: &VariantRecord) -> Result<Vec<Outcome>, Error> {
+    let mut outcomes = Vec::new();
     for cell in &variant.cells {
         if let Some(TaskResult::Scored { device, .. }) = cell.result {
-            epochs.push(
-                snapshot
-                    .db
-                    .result(cell.task, device)?
-                    .ok_or(Error::MissingResult)?
-                    .outcome
-                    .best_epoch,
-            );
+            let result = snapshot.db.result(cell.task, device)?;
+            outcomes.push(result.ok_or(Error::MissingResult)?.outcome);
         }
     }
-    epochs.sort_unstable();
-    Ok(epochs.get(epochs.len() / 2).copied().unwrap_or(1))
+    Ok(outcomes)
 }

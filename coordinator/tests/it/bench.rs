@@ -241,6 +241,7 @@ impl Bench {
             train_tokens: 1,
             train_seconds: 1.0,
             chosen_c: None,
+            chosen_temperature: None,
         };
         let predictions = Payload::Inline(
             Predictions {

@@ -126,6 +126,110 @@ fn workers_that_hold_the_data_are_preferred() {
     );
 }
 
+fn command(name: &str, keys: &str) -> String {
+    format!("models.{name} = {{ kind = 'command', command = ['{name}'], {keys} }}\n")
+}
+
+#[test]
+fn a_worker_takes_as_many_tasks_as_its_cores_and_its_memory_hold() {
+    let cases = [
+        ("cores = 3, memory = '1GiB'", 2),
+        ("memory = '3GiB'", 3),
+        ("memory = '100MiB'", 8),
+        ("cores = 1", 6),
+    ];
+    for (keys, at_once) in cases {
+        let mut rig = Rig::new();
+        rig.want(1, 40, &command("m", keys));
+        rig.join(
+            1,
+            Offer {
+                memory: Some(10 << 30),
+                ..offer("w", 8)
+            },
+        );
+        let running = rig.assigned();
+        assert_eq!(running.len(), at_once, "{keys}");
+        rig.finish(&running[0]);
+        assert_eq!(rig.assigned().len(), 1, "{keys}");
+    }
+}
+
+#[test]
+fn a_stream_of_small_tasks_does_not_starve_a_large_one() {
+    let mut rig = Rig::new();
+    rig.want(1, 40, &command("large", "cores = 4"));
+    rig.want(
+        2,
+        40,
+        &format!("cv.folds = 20\n{}", command("small", "cores = 1")),
+    );
+    rig.join(1, offer("w", 8));
+    let mut running = rig.assigned();
+    let is_large = |(_, assignment): &(SessionId, Assignment)| assignment.label.contains("large");
+    for _ in 0..5 {
+        if let Some(at) = running.iter().position(|task| !is_large(task)) {
+            rig.finish(&running.remove(at));
+            running.extend(rig.assigned());
+        }
+    }
+    assert_eq!(running.iter().filter(|task| is_large(task)).count(), 2);
+}
+
+#[test]
+fn tasks_that_are_too_large_or_wait_for_a_gpu_hold_no_others_up() {
+    let mut rig = Rig::new();
+    let models = command("huge", "cores = 64")
+        + &command("card", "gpu = true")
+        + &command("small", "cores = 1");
+    rig.want(1, 40, &format!("cv.folds = 2\n{models}"));
+    rig.join(
+        1,
+        Offer {
+            gpus: 1,
+            ..offer("w", 8)
+        },
+    );
+    let labels = Vec::from_iter(
+        rig.assigned()
+            .into_iter()
+            .map(|(_, assignment)| assignment.label),
+    );
+    assert_eq!(
+        labels,
+        ["d card fold 0", "d small fold 0", "d small fold 1"]
+    );
+    let mut progress = Progress::default();
+    rig.scheduler.describe(study(1), &mut progress, rig.now);
+    assert_eq!(
+        progress.waiting,
+        [
+            "1 queued: the cores, memory or GPUs that they need are in use",
+            "2 queued: no worker can hold a task that needs 64 cores; the best offers 8 (see --cores)"
+        ]
+    );
+}
+
+#[test]
+fn a_worker_that_holds_the_encoder_too_is_preferred_to_one_that_holds_only_the_data() {
+    let mut rig = Rig::new();
+    let data = rig.want(
+        1,
+        40,
+        "cv.folds = 2\nmodels.m = { kind = 'encoder', pretrained = 'e', tune = 'all' }",
+    );
+    let both = vec![data, tenfold_common::hash::Hash::of(b"an encoder")];
+    for (session, cached) in [(1, vec![data]), (2, both.clone()), (3, both)] {
+        let offer = offer(&session.to_string(), 1);
+        rig.scheduler
+            .hello(SessionId(session), offer, &[], cached, rig.now);
+    }
+    assert_eq!(
+        Vec::from_iter(rig.assigned().iter().map(|(session, _)| session.0)),
+        [2, 3]
+    );
+}
+
 #[test]
 fn tasks_wait_for_the_right_kind_of_worker_and_say_so() {
     let mut rig = Rig::new();

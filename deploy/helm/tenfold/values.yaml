@@ -41,15 +41,15 @@ workers:
   device: cpu
   # GPUs for each pod, with cuda.
   gpus: 1
-  # Folds at once on each device. 0 means one for each core of the CPU limit, as far as the memory goes; with no
-  # limit, one for each core requested; and on a GPU as many as its memory allows.
+  # Tasks at once on each device. With 0, tasks share the cores and memory of the limits in `resources`, or else of the
+  # requests, and a GPU's memory.
   jobs: 0
   # Whoever may submit can then run any program in these pods.
   allowCommands: false
   cacheGiB: 10
   # A whole reference, such as an image with Python for commands.
   image: ""
-  # These fit a laptop's cluster. For real work, request whole cores and 1.5Gi for each.
+  # These fit a laptop's cluster. For real work, request whole cores and about 1.5Gi for each.
   resources:
     requests: { cpu: 500m, memory: 1536Mi }
   env: []

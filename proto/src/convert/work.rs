@@ -281,6 +281,7 @@ impl From<Outcome> for v1::Outcome {
             train_tokens: outcome.train_tokens,
             train_seconds: outcome.train_seconds,
             chosen_c: outcome.chosen_c,
+            chosen_temperature: outcome.chosen_temperature,
         }
     }
 }
@@ -323,6 +324,7 @@ impl TryFrom<v1::Outcome> for Outcome {
             train_tokens: wire.train_tokens,
             train_seconds: finite(wire.train_seconds)?,
             chosen_c: wire.chosen_c.map(finite).transpose()?,
+            chosen_temperature: wire.chosen_temperature.map(finite).transpose()?,
         })
     }
 }

@@ -93,6 +93,7 @@ pub fn run(
         train_tokens: 0,
         train_seconds,
         chosen_c: None,
+        chosen_temperature: None,
     };
     let checkpoint = request
         .wants_checkpoint

@@ -98,9 +98,13 @@ impl Device {
         } else {
             1e-3
         };
-        let networks = parity::models(19).into_iter().map(Compare::Network);
+        let networks = parity::models(19)
+            .into_iter()
+            .map(Box::new)
+            .map(Compare::Network);
         let encoders = tuned::sample::models(20, Precision::F32)
             .into_iter()
+            .map(Box::new)
             .map(Compare::Encoder);
         for model in networks
             .chain(encoders)
@@ -126,8 +130,8 @@ pub(crate) trait OnDevice {
 }
 
 enum Compare {
-    Network(Architecture),
-    Encoder(tuned::Model),
+    Network(Box<Architecture>),
+    Encoder(Box<tuned::Model>),
 }
 
 impl OnDevice for Compare {

@@ -88,6 +88,7 @@ impl History {
             train_tokens: self.tokens,
             train_seconds: self.seconds,
             chosen_c: None,
+            chosen_temperature: None,
         }
     }
 }

@@ -154,6 +154,7 @@ impl Recipe {
             train_tokens: tokens,
             train_seconds,
             chosen_c: self.c.is_none().then_some(best.c),
+            chosen_temperature: None,
         };
         let mut tensors = problem.save(solution);
         best.calibration.save(&mut tensors);

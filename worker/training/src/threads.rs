@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
@@ -39,15 +39,23 @@ fn with_helpers_awake<R: Send>(work: impl FnOnce() -> R + Send) -> R {
     let leader = rayon::current_thread_index();
     let running = Arc::new(());
     let watched = Arc::downgrade(&running);
+    let (arrived, arrivals) = mpsc::channel();
     rayon::spawn_broadcast(move |helper| {
+        let _ = arrived.send(());
         while Some(helper.index()) != leader && watched.strong_count() > 0 {
             if rayon::yield_now() != Some(Yield::Executed) {
                 std::thread::yield_now();
             }
         }
     });
-    // The leader's own copy is done with at once.
-    rayon::yield_local();
+    // A helper that began to wait in the middle of other work would never finish that. So all must
+    // have begun first, and the leader be done with its own copy.
+    let mut absent = rayon::current_num_threads();
+    while absent > 0 {
+        rayon::yield_local();
+        std::thread::yield_now();
+        absent -= arrivals.try_iter().count();
+    }
     work()
 }
 

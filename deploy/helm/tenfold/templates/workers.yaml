@@ -55,10 +55,14 @@ spec:
               valueFrom: { fieldRef: { fieldPath: metadata.name } }
             {{- if $pool.jobs }}
             - { name: TENFOLD_JOBS, value: {{ quote $pool.jobs }} }
-            {{- else if and (not $cuda) (dig "requests" "cpu" "" $resources) (not (dig "limits" "cpu" "" $resources)) }}
-            # With no limit it would see all the node's cores.
-            - name: TENFOLD_JOBS
-              valueFrom: { resourceFieldRef: { resource: requests.cpu } }
+            {{- end }}
+            # With no limit it would see all that the node has.
+            {{- range $flag, $resource := dict "CORES" "cpu" "MEMORY" "memory" }}
+            {{- $bound := ternary "limits" "requests" (not (empty (dig "limits" $resource "" $resources))) }}
+            {{- if and (dig $bound $resource "" $resources) (or $cuda (not $pool.jobs)) }}
+            - name: TENFOLD_{{ $flag }}
+              valueFrom: { resourceFieldRef: { resource: {{ $bound }}.{{ $resource }} } }
+            {{- end }}
             {{- end }}
             {{- with $pool.env }}
             {{- toYaml . | nindent 12 }}

@@ -115,6 +115,7 @@ fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Tra
         train_tokens: corpus.tokens(&both),
         train_seconds,
         chosen_c: None,
+        chosen_temperature: None,
     };
     let checkpoint = job.checkpoint(vocabulary.words(), save(weights, learned, calibration));
     Ok(Trained {

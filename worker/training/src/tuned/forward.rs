@@ -8,7 +8,7 @@ use tenfold_encoder::kernels::dropout::Dropout;
 
 use super::Model;
 use super::inputs::Pass;
-use super::parts::{POSITIONS, RELATIVE_BIAS, TOKEN_TYPES};
+use super::parts::{OUTPUT, POSITIONS, RELATIVE_BIAS, TOKEN_TYPES};
 use crate::ops::transformer::{Attend, FeedForward, Norm, Project, Residual, activate};
 use crate::ops::{Engine, Gather, Linear, Matrix, Tanh, Weights, matrix};
 
@@ -128,7 +128,7 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
         };
         let normed = self.norm("head.norm", activated);
         let input = self.drop_out(classifier.dropouts.before_logits, normed);
-        let [weight, bias] = self.dense("head.output");
+        let [weight, bias] = self.dense(OUTPUT);
         E::run(Linear(Precision::F32), [input, weight, bias])
     }
 

@@ -17,23 +17,32 @@ use crate::exported::ExportedError;
 
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const README: &str = "README.md";
-/// All that it writes.
-pub const FILES: [&str; 5] = [
-    FILE_NAMES.config,
-    FILE_NAMES.tokenizer,
-    FILE_NAMES.weights,
-    TOKENIZER_CONFIG,
-    README,
-];
 /// The key in `config.json` of what Tenfold adds.
 const OWN_KEY: &str = "tenfold";
 
-/// Whether [`write`] wrote this folder.
-pub fn is_export(folder: &Path) -> bool {
+/// The files that [`write`] left in this folder, if it wrote there. A README that has been edited
+/// since is the user's.
+pub fn own_files(folder: &Path) -> Vec<&'static str> {
     let bytes = fs::read(folder.join(FILE_NAMES.config)).unwrap_or_default();
+    let config: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     // A copy that transformers has saved again keeps our key, and gains one of its own.
-    serde_json::from_slice::<Value>(&bytes)
-        .is_ok_and(|config| config[OWN_KEY].is_object() && config["transformers_version"].is_null())
+    if !config[OWN_KEY].is_object() || !config["transformers_version"].is_null() {
+        return Vec::new();
+    }
+    let mut files = Vec::from(FILE_NAMES.into_array());
+    files.push(TOKENIZER_CONFIG);
+    if fs::read_to_string(folder.join(README)).is_ok_and(|found| found == readme(&config)) {
+        files.push(README);
+    }
+    files
+}
+
+fn readme(config: &Value) -> String {
+    format!(
+        include_str!("readme.md.txt"),
+        prefix = config[OWN_KEY]["prefix"],
+        max_length = config[OWN_KEY]["max_length"]
+    )
 }
 
 /// `pretrained` are the files of the encoder that the checkpoint started from.
@@ -66,11 +75,6 @@ pub fn write(
         "model_input_names": ["input_ids", "attention_mask"],
         "pad_token": encoder.token(padding_id as u32),
     });
-    let readme = format!(
-        include_str!("readme.md.txt"),
-        prefix = json!(usage.prefix),
-        max_length = usage.max_length
-    );
     let files = [
         (FILE_NAMES.config, format!("{config:#}\n").into_bytes()),
         (FILE_NAMES.tokenizer, read(&pretrained.tokenizer)?),
@@ -78,7 +82,7 @@ pub fn write(
             TOKENIZER_CONFIG,
             format!("{tokenizer_config:#}\n").into_bytes(),
         ),
-        (README, readme.into_bytes()),
+        (README, readme(&config).into_bytes()),
         (
             FILE_NAMES.weights,
             tensors.encode_with_metadata("format", "pt"),

@@ -10,17 +10,19 @@ use tenfold_common::models::Family;
 use tenfold_common::models::encoder::Encoder as Settings;
 use tenfold_common::models::network::Precision;
 use tenfold_common::seed::generator;
-use tenfold_common::task::{DeviceKind, Predictions};
+use tenfold_common::task::{DeviceKind, Outcome, Predictions};
 use tenfold_encoder::names::Names;
 use tenfold_encoder::tensors::Tensors;
 use tenfold_encoder::{Encoder, EncoderError, read_config};
 
+use super::parts::OUTPUT;
 use super::{Batch, Model, Optimiser, Texts, WORDS, Words};
 use crate::arrays::{self, BadArrays};
+use crate::calibration::{Calibration, Fitting};
 use crate::features::Features;
 use crate::history::History;
 use crate::job::{Job, Observer, TrainError, Trained};
-use crate::ops::{Learner, matrix, values};
+use crate::ops::{Learner, Weights, matrix, values};
 use crate::threads::Team;
 
 /// Steps between looks at the loss, which end a run that has diverged. A look waits for the device.
@@ -34,6 +36,7 @@ struct Learning<'a, L: Learner> {
     texts: Texts<'a>,
     /// As of the last prediction, if the embeddings learn.
     words: Option<Words>,
+    class_weights: Vec<f32>,
     optimiser: Optimiser<'a, L>,
     history: History,
     team: Team,
@@ -82,6 +85,10 @@ pub fn train<L: Learner>(
         model: &model,
         texts,
         words,
+        class_weights: job.class_weights(
+            settings.class_weights,
+            &job.labels(&job.split.rows(Role::Training)),
+        ),
         optimiser: Optimiser::new(&model, weights),
         history: History::new(kind),
         team: Team::default(),
@@ -90,10 +97,11 @@ pub fn train<L: Learner>(
     if let Some(snapshot) = job.snapshot {
         learning.resume(snapshot)?;
     }
+    let mut held_out = Vec::new();
     while learning.history.curve.len() < settings.epochs as usize {
-        learning.epoch(device)?;
+        held_out = learning.epoch(device)?;
     }
-    learning.finish()
+    learning.finish(held_out)
 }
 
 /// The share of the learning rate at a step, counted from 0. It is never zero.
@@ -103,20 +111,32 @@ fn schedule(step: u64, steps: u64, warmup: f64) -> f64 {
     ((step + 1.0) / (rising + 1.0)).min((steps as f64 - step) / (steps as f64 - rising))
 }
 
+/// Fine-tuning leaves a model far too sure of itself, on small data above all. Dividing its logits by
+/// one number mends that, and changes no label (Guo et al. 2017).
+fn choose_temperature(logits: &[f32], labels: &[u32], class_weights: &[f32]) -> f64 {
+    let fitting = Fitting {
+        scale_prior: 0.0,
+        bias_prior: 1e6,
+        tolerance: 1e-5,
+    };
+    let start = Calibration::scaled(1.0, class_weights.len());
+    let (found, _) = start.refine(logits, labels, class_weights, fitting);
+    f64::from(found.scale).recip().clamp(0.25, 10.0)
+}
+
 impl<L: Learner> Learning<'_, L> {
     fn resume(&mut self, snapshot: &Tensors) -> Result<(), BadArrays> {
         self.history.resume(snapshot)?;
         Ok(self.optimiser.adam.restore(snapshot, self.history.steps)?)
     }
 
-    fn epoch(&mut self, device: &Device<L::Backend>) -> Result<(), TrainError> {
+    /// Returns the probabilities of the validation rows.
+    fn epoch(&mut self, device: &Device<L::Backend>) -> Result<Vec<f32>, TrainError> {
         let settings = &self.model.settings;
         let seed = self.job.task.seed;
         let epoch = self.history.curve.len() as u64;
         self.observer.began_epoch(epoch as u32 + 1);
         let mut order = self.job.split.rows(Role::Training);
-        let class_weights =
-            (self.job).class_weights(settings.class_weights, &self.job.labels(&order));
         order.shuffle(&mut generator(seed, "order", &[epoch]));
         let batches = order.chunks(settings.batch);
         let steps = batches.len() as u64 * u64::from(settings.epochs);
@@ -141,7 +161,7 @@ impl<L: Learner> Learning<'_, L> {
             let share = schedule(self.history.steps, steps, settings.warmup);
             let optimiser = &mut self.optimiser;
             let loss = self.team.run(self.observer.threads(), || {
-                let (loss, gradients) = optimiser.gradients(&batch, &class_weights, noise);
+                let (loss, gradients) = optimiser.gradients(&batch, &self.class_weights, noise);
                 optimiser.apply(&batch, gradients, share);
                 loss
             });
@@ -158,14 +178,19 @@ impl<L: Learner> Learning<'_, L> {
         }
         let train_loss = self.history.mean_loss(total, order.len())?;
         let rows = self.job.split.rows(Role::Validation);
-        let probabilities = self.predict(&rows, settings.precision);
+        let weights = self.optimiser.adam.weights();
+        let probabilities = self.predict(&weights, &rows, settings.precision);
         let validation = self.job.scores(&self.job.labels(&rows), &probabilities)?;
         self.history.end_epoch(train_loss, validation);
-        Ok(())
+        Ok(probabilities)
     }
 
-    fn predict(&mut self, rows: &[u32], precision: Precision) -> Vec<f32> {
-        let weights = self.optimiser.adam.weights();
+    fn predict(
+        &mut self,
+        weights: &Weights<L::Backend>,
+        rows: &[u32],
+        precision: Precision,
+    ) -> Vec<f32> {
         if let Some(words) = &mut self.words {
             words.learned = arrays::store(&weights[WORDS]);
         }
@@ -177,7 +202,7 @@ impl<L: Learner> Learning<'_, L> {
         } = self;
         let mut probabilities = Vec::new();
         for rows in rows.chunks(PREDICTED_ROWS) {
-            let predict = || model.predict::<L>(&weights, words.as_ref(), *texts, rows, precision);
+            let predict = || model.predict::<L>(weights, words.as_ref(), *texts, rows, precision);
             probabilities.extend(self.team.run(self.observer.threads(), predict));
             self.observer.advanced();
         }
@@ -185,11 +210,25 @@ impl<L: Learner> Learning<'_, L> {
     }
 
     /// Test rows are predicted in single precision, as an exported model predicts on any machine.
-    fn finish(mut self) -> Result<Trained, TrainError> {
+    fn finish(mut self, held_out: Vec<f32>) -> Result<Trained, TrainError> {
+        let labels = self.job.labels(&self.job.split.rows(Role::Validation));
+        let logits: Vec<f32> = held_out.iter().map(|share| share.max(1e-30).ln()).collect();
+        let given = self.model.settings.temperature;
+        let chosen_temperature = (given.is_none() && !labels.is_empty())
+            .then(|| choose_temperature(&logits, &labels, &self.class_weights));
+        let scale = given.or(chosen_temperature).unwrap_or(1.0).recip() as f32;
+        let calibrated = Calibration::scaled(scale, self.job.classes()).probabilities(logits);
+        // In the last layer, the temperature goes wherever the weights do.
+        let mut weights = self.optimiser.adam.weights();
+        for (_, weight) in weights
+            .iter_mut()
+            .filter(|(name, _)| name.starts_with(OUTPUT))
+        {
+            *weight = weight.clone() * scale;
+        }
         let rows = self.job.split.rows(Role::Test);
-        let probabilities = self.predict(&rows, Precision::F32);
+        let probabilities = self.predict(&weights, &rows, Precision::F32);
         let test = self.job.scores(&self.job.labels(&rows), &probabilities)?;
-        let weights = self.optimiser.adam.weights();
         drop(self.optimiser);
         let mut tensors = self.model.save(weights);
         if let Some(words) = self.words {
@@ -197,7 +236,11 @@ impl<L: Learner> Learning<'_, L> {
         }
         let last_epoch = self.history.curve.len();
         Ok(Trained {
-            outcome: self.history.outcome(last_epoch, test),
+            outcome: Outcome {
+                validation: self.job.scores(&labels, &calibrated)?,
+                chosen_temperature,
+                ..self.history.outcome(last_epoch, test)
+            },
             predictions: Predictions {
                 probabilities,
                 attention: Vec::new(),

@@ -17,6 +17,7 @@ pub const WORDS: &str = "words";
 pub const POSITIONS: &str = "positions";
 pub const TOKEN_TYPES: &str = "token_types";
 pub const RELATIVE_BIAS: &str = "relative_bias";
+pub const OUTPUT: &str = "head.output";
 pub const OUTPUT_BIAS: &str = "head.output.bias";
 /// The standard deviation of a new layer's weights, as in transformers.
 const SPREAD: f32 = 0.02;
@@ -201,7 +202,7 @@ impl Model {
             norm(&mut parts, "head.norm", source);
         }
         parts.layer(
-            "head.output",
+            OUTPUT,
             &[head.output.into()],
             [self.classes, width],
             Role::Dense,
@@ -219,7 +220,7 @@ impl Model {
         device: &B::Device,
     ) -> Result<Weights<B>, TensorsError> {
         self.gather(device, |part| match part.read(pretrained) {
-            _ if part.name.starts_with("head.output") => Ok(part.fresh(seed)),
+            _ if part.name.starts_with(OUTPUT) => Ok(part.fresh(seed)),
             Err(_) if part.is_head() => Ok(part.fresh(seed)),
             found => found,
         })

@@ -379,6 +379,28 @@ fn a_tuned_encoder_gives_the_same_bits_on_any_number_of_threads() {
 }
 
 #[test]
+fn validation_rows_take_away_a_tuned_encoder_s_false_confidence_and_change_no_label() {
+    let dataset = dataset(400, |row| row % 2, 0.0);
+    let split = first_split(&dataset);
+    let mut model = tuned("all");
+    model["epochs"] = 40.into();
+    model["dropout"] = 0.into();
+    let calibrated = train(&task(model.clone()), &dataset, &split).outcome;
+    model["temperature"] = 1.into();
+    let raw = train(&task(model), &dataset, &split).outcome;
+    let [calibrated_test, raw_test] = [&calibrated, &raw].map(|outcome| outcome.test.unwrap());
+    assert_eq!(
+        (calibrated_test.score, raw.chosen_temperature),
+        (raw_test.score, None)
+    );
+    // The labels are noise, so the best that can be done is ln 2.
+    assert!(
+        calibrated_test.log_loss < 0.8 && raw_test.log_loss > 1.0,
+        "{calibrated_test:?} {raw_test:?}"
+    );
+}
+
+#[test]
 fn a_tuned_encoder_stores_only_the_weights_that_learned() {
     let dataset = dataset(100, |row| row % 2, 0.7);
     let split = first_split(&dataset);
