@@ -275,17 +275,20 @@ fn an_encoder_is_one_change_and_replaces_the_vectors_of_the_defaults() {
 
 #[cfg(feature = "wgpu")]
 #[test]
-fn a_network_over_an_encoder_trains_on_wgpu_as_on_the_cpu() {
+fn a_network_over_an_encoder_and_a_tuned_encoder_train_on_wgpu_as_on_the_cpu() {
     let folder = folder_with("bert");
     let rows = folder.read("data.csv");
     let rows: String = rows.split_inclusive('\n').take(61).collect();
     folder.write("data.csv", rows);
-    write_study(&folder, &format!("precision = 'f32'\n{NETWORK}"));
-    let [gpu, cpu] = ["wgpu", "cpu"].map(|device| {
-        folder.succeed(&format!("run s.toml --device {device} --out out"));
-        let result = &folder.results("out")["results"][0];
-        assert_eq!(result["folds"][0]["device"], device);
-        result["metrics"]["log_loss"]["mean"].as_f64().unwrap()
-    });
-    assert!((gpu - cpu).abs() < 2e-3, "{gpu} against {cpu}");
+    let tuned = "[models.tuned]\nkind = 'encoder'\npretrained = 'tiny'\ntune = 1\nepochs = 1\n";
+    for model in [NETWORK, tuned] {
+        write_study(&folder, &format!("precision = 'f32'\n{model}"));
+        let [gpu, cpu] = ["wgpu", "cpu"].map(|device| {
+            folder.succeed(&format!("run s.toml --device {device} --out out"));
+            let result = &folder.results("out")["results"][0];
+            assert_eq!(result["folds"][0]["device"], device);
+            result["metrics"]["log_loss"]["mean"].as_f64().unwrap()
+        });
+        assert!((gpu - cpu).abs() < 2e-3, "{gpu} against {cpu}");
+    }
 }

@@ -123,7 +123,7 @@ impl Default for Encoder {
             epochs: 3,
             batch: 32,
             learning_rate: None,
-            head_rate: 10.0,
+            head_rate: 20.0,
             warmup: 0.1,
             weight_decay: 0.01,
             clip: 1.0,

@@ -66,10 +66,15 @@ fn bfloat16_kernels_round_and_stay_within_that_rounding() {
     }
 }
 
+/// A process can set the device up only once, and must do so before any other use.
+#[cfg(feature = "wgpu")]
+pub static WGPU: std::sync::LazyLock<tenfold_training::device::Probe> =
+    std::sync::LazyLock::new(|| tenfold_training::device::Device::Wgpu.probe(true).unwrap());
+
 #[cfg(feature = "wgpu")]
 #[test]
 fn gpu_kernels_match_the_plain_operations_through_wgpu() {
-    let probe = tenfold_training::device::Device::Wgpu.probe(true).unwrap();
+    let probe = &*WGPU;
     assert!(
         probe.worst_difference > 0.0 && probe.worst_difference < 1e-3,
         "{probe:?}"

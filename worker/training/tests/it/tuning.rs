@@ -209,6 +209,7 @@ fn the_cpu_kernels_tune_each_architecture_as_pytorch_does() {
 #[test]
 fn a_gpu_tunes_each_architecture_as_pytorch_does_through_wgpu() {
     use tenfold_training::ops::{Tuned, gpu::Gpu};
+    std::sync::LazyLock::force(&crate::kernels::WGPU);
     for architecture in ARCHITECTURES {
         check::<Tuned<Gpu<burn_wgpu::WgpuRuntime>>>(architecture, Tune::All, &Default::default());
     }
