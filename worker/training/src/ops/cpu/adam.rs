@@ -4,7 +4,7 @@ use burn::backend::{Autodiff, Flex};
 use burn::tensor::{Tensor, TensorPrimitive};
 use fearless_simd::prelude::*;
 
-use super::simd::{add_scaled, squared_norm};
+use super::simd::{add_scaled, dot};
 use super::{Rows, output, row_mut};
 use crate::ops::{AdamStep, BETA_1, BETA_2, Cpu, Learner, Matrix, Moments, Tuned};
 use crate::threads;
@@ -21,7 +21,7 @@ impl Learner for Cpu {
 
     fn squared_norm(matrix: Matrix<Flex>) -> Matrix<Flex> {
         let rows = Rows::of(&matrix);
-        let square = |part: &[f32]| vectorised!(simd => squared_norm(simd, part));
+        let square = |part: &[f32]| vectorised!(simd => dot(simd, part, part));
         let squares = threads::map(rows.values().chunks(PART), square);
         output(vec![squares.iter().sum()], 1)
     }
@@ -95,9 +95,6 @@ fn update(
         ..
     } = *step;
     vectorised!(simd => for_lanes!(simd, gradient.len(), lanes => {
-        for stream in [&*values, means, variances, gradient] {
-            lanes.prefetch(stream);
-        }
         let gradient = lanes.flush(lanes.load(gradient) * scale);
         let [value, mean, variance] = [lanes.load(values), lanes.load(means), lanes.load(variances)];
         let mean = lanes.flush(mean + (gradient - mean) * (1.0 - BETA_1));

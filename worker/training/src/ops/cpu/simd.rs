@@ -108,13 +108,6 @@ impl<S: Simd> Lanes<S> {
         self.store(values, self.load(values) + vector);
     }
 
-    /// Asks for the values that a long pass over `values` will soon reach.
-    #[inline(always)]
-    pub fn prefetch(self, values: &[f32]) {
-        const AHEAD: usize = 512;
-        super::prefetch_line::<true>(values.as_ptr().wrapping_add(self.start + AHEAD).cast());
-    }
-
     /// With the values below [`super::NEGLIGIBLE`] set to zero.
     #[inline(always)]
     pub fn flush(self, x: S::f32s) -> S::f32s {
@@ -167,16 +160,5 @@ pub fn dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
     }
     let mut sum = S::f32s::splat(simd, 0.0);
     for_lanes!(simd, a.len(), lanes => sum = lanes.load(a).mul_add(lanes.load(b), sum));
-    sum.reduce_sum()
-}
-
-/// For values that are not in the cache.
-#[inline(always)]
-pub fn squared_norm<S: Simd>(simd: S, values: &[f32]) -> f32 {
-    let mut sum = S::f32s::splat(simd, 0.0);
-    for_lanes!(simd, values.len(), lanes => {
-        lanes.prefetch(values);
-        sum = lanes.load(values).mul_add(lanes.load(values), sum);
-    });
     sum.reduce_sum()
 }

@@ -379,3 +379,66 @@ impl Wanted {
         Some(std::ptr::without_provenance(start))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Small whole numbers, so that every format and every order of summing is exact.
+    fn numbers(count: usize, step: usize) -> Vec<f32> {
+        (0..count).map(|at| (at * step % 11) as f32 - 5.0).collect()
+    }
+
+    /// The narrow format runs on any CPU, and so is tested on all.
+    #[test]
+    fn every_format_multiplies_exactly_at_any_size() {
+        let formats = [
+            Format::Narrow,
+            Format::of(Precision::F32),
+            Format::of(Precision::Mixed),
+        ];
+        let shapes = [[1, 1, 1], [7, 33, 17], [13, 1101, 70], [1100, 3, 131]];
+        for (format, [rows, depth, width]) in
+            formats.into_iter().flat_map(|f| shapes.map(|s| (f, s)))
+        {
+            let left = numbers(rows * depth, 3);
+            let right = numbers(depth * width, 7);
+            let bias = numbers(width, 5);
+            let cell = |at: usize| -> f32 {
+                let term =
+                    |step| left[at / width * depth + step] * right[step * width + at % width];
+                bias[at % width] + (0..depth).map(term).sum::<f32>()
+            };
+            let product = Vec::from_iter((0..rows * width).map(cell));
+            let columns =
+                Vec::from_iter((0..right.len()).map(|at| right[at % depth * width + at / depth]));
+            for panels in [
+                Panels::new(format, &right, width),
+                Panels::transposed(format, &columns, depth),
+            ] {
+                assert!(
+                    panels.product_of(&left, Some(&bias)) == product,
+                    "{format:?} at depth {depth}"
+                );
+            }
+
+            let other = numbers(rows * width, 2);
+            let blocks = left.chunks(95 * depth).zip(other.chunks(95 * width));
+            let lay_out = |(a, b)| [Panels::new(format, a, depth), Panels::new(format, b, width)];
+            let terms = Vec::from_iter(blocks.map(lay_out));
+            let mut sum = right.clone();
+            add_outer_products(
+                &Vec::from_iter(terms.iter().map(<[Panels; 2]>::each_ref)),
+                &mut sum,
+            );
+            let cell = |at: usize| -> f32 {
+                let term = |row| left[row * depth + at / width] * other[row * width + at % width];
+                right[at] + (0..rows).map(term).sum::<f32>()
+            };
+            assert!(
+                sum.iter().copied().eq((0..sum.len()).map(cell)),
+                "{format:?} over {rows} rows"
+            );
+        }
+    }
+}
