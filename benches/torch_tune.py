@@ -62,7 +62,7 @@ def freeze(model: Any, tuned: int, ids: list[list[int]]) -> list[Any]:
     """Runs the lower layers over all rows, removes them from the model, and returns each row's states."""
     base, layers = model.base_model.eval(), model.base_model.encoder.layer
     base.encoder.layer = layers[:-tuned]
-    states = {}
+    states: dict[int, Any] = {}
     for rows in batches(list(range(len(ids))), ids, 32, random.Random(0)):
         found = base(*padded([torch.tensor(ids[row]) for row in rows])).last_hidden_state
         states |= {row: own[: len(ids[row])].bfloat16() for row, own in zip(rows, found, strict=True)}
@@ -84,7 +84,9 @@ def main() -> None:
     args = arguments()
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    roles, labels, texts = zip(*(line.split("\t") for line in args.data.read_text("utf-8").split("\n")[:-1]), strict=True)
+    roles, labels, texts = zip(
+        *(line.split("\t") for line in args.data.read_text("utf-8").split("\n")[:-1]), strict=True
+    )
     classes = sorted(set(labels))
     targets = torch.tensor([classes.index(label) for label in labels])
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.pretrained)
@@ -124,7 +126,7 @@ def main() -> None:
     tokens = sum(len(ids[row]) for rows in steps[2:] for row in rows)
     model.eval()
     test = [row for row, role in enumerate(roles) if role == "test"]
-    predicted = {}
+    predicted: dict[int, int] = {}
     with torch.no_grad():
         for rows in batches(test, ids, 32, dice):
             predicted |= dict(zip(rows, logits(rows).argmax(1).tolist(), strict=True))

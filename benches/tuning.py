@@ -129,7 +129,12 @@ def threads(args: argparse.Namespace, folder: Path) -> None:
         runs.append(found.seconds)
         predictions.add((folder / "out/predictions/d.csv").read_bytes())
     ratios = [f"{one / two:.2f}" for one, two in (seconds, runs)]
-    row(f"{short_name(args.data)}, `tune = {args.tune}`", *(f"{s:.1f} s" for s in seconds), *ratios, len(predictions) == 1)
+    row(
+        f"{short_name(args.data)}, `tune = {args.tune}`",
+        *(f"{s:.1f} s" for s in seconds),
+        *ratios,
+        len(predictions) == 1,
+    )
 
 
 def export(args: argparse.Namespace, folder: Path) -> None:
@@ -147,7 +152,9 @@ def export(args: argparse.Namespace, folder: Path) -> None:
         for form in ("tenfold", "huggingface"):
             run([args.tenfold, "export", "study.toml", "--format", form, "--out", form], folder=folder)
         own = run([args.tenfold, "predict", "tenfold", texts, "--json"], folder=folder).outputs[0].splitlines()
-        theirs = json.loads(run([*OFFLINE, sys.executable, "-c", PIPELINE, "huggingface", texts], folder=folder).outputs[0])
+        theirs = json.loads(
+            run([*OFFLINE, sys.executable, "-c", PIPELINE, "huggingface", texts], folder=folder).outputs[0]
+        )
         pairs = list(zip((json.loads(line)["probabilities"] for line in own), theirs, strict=True))
         largest = max(abs(a[label] - b[label]) for a, b in pairs for label in a)
         differing = sum(max(a, key=a.get) != max(b, key=b.get) for a, b in pairs)

@@ -13,7 +13,12 @@ import transformers as t
 from safetensors.torch import save_file
 
 HERE = Path(__file__).parent
-TEXTS = ["The plot was not dull, but I wouldn't see it again, and nor would you.", "x", "A fine film <pad> !", "So slow."]
+TEXTS = [
+    "The plot was not dull, but I wouldn't see it again, and nor would you.",
+    "x",
+    "A fine film <pad> !",
+    "So slow.",
+]
 LABELS = [2, 0, 1, 2]
 CLASS_WEIGHTS = [1.0, 0.5, 2.0]
 SETTINGS = {"learning_rate": 0.002, "head_rate": 3, "weight_decay": 2.0, "clip": 0.01, "dropout": 0.0}
@@ -35,7 +40,8 @@ def tune(folder):
         {
             "params": [weight],
             "lr": SETTINGS["learning_rate"] * (SETTINGS["head_rate"] if name in head else 1),
-            "weight_decay": SETTINGS["weight_decay"] * (weight.dim() > 1 and "embeddings" not in name and "relative" not in name),
+            "weight_decay": SETTINGS["weight_decay"]
+            * (weight.dim() > 1 and "embeddings" not in name and "relative" not in name),
         }
         for name, weight in weights.items()
     ]
