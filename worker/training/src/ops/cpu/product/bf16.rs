@@ -75,16 +75,21 @@ fn pair_rows(rows: &[f32], width: usize, first: usize, steps: &mut [[Line; 4]]) 
 
 #[target_feature(enable = "avx512bf16,avx512bw")]
 fn pair_columns(rows: &[f32], width: usize) -> Vec<Line> {
-    let mut lines = Vec::with_capacity(rows.len() / width * width.div_ceil(2 * LANES));
-    for row in rows.chunks_exact(width) {
-        for column in (0..width).step_by(2 * LANES) {
+    let row_lines = width.div_ceil(2 * LANES);
+    let length = rows.len() / width * row_lines;
+    let mut lines = Vec::with_capacity(length);
+    let room = lines.spare_capacity_mut().chunks_exact_mut(row_lines);
+    for (row, lines) in rows.chunks_exact(width).zip(room) {
+        for (column, line) in (0..).step_by(2 * LANES).zip(lines) {
             for ahead in [AHEAD, AHEAD + LANES] {
                 prefetch_line::<true>(row.as_ptr().wrapping_add(column + ahead).cast());
             }
             let [low, high] = load(row, column);
-            lines.push(to_line(round(low, high)));
+            line.write(to_line(round(low, high)));
         }
     }
+    // SAFETY: every line of every row was written.
+    unsafe { lines.set_len(length) };
     lines
 }
 

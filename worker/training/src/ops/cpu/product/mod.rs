@@ -71,46 +71,41 @@ impl Factor {
 /// `Σ leftᵀ × right` over rows that arrive a few at a time: the gradient of a weight matrix. Rows
 /// wait until there are enough of them to be worth a pass over the sum.
 pub struct OuterSum {
-    format: Format,
-    widths: [usize; 2],
     sum: Vec<f32>,
-    waiting: Vec<[Panels; 2]>,
-    waiting_rows: usize,
+    waiting: [Panels; 2],
 }
 
 impl OuterSum {
     const DEPTH: usize = 256;
 
     pub fn new(left_width: usize, right_width: usize, precision: Precision) -> Self {
+        let room = |width| Panels::with_room(Format::of(precision), Self::DEPTH, width);
         Self {
-            format: Format::of(precision),
-            widths: [left_width, right_width],
             sum: vec![0.0; left_width * right_width],
-            waiting: Vec::new(),
-            waiting_rows: 0,
+            waiting: [left_width, right_width].map(room),
         }
     }
 
     pub fn add(&mut self, left: &[f32], right: &[f32]) {
-        let [left_width, right_width] = self.widths;
-        let lefts = left.chunks(Self::DEPTH * left_width);
-        for (left, right) in lefts.zip(right.chunks(Self::DEPTH * right_width)) {
-            self.waiting.push([
-                Panels::new(self.format, left, left_width),
-                Panels::new(self.format, right, right_width),
-            ]);
-            self.waiting_rows += left.len() / left_width;
-            if self.waiting_rows >= Self::DEPTH {
+        let mut sides = [left, right];
+        while !sides[0].is_empty() {
+            let Panels { depth, width, .. } = self.waiting[0];
+            let rows = (sides[0].len() / width).min(Self::DEPTH - depth);
+            for (panels, rest) in self.waiting.iter_mut().zip(&mut sides) {
+                let taken = rest.split_off(..rows * panels.width);
+                panels.push(taken.expect("both sides have as many rows"));
+            }
+            if self.waiting[0].depth == Self::DEPTH {
                 self.flush();
             }
         }
     }
 
     fn flush(&mut self) {
-        let terms: Vec<_> = self.waiting.iter().map(<[Panels; 2]>::each_ref).collect();
-        add_outer_products(&terms, &mut self.sum);
-        self.waiting.clear();
-        self.waiting_rows = 0;
+        if self.waiting[0].depth > 0 {
+            add_outer_products(&[self.waiting.each_ref()], &mut self.sum);
+            self.waiting.iter_mut().for_each(Panels::clear);
+        }
     }
 
     /// `[left width, right width]`

@@ -52,11 +52,31 @@ impl Format {
         if matches!(self, Self::Narrow) { 1 } else { 4 }
     }
 
-    fn steps(self, depth: usize) -> usize {
+    fn rows_per_step(self) -> usize {
         match self {
-            Self::Wide | Self::Narrow => depth,
+            Self::Wide | Self::Narrow => 1,
             #[cfg(target_arch = "x86_64")]
-            Self::Bf16(_) => depth.div_ceil(2),
+            Self::Bf16(_) => 2,
+        }
+    }
+
+    fn steps(self, depth: usize) -> usize {
+        depth.div_ceil(self.rows_per_step())
+    }
+
+    /// Writes the panel that starts at column `first` of these rows.
+    fn lay_out(self, rows: &[f32], width: usize, first: usize, panel: &mut [Line]) {
+        match self {
+            Self::Wide | Self::Narrow => vectorised!(_simd => {
+                let steps = panel.chunks_exact_mut(self.lines());
+                for (row, lines) in rows.chunks_exact(width).zip(steps) {
+                    for (line, values) in lines.iter_mut().zip(row[first..].chunks(LANES)) {
+                        line.0 = padded(values);
+                    }
+                }
+            }),
+            #[cfg(target_arch = "x86_64")]
+            Self::Bf16(cpu) => cpu.pair_rows(rows, width, first, panel.as_chunks_mut().0),
         }
     }
 
@@ -109,6 +129,8 @@ unsafe fn compute_f32<S: Simd, const LINES: usize>(simd: S, tile: &Tile) {
 pub struct Panels {
     format: Format,
     lines: Vec<Line>,
+    /// The lines from the start of one panel to the next.
+    stride: usize,
     pub depth: usize,
     pub width: usize,
 }
@@ -133,6 +155,7 @@ impl Panels {
         Self {
             format,
             lines,
+            stride: panel,
             depth,
             width,
         }
@@ -141,18 +164,38 @@ impl Panels {
     /// From rows of `width` values.
     pub fn new(format: Format, rows: &[f32], width: usize) -> Self {
         let shape = [rows.len() / width, width];
-        Self::build(format, shape, |first, panel| match format {
-            Format::Wide | Format::Narrow => vectorised!(_simd => {
-                let steps = panel.chunks_exact_mut(format.lines());
-                for (row, lines) in rows.chunks_exact(width).zip(steps) {
-                    for (line, values) in lines.iter_mut().zip(row[first..].chunks(LANES)) {
-                        line.0 = padded(values);
-                    }
-                }
-            }),
-            #[cfg(target_arch = "x86_64")]
-            Format::Bf16(cpu) => cpu.pair_rows(rows, width, first, panel.as_chunks_mut().0),
+        Self::build(format, shape, |first, panel| {
+            format.lay_out(rows, width, first, panel)
         })
+    }
+
+    /// With no rows yet, and room for `depth` of them.
+    pub fn with_room(format: Format, depth: usize, width: usize) -> Self {
+        // An odd number of steps keeps the panels from falling on the same cache sets.
+        let stride = (format.steps(depth) | 1) * format.lines();
+        Self {
+            format,
+            lines: vec![Line::default(); width.div_ceil(format.panel_width()) * stride],
+            stride,
+            depth: 0,
+            width,
+        }
+    }
+
+    /// Appends rows, and a row of zeros if the last step lacks one.
+    pub fn push(&mut self, rows: &[f32]) {
+        let format = self.format;
+        let start = self.steps() * format.lines();
+        self.depth += (rows.len() / self.width).next_multiple_of(format.rows_per_step());
+        let end = self.steps() * format.lines();
+        let firsts = (0..).step_by(format.panel_width());
+        for (first, panel) in firsts.zip(self.lines.chunks_exact_mut(self.stride)) {
+            format.lay_out(rows, self.width, first, &mut panel[start..end]);
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.depth = 0;
     }
 
     /// From columns of `depth` values.
@@ -185,7 +228,7 @@ impl Panels {
     /// The panel that starts at `column`.
     fn panel(&self, column: usize) -> &[Line] {
         let length = self.steps() * self.format.lines();
-        &self.lines[column / self.format.panel_width() * length..][..length]
+        &self.lines[column / self.format.panel_width() * self.stride..][..length]
     }
 
     /// A run over some steps of a panel, which prefetches those of the next panel.
@@ -196,7 +239,7 @@ impl Panels {
             left: left.as_ptr(),
             right,
             steps: steps.len(),
-            ahead: right.wrapping_add(panel.len()).cast(),
+            ahead: right.wrapping_add(self.stride).cast(),
         }
     }
 
