@@ -4,6 +4,8 @@ use bytesize::ByteSize;
 
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
+/// A GPU's pool holds the pages of an earlier step beside those of a larger one.
+pub const GPU_SLACK: f64 = 2.0;
 /// What a trainer takes before it reads anything. No worker or command can do with less.
 const LEAST_MEMORY: u64 = 64 * MIB;
 
@@ -30,8 +32,7 @@ impl Resources {
         Self {
             cores: 1,
             memory: in_steps(memory),
-            // What a network at the paper's size takes on long texts, with its allocator's slack.
-            gpu_memory: 3 * GIB,
+            gpu_memory: 0,
             is_memory_firm: false,
             gpu: false,
         }

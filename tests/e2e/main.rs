@@ -11,6 +11,8 @@ mod reports;
 mod resources;
 mod runs;
 mod security;
+#[cfg(feature = "cuda")]
+mod stand_in;
 mod storage;
 mod tuning;
 mod upgrades;

@@ -64,13 +64,27 @@ async fn probe(device: Device, config: &Config) -> Result<(Device, Probe), Worke
         .map_err(|cause| WorkerError::Device(device, cause))
 }
 
+/// It leaves out a GPU that fails, unless all do.
 async fn all_cuda(config: &Config) -> Result<Vec<(Device, Probe)>, WorkerError> {
-    let first = probe(Device::Cuda(0), config).await?;
-    let others = futures::future::try_join_all(
-        (1..first.1.gpus).map(|index| probe(Device::Cuda(index), config)),
-    )
-    .await?;
-    Ok([first].into_iter().chain(others).collect())
+    let first = probe(Device::Cuda(0), config).await;
+    let count = match &first {
+        Ok((_, found)) => found.gpus,
+        Err(_) => machine::nvidia_gpus().len(),
+    };
+    let others = (1..count).map(|index| probe(Device::Cuda(index), config));
+    let mut probes = vec![first];
+    probes.extend(futures::future::join_all(others).await);
+    if probes.iter().all(Result::is_err) {
+        return probes.into_iter().collect();
+    }
+    let mut working = Vec::new();
+    for probe in probes {
+        match probe {
+            Ok(found) => working.push(found),
+            Err(error) => warn!("{error}"),
+        }
+    }
+    Ok(working)
 }
 
 async fn gpus(config: &Config) -> Result<Vec<(Device, Probe)>, WorkerError> {
@@ -111,6 +125,7 @@ fn open_gpu(device: Device, found: &Probe, host: &str, config: &Config) -> (Offe
     let memory = Some(found.memory_bytes).filter(|&bytes| bytes > 0);
     let slots = config.jobs.unwrap_or(memory.map_or(1, |_| MAX_GPU_SLOTS));
     let gib = memory.map(|bytes| format!(", {} GiB", bytes >> 30));
+    let usable = memory.map(|_| found.usable_bytes);
     let hardware = format!("{}{}", found.name, gib.unwrap_or_default());
     info!("training on {device} ({hardware}), up to {slots} at a time");
     let offer = Offer {
@@ -120,7 +135,7 @@ fn open_gpu(device: Device, found: &Probe, host: &str, config: &Config) -> (Offe
         hardware,
         slots,
         cores: slots,
-        memory: memory.filter(|_| config.jobs.is_none()),
+        memory: usable.filter(|_| config.jobs.is_none()),
         gpus: 0,
         networks: true,
         commands: false,

@@ -64,8 +64,10 @@ pub fn processor() -> String {
         .to_owned()
 }
 
+/// WSL has none of NVIDIA's device files, but mounts its driver.
 pub fn has_nvidia_gpu() -> bool {
-    Path::new("/dev/nvidiactl").exists()
+    let signs = ["/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1"];
+    signs.iter().any(|path| Path::new(path).exists())
 }
 
 /// What `CUDA_VISIBLE_DEVICES` would call each NVIDIA GPU that this process may use. It needs no CUDA

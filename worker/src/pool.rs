@@ -295,6 +295,8 @@ fn command(setup: &Setup) -> io::Result<Command> {
     // Each batch frees and takes the same memory again. Giving it back to the system in between
     // costs a tenth of the time.
     command.env("MIMALLOC_PURGE_DELAY", "10000");
+    let device: Device = setup.device.parse().map_err(io::Error::other)?;
+    command.envs(device.environment(&setup.state)?);
     Ok(command)
 }
 

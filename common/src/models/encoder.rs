@@ -11,7 +11,7 @@ use super::{ClassWeights, DataSize, Family, Needs, Refit, Table, median};
 use crate::allowed::or_false;
 use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
-use crate::resources::{Resources, in_steps};
+use crate::resources::{GPU_SLACK, Resources, in_steps};
 use crate::task::Outcome;
 
 /// A batch goes through the tuned layers in passes of at most this many tokens, or of one text.
@@ -198,8 +198,8 @@ impl Encoder {
         };
         let weights = BYTES_PER_WEIGHT * self.weights(data);
         let states = tokens * layers * self.width();
-        // On a GPU every intermediate value is kept, and so are the attention weights.
-        let on_gpu = states * (400.0 + longest as f64);
+        // A GPU keeps everything in single precision, and the attention weights too.
+        let on_gpu = GPU_SLACK * states * (80.0 + longest as f64 / 8.0);
         Resources {
             gpu_memory: in_steps(weights + on_gpu),
             is_memory_firm: true,

@@ -9,7 +9,7 @@ use super::{ClassWeights, DataSize, Refit, Table, median};
 use crate::allowed::{or_false, path_or_false};
 use crate::features::{Encoding, FeatureKind};
 use crate::hash::Hash;
-use crate::resources::Resources;
+use crate::resources::{GPU_SLACK, Resources, in_steps};
 use crate::task::Outcome;
 
 /// Unless `epochs` is set, training may go on until it has seen this many rows, within the bounds
@@ -141,7 +141,10 @@ impl NetworkSettings {
             (self.batch_for(data.rows).min(data.rows) * tokens_per_text).max(FEWEST_TOKENS);
         let batch = tokens as f64 * (token_bytes + 12 * self.input_width()) as f64;
         let weights = COPIES * self.checkpoint_bytes(data, layer_weights);
-        Resources::roughly(weights + batch, data.text_bytes)
+        Resources {
+            gpu_memory: in_steps(GPU_SLACK * (weights + batch)),
+            ..Resources::roughly(weights + batch, data.text_bytes)
+        }
     }
 
     pub(super) fn checkpoint_bytes(&self, data: &DataSize, layer_weights: usize) -> f64 {

@@ -120,6 +120,15 @@ fn tell(job: JobId, event: &Event) {
     );
 }
 
+/// A panic's message as one line that fits an [`OutputTail`]. CubeCL repeats a compiler's error for every
+/// launch, each time with the kernel's whole source.
+fn cause(message: &str) -> String {
+    let before_source = message.split("[Source]").next().unwrap_or_default();
+    let mut line = Vec::from_iter(before_source.split_whitespace()).join(" ");
+    line.truncate(line.floor_char_boundary(OutputTail::BYTES - 1));
+    line
+}
+
 /// Serves until its standard input ends, which it does even if the worker is killed.
 pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
     let setup: Setup = serde_json::from_str(setup)?;
@@ -127,7 +136,7 @@ pub fn main(setup: &str) -> Result<(), Box<dyn std::error::Error>> {
     // CubeCL's device thread only logs its panics, running out of memory included, and would then
     // give wrong results.
     std::panic::set_hook(Box::new(|panic| {
-        eprintln!("{}", panic.to_string().replace('\n', " "));
+        eprintln!("{}", cause(&panic.to_string()));
         std::process::abort();
     }));
     if setup.yields {

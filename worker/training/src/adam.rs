@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tenfold_encoder::tensors::{Tensors, TensorsError};
 
 use crate::arrays::{load_like, store};
-use crate::ops::{AdamStep, BETA_1, BETA_2, Learner, Matrix, Moments, Weights};
+use crate::ops::{AdamStep, BETA_1, BETA_2, Learner, Matrix, Moments, Update, Weights};
 
 const EPSILON: f64 = 1e-8;
 
@@ -53,33 +53,29 @@ impl<L: Learner> Adam<L> {
         self.steps += 1;
         let [first, second] =
             [BETA_1, BETA_2].map(|beta| 1.0 - f64::from(beta).powf(self.steps as f64));
-        let squares = gradients
-            .values()
-            .map(|gradient| L::squared_norm(gradient.clone()));
-        let norm = squares
-            .reduce(|sum, next| sum + next)
-            .expect("a model has weights")
-            .sqrt();
-        let scale = if clip > 0.0 {
-            (norm / clip).clamp_min(1.0).recip()
-        } else {
-            norm.ones_like()
-        };
+        let mut names = Vec::new();
+        let mut updates = Vec::new();
         for (name, gradient) in gradients {
             let rule = rule(&name);
             let step = AdamStep {
                 rate: (rule.rate * second.sqrt() / first) as f32,
                 epsilon: (EPSILON * second.sqrt()) as f32,
                 decay: (rule.rate * rule.weight_decay) as f32,
-                scale: scale.clone(),
             };
             let weight = self
                 .moments
                 .remove(&name)
                 .expect("a gradient belongs to a weight");
-            self.moments
-                .insert(name, L::adam(weight, gradient, rule.rows, &step));
+            names.push(name);
+            updates.push(Update {
+                weight,
+                gradient,
+                rows: rule.rows,
+                step,
+            });
         }
+        self.moments
+            .extend(names.into_iter().zip(L::update(updates, clip)));
     }
 
     pub fn save(&self) -> Tensors {

@@ -1,5 +1,6 @@
 //! The devices that train, and the only place that knows which ones this build has.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
@@ -39,6 +40,8 @@ pub struct Probe {
     pub name: String,
     /// 0 if the size of its memory is unknown.
     pub memory_bytes: u64,
+    /// What tasks may take of it: most of what is free.
+    pub usable_bytes: u64,
     /// How many of its kind there are.
     pub gpus: usize,
     /// The largest relative difference between its results and those of the plain operations.
@@ -54,62 +57,75 @@ impl Device {
         }
     }
 
-    /// Must come before any other use of a GPU in this process.
-    #[cfg_attr(not(feature = "gpu"), allow(unused_variables))]
-    pub fn keep_kernels_in(self, folder: &Path) {
-        #[cfg(feature = "gpu")]
-        if self != Self::Cpu {
-            crate::gpu::keep_kernels_in(folder);
+    /// The variables that a process needs to use it. They may name files that this makes in `state`.
+    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+    pub fn environment(self, state: &Path) -> std::io::Result<Vec<(&'static str, OsString)>> {
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::Cuda(_) => crate::gpu::cuda::environment(&state.join("cuda")),
+            _ => Ok(Vec::new()),
         }
     }
 
-    pub(crate) fn run<W: OnDevice>(self, work: W) -> Result<W::Output, DeviceError> {
+    /// Must come before any other use of a GPU in this process.
+    #[cfg_attr(not(feature = "gpu"), allow(unused_variables))]
+    pub fn keep_kernels_in(self, folder: &Path) {
+        match self {
+            // If the GPU cannot be used, the probe says why.
+            #[cfg(feature = "cuda")]
+            Self::Cuda(index) => {
+                if let Ok(target) = crate::gpu::cuda::target(index) {
+                    crate::gpu::keep_kernels_in(folder, &target);
+                }
+            }
+            #[cfg(feature = "wgpu")]
+            Self::Wgpu => crate::gpu::keep_kernels_in(folder, "wgpu"),
+            _ => {}
+        }
+    }
+
+    /// Afterwards a GPU has its memory back.
+    pub fn run<W: OnDevice>(self, work: W) -> Result<W::Output, DeviceError> {
         match self {
             Self::Cpu => Ok(work.on::<Cpu>(&Default::default())),
             #[cfg(feature = "cuda")]
-            Self::Cuda(index) => Ok(work
-                .on::<ops::Tuned<ops::gpu::Gpu<cubecl::cuda::CudaRuntime>>>(
-                    &burn_cuda::CudaDevice { index },
-                )),
+            Self::Cuda(index) => Ok(on_gpu::<cubecl::cuda::CudaRuntime, W>(
+                work,
+                &burn_cuda::CudaDevice { index },
+            )),
             #[cfg(feature = "wgpu")]
-            Self::Wgpu => {
-                Ok(work
-                    .on::<ops::Tuned<ops::gpu::Gpu<burn_wgpu::WgpuRuntime>>>(&Default::default()))
-            }
+            Self::Wgpu => Ok(on_gpu::<burn_wgpu::WgpuRuntime, W>(
+                work,
+                &Default::default(),
+            )),
             #[allow(unreachable_patterns)]
             _ => Err(DeviceError::NotBuilt(self.kind())),
         }
     }
 
-    /// Finds the device, and checks it against the plain operations on the CPU: on one model, or if
-    /// `thorough` on models that use every kernel. A broken driver can make its library panic, so
-    /// call this in a process of its own.
-    pub fn probe(self, thorough: bool) -> Result<Probe, DeviceError> {
-        let mut probe = match self {
+    /// Finds the device, and checks nothing of its results.
+    pub fn find(self) -> Result<Probe, DeviceError> {
+        Ok(match self {
             #[cfg(feature = "cuda")]
-            Self::Cuda(index) => crate::gpu::find_cuda(index)?,
+            Self::Cuda(index) => crate::gpu::cuda::find(index)?,
             #[cfg(feature = "wgpu")]
-            Self::Wgpu => crate::gpu::find_wgpu()?,
+            Self::Wgpu => crate::gpu::find_wgpu(),
             _ => Probe::default(),
-        };
-        // CUDA's products may keep only ten bits of their factors.
-        let tolerance = if self.kind() == DeviceKind::Cuda {
-            2e-2
-        } else {
-            1e-3
-        };
-        let networks = parity::models(19)
-            .into_iter()
-            .map(Box::new)
-            .map(Compare::Network);
-        let encoders = tuned::sample::models(20, Precision::F32)
-            .into_iter()
-            .map(Box::new)
-            .map(Compare::Encoder);
-        for model in networks
-            .chain(encoders)
-            .take(if thorough { usize::MAX } else { 1 })
-        {
+        })
+    }
+
+    /// Finds the device, and checks it against the plain operations on the CPU: on an encoder and a
+    /// network, or if `thorough` on models that use every kernel. A broken driver can make its library panic,
+    /// so call this in a process of its own.
+    pub fn probe(self, thorough: bool) -> Result<Probe, DeviceError> {
+        let mut probe = self.find()?;
+        for model in Compare::all().take(if thorough { usize::MAX } else { 2 }) {
+            // On CUDA, burn's products round their factors: to bfloat16 if they are asked to, and else to
+            // TF32. Only encoders use them.
+            let tolerance = match (self, &model) {
+                (Self::Cuda(_), Compare::Encoder(_)) => 5e-2,
+                _ => 1e-3,
+            };
             let (quantity, difference) = self.run(model)?;
             if difference > tolerance {
                 return Err(DeviceError::Wrong(format!(
@@ -122,16 +138,46 @@ impl Device {
     }
 }
 
+#[cfg(feature = "gpu")]
+fn on_gpu<R: burn_cubecl::CubeRuntime, W: OnDevice>(work: W, device: &R::Device) -> W::Output {
+    let _release = ops::gpu::Release(R::client(device));
+    work.on::<ops::Tuned<ops::gpu::Gpu<R>>>(device)
+}
+
 /// Something to do on whichever engine a device has.
-pub(crate) trait OnDevice {
+pub trait OnDevice {
     type Output;
 
     fn on<L: Learner>(self, device: &burn::tensor::Device<L::Backend>) -> Self::Output;
 }
 
-enum Compare {
-    Network(Box<Architecture>),
+/// A model on which a device is compared with the CPU.
+pub enum Compare {
+    /// With the number of rows in its batch.
+    Network(Box<Architecture>, usize),
     Encoder(Box<tuned::Model>),
+}
+
+impl Compare {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let networks = |hidden, count, rows| {
+            let models = parity::models(hidden).into_iter().take(count);
+            models.map(move |model| Self::Network(Box::new(model), rows))
+        };
+        let encoders = |width, count, precision| {
+            let models = tuned::sample::models(width, precision)
+                .into_iter()
+                .take(count);
+            models.map(|model| Self::Encoder(Box::new(model)))
+        };
+        // The first three models have one kind of cell each. At 256 their products fill a cube's threads
+        // and shared memory, and at 519 they take several rounds with a remainder.
+        encoders(128, 1, Precision::Mixed)
+            .chain(networks(256, 3, 90))
+            .chain(networks(519, 1, 11))
+            .chain(networks(19, usize::MAX, 11))
+            .chain(encoders(20, usize::MAX, Precision::F32))
+    }
 }
 
 impl OnDevice for Compare {
@@ -139,9 +185,9 @@ impl OnDevice for Compare {
 
     fn on<L: Learner>(self, device: &burn::tensor::Device<L::Backend>) -> Self::Output {
         let (name, (quantity, difference)) = match &self {
-            Self::Network(network) => (
+            Self::Network(network, rows) => (
                 format!("{:?}", network.encoder),
-                parity::worst_difference::<L>(network, 11, device),
+                parity::worst_difference::<L>(network, *rows, device),
             ),
             Self::Encoder(model) => (
                 format!("{:?}", model.config.architecture),

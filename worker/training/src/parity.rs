@@ -37,14 +37,19 @@ pub fn models(hidden: usize) -> Vec<Architecture> {
     models.map(complete).into()
 }
 
-/// Ragged, with repeated words and several sentences.
+/// Ragged, with several sentences. Half of all words are the same one.
 fn documents(count: usize, words: usize) -> Vec<Document> {
     let mut generator = generator(0, "parity", &[]);
     let mut document = |at: usize| {
         (0..1 + at * 5 % 13)
             .map(|_| {
+                let last = if generator.random_bool(0.5) {
+                    1
+                } else {
+                    words as u32
+                };
                 Token::new(
-                    generator.random_range(1..=words as u32),
+                    generator.random_range(1..=last),
                     generator.random_bool(0.25),
                 )
             })

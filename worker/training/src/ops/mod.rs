@@ -165,14 +165,6 @@ pub trait Engine {
         inputs: [Matrix<Self::Backend>; N],
     ) -> Matrix<Self::Backend>;
 
-    /// For an operation that has a kernel only for the CPU.
-    fn run_cpu_kernel<O: Kernel<Flex, N>, const N: usize>(
-        operation: O,
-        inputs: [Matrix<Self::Backend>; N],
-    ) -> Matrix<Self::Backend> {
-        operation.plain(inputs)
-    }
-
     /// For an operation that has no kernels.
     fn run_plain<O: Operation<N>, const N: usize>(
         operation: O,
@@ -196,15 +188,31 @@ pub trait Learner: Engine {
         sum + more
     }
 
-    /// One step of Adam. With `rows`, the gradient is of those distinct rows only, and the others
-    /// stand still.
+    /// One step of Adam for one weight. Its gradient is first multiplied by `scale`, which is `[1, 1]`.
     fn adam(
-        weight: Moments<Self::Backend>,
-        gradient: Matrix<Self::Backend>,
-        rows: Option<&[u32]>,
-        step: &AdamStep<Self::Backend>,
+        update: Update<Self::Backend>,
+        scale: &Matrix<Self::Backend>,
     ) -> Moments<Self::Backend> {
-        plain::adam(weight, gradient, rows, step)
+        plain::adam(update, scale)
+    }
+
+    /// One step of Adam for all weights. `clip` is the largest norm of all the gradients together, or 0
+    /// for no limit.
+    fn update(updates: Vec<Update<Self::Backend>>, clip: f64) -> Vec<Moments<Self::Backend>> {
+        let squares = updates
+            .iter()
+            .map(|update| Self::squared_norm(update.gradient.clone()));
+        let norm = squares
+            .reduce(|sum, next| sum + next)
+            .expect("a model has weights")
+            .sqrt();
+        let scale = if clip > 0.0 {
+            (norm / clip).clamp_min(1.0).recip()
+        } else {
+            norm.ones_like()
+        };
+        let moved = updates.into_iter().map(|update| Self::adam(update, &scale));
+        moved.collect()
     }
 }
 
@@ -217,13 +225,21 @@ pub struct Moments<B: Backend> {
 }
 
 /// Kingma and Ba 2015, with the bias corrections folded into `rate` and `epsilon`.
-pub struct AdamStep<B: Backend> {
+#[derive(Debug, Clone, Copy)]
+pub struct AdamStep {
     pub rate: f32,
     pub epsilon: f32,
     /// The share of a weight that the step takes away (Loshchilov and Hutter 2019).
     pub decay: f32,
-    /// `[1, 1]`: what clipping multiplies every gradient by. It stays on the device.
-    pub scale: Matrix<B>,
+}
+
+/// What one step does to one weight.
+pub struct Update<'a, B: Backend> {
+    pub weight: Moments<B>,
+    pub gradient: Matrix<B>,
+    /// If the gradient is of only these distinct rows. The others stand still.
+    pub rows: Option<&'a [u32]>,
+    pub step: AdamStep,
 }
 
 pub const BETA_1: f32 = 0.9;
@@ -251,14 +267,7 @@ impl Engine for Cpu {
     type Backend = Flex;
 
     fn run<O: Tunable<N>, const N: usize>(operation: O, inputs: [Matrix<Flex>; N]) -> Matrix<Flex> {
-        Self::run_cpu_kernel(operation, inputs)
-    }
-
-    fn run_cpu_kernel<O: Kernel<Flex, N>, const N: usize>(
-        operation: O,
-        inputs: [Matrix<Flex>; N],
-    ) -> Matrix<Flex> {
-        operation.forward(&inputs, false).0
+        Kernel::<Flex, N>::forward(&operation, &inputs, false).0
     }
 }
 
@@ -266,13 +275,6 @@ impl Engine for Tuned<Autodiff<Flex>> {
     type Backend = Autodiff<Flex>;
 
     fn run<O: Tunable<N>, const N: usize>(
-        operation: O,
-        inputs: [Matrix<Self::Backend>; N],
-    ) -> Matrix<Self::Backend> {
-        Self::run_cpu_kernel(operation, inputs)
-    }
-
-    fn run_cpu_kernel<O: Kernel<Flex, N>, const N: usize>(
         operation: O,
         inputs: [Matrix<Self::Backend>; N],
     ) -> Matrix<Self::Backend> {

@@ -6,8 +6,8 @@ use burn::tensor::activation::{sigmoid, softmax};
 use tenfold_encoder::kernels::positions::NEVER;
 
 use super::{
-    AdamStep, BETA_1, BETA_2, Cell, Convolve, Gather, Linear, Matrix, Max, Moments, Operation,
-    Packing, Recur, Softmax, Tanh, WeightedSum,
+    BETA_1, BETA_2, Cell, Convolve, Gather, Linear, Matrix, Max, Moments, Operation, Packing,
+    Recur, Softmax, Tanh, Update, WeightedSum,
 };
 
 fn indices<B: Backend>(rows: impl Iterator<Item = usize>, device: &B::Device) -> Tensor<B, 1, Int> {
@@ -190,12 +190,13 @@ impl Operation<2> for Convolve {
     }
 }
 
-pub fn adam<B: Backend>(
-    old: Moments<B>,
-    gradient: Matrix<B>,
-    rows: Option<&[u32]>,
-    step: &AdamStep<B>,
-) -> Moments<B> {
+pub fn adam<B: Backend>(update: Update<B>, scale: &Matrix<B>) -> Moments<B> {
+    let Update {
+        weight: old,
+        gradient,
+        rows,
+        step,
+    } = update;
     let rows =
         rows.map(|rows| indices::<B>(rows.iter().map(|&row| row as usize), &gradient.device()));
     let part = |whole: &Matrix<B>| {
@@ -206,7 +207,7 @@ pub fn adam<B: Backend>(
         Some(rows) => whole.select_assign(0, rows, change, burn::tensor::IndexingUpdateOp::Add),
         None => whole + change,
     };
-    let gradient = gradient * step.scale.clone();
+    let gradient = gradient * scale.clone();
     let mean = part(&old.mean);
     let variance = part(&old.variance);
     let mean_change = (gradient.clone() - mean.clone()) * (1.0 - BETA_1);

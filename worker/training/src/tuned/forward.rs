@@ -93,9 +93,9 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
                 [x],
             );
         }
-        let attended = E::run_cpu_kernel(attend, [projected, relative]);
+        let attended = E::run(attend, [projected, relative]);
         let change = self.project(&format!("{layer}.attention_output"), attended);
-        let sum = E::run_cpu_kernel(
+        let sum = E::run(
             Residual(self.dropout(dropouts.attention_output)),
             [x, change],
         );
@@ -112,9 +112,9 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
             activation: config.activation,
             precision: self.precision,
         };
-        let change = E::run_cpu_kernel(block, [input, up, up_bias, down, down_bias]);
+        let change = E::run(block, [input, up, up_bias, down, down_bias]);
         let dropout = self.dropout(self.model.classifier.dropouts.feed_forward);
-        let sum = E::run_cpu_kernel(Residual(dropout), [x, change]);
+        let sum = E::run(Residual(dropout), [x, change]);
         self.norm_if(!config.is_modern(), &norm, sum)
     }
 
@@ -146,7 +146,7 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
 
     fn project(&self, part: &str, x: Matrix<B>) -> Matrix<B> {
         let [weight, bias] = self.dense(part);
-        E::run_cpu_kernel(Project(self.precision), [x, weight, bias])
+        E::run(Project(self.precision), [x, weight, bias])
     }
 
     /// `x` itself if the architecture has no such norm.
@@ -156,7 +156,7 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
         };
         let bias = self.bias(part, self.model.config.width, &x.device());
         let epsilon = self.model.config.epsilon();
-        E::run_cpu_kernel(Norm { epsilon }, [x, weight.clone(), bias])
+        E::run(Norm { epsilon }, [x, weight.clone(), bias])
     }
 
     fn norm_if(&self, applies: bool, part: &str, x: Matrix<B>) -> Matrix<B> {
@@ -176,7 +176,7 @@ impl<'a, B: Backend, E: Engine<Backend = B>> Forward<'a, E> {
         if dropout.rate == 0.0 {
             return x;
         }
-        E::run_cpu_kernel(Residual(dropout), [Tensor::zeros(x.dims(), &x.device()), x])
+        E::run(Residual(dropout), [Tensor::zeros(x.dims(), &x.device()), x])
     }
 }
 

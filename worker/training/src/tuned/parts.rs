@@ -235,7 +235,7 @@ impl Model {
         self.gather(device, |part| part.read(tensors))
     }
 
-    pub(super) fn gather<B: Backend, E>(
+    pub fn gather<B: Backend, E>(
         &self,
         device: &B::Device,
         values: impl Fn(&Part) -> Result<Vec<f32>, E>,

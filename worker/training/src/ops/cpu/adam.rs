@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::simd::{add_scaled, dot};
 use super::{Rows, output, row_mut};
-use crate::ops::{AdamStep, BETA_1, BETA_2, Cpu, Learner, Matrix, Moments, Tuned};
+use crate::ops::{AdamStep, BETA_1, BETA_2, Cpu, Learner, Matrix, Moments, Tuned, Update};
 use crate::threads;
 
 /// A variance below this is set to zero. Its square root is far smaller than Adam's epsilon, so the
@@ -41,14 +41,15 @@ impl Learner for Cpu {
         Tensor::from_primitive(TensorPrimitive::Float(tensor))
     }
 
-    fn adam(
-        weight: Moments<Flex>,
-        gradient: Matrix<Flex>,
-        rows: Option<&[u32]>,
-        step: &AdamStep<Flex>,
-    ) -> Moments<Flex> {
+    fn adam(planned: Update<Flex>, scale: &Matrix<Flex>) -> Moments<Flex> {
+        let Update {
+            weight,
+            gradient,
+            rows,
+            step,
+        } = planned;
         let gradient = Rows::of(&gradient);
-        let scale = step.scale.clone().into_scalar();
+        let scale = scale.clone().into_scalar();
         let width = gradient.width;
         // Weights and moments are made whole and only ever changed here, so their storage is their
         // rows.
@@ -86,14 +87,13 @@ fn update(
     [values, means, variances]: [&mut [f32]; 3],
     gradient: &[f32],
     scale: f32,
-    step: &AdamStep<Flex>,
+    step: AdamStep,
 ) {
     let AdamStep {
         rate,
         epsilon,
         decay,
-        ..
-    } = *step;
+    } = step;
     vectorised!(simd => for_lanes!(simd, gradient.len(), lanes => {
         let gradient = lanes.flush(lanes.load(gradient) * scale);
         let [value, mean, variance] = [lanes.load(values), lanes.load(means), lanes.load(variances)];

@@ -1,25 +1,31 @@
 //! Kernels for GPUs, written once in CubeCL for CUDA and wgpu.
 //!
 //! No operation loops over time on the host, so a training step launches as many kernels for long
-//! texts as for short ones. Sizes that change with every batch reach the kernels as the lengths of
-//! arrays, and only a model's own widths are compiled in, so each kernel is compiled once for a
+//! texts as for short ones. Sizes that change with every batch reach the kernels as arguments,
+//! and only a model's own widths are compiled in, so each kernel is compiled once for a
 //! model.
 
-#[cfg(all(test, feature = "cuda"))]
-mod nvrtc_tests;
+mod adam;
+mod memory;
 mod pooling;
+mod product;
 mod recur;
 mod rows;
+mod step_product;
+mod sums;
+mod transformer;
 
 use burn::backend::Autodiff;
 use burn::tensor::{DType, Tensor, TensorPrimitive};
 use burn_cubecl::kernel::into_contiguous;
 use burn_cubecl::tensor::CubeTensor;
 use burn_cubecl::{CubeBackend, CubeRuntime};
-use cubecl::prelude::{ArrayArg, ComputeClient, CubeCount, CubeDim};
+use cubecl::prelude::{ArrayArg, ComputeClient, Const, CubeCount, CubeDim, Vector};
+use cubecl::server::Handle;
 
+pub use self::memory::Release;
 use super::{
-    AdamStep, Engine, Kernel, Learner, Matrix, Moments, Operation, Packing, Pass, Tunable, Tuned,
+    Engine, Kernel, Learner, Matrix, Moments, Operation, Packing, Pass, Tunable, Tuned, Update,
     autodiff,
 };
 
@@ -27,6 +33,9 @@ use super::{
 pub type Gpu<R> = CubeBackend<R, f32, i32, u32>;
 
 type Saved<R> = Vec<Matrix<Gpu<R>>>;
+
+/// Four values that are loaded at once.
+type Quad = Vector<f32, Const<4>>;
 
 const THREADS: u32 = 128;
 
@@ -86,13 +95,10 @@ impl<R: CubeRuntime> Engine for Tuned<Autodiff<Gpu<R>>> {
 impl<R: CubeRuntime> Learner for Tuned<Gpu<R>> {
     type Recording = Tuned<Autodiff<Gpu<R>>>;
 
-    fn adam(
-        weight: Moments<Gpu<R>>,
-        gradient: Matrix<Gpu<R>>,
-        rows: Option<&[u32]>,
-        step: &AdamStep<Gpu<R>>,
-    ) -> Moments<Gpu<R>> {
-        rows::adam(weight, &gradient, rows, step)
+    fn update(updates: Vec<Update<Gpu<R>>>, clip: f64) -> Vec<Moments<Gpu<R>>> {
+        let moved = adam::update(updates, clip);
+        memory::trim(&Launcher::beside(&moved[0].value).client);
+        moved
     }
 }
 
@@ -110,7 +116,19 @@ impl<R: CubeRuntime> Launcher<R> {
 
     /// Rows with no gaps between them, holding whatever was there before.
     fn empty(&self, shape: [usize; 2]) -> Matrix<Gpu<R>> {
-        let handle = self.client.empty(size_of::<f32>() * shape[0] * shape[1]);
+        let bytes = size_of::<f32>() * shape[0] * shape[1];
+        let page = memory::page_size(bytes);
+        let handle = self.client.empty(page).offset_end((page - bytes) as u64);
+        self.matrix(handle, shape)
+    }
+
+    /// One row of words, of whatever type the kernel that reads them says.
+    fn upload<T: bytemuck::Pod>(&self, values: &[T]) -> Matrix<Gpu<R>> {
+        let handle = self.client.create_from_slice(bytemuck::cast_slice(values));
+        self.matrix(handle, [1, size_of_val(values) / size_of::<f32>()])
+    }
+
+    fn matrix(&self, handle: Handle, shape: [usize; 2]) -> Matrix<Gpu<R>> {
         wrap(CubeTensor::new_contiguous(
             self.client.clone(),
             self.device.clone(),
@@ -120,16 +138,8 @@ impl<R: CubeRuntime> Launcher<R> {
         ))
     }
 
-    fn upload<T: bytemuck::Pod>(&self, values: &[T], dtype: DType) -> ArrayArg<R> {
-        let handle = self.client.create_from_slice(bytemuck::cast_slice(values));
-        CubeTensor::new_contiguous(
-            self.client.clone(),
-            self.device.clone(),
-            [values.len()].into(),
-            handle,
-            dtype,
-        )
-        .into_array_arg()
+    fn indices(&self, indices: &[u32]) -> ArrayArg<R> {
+        flat(&self.upload(indices))
     }
 
     fn numbers(&self, numbers: impl IntoIterator<Item = usize>) -> ArrayArg<R> {
@@ -139,10 +149,6 @@ impl<R: CubeRuntime> Launcher<R> {
                 .map(|number| number as u32)
                 .collect::<Vec<_>>(),
         )
-    }
-
-    fn indices(&self, indices: &[u32]) -> ArrayArg<R> {
-        self.upload(indices, DType::U32)
     }
 
     /// Each sequence's length, and each step's first position.
@@ -175,4 +181,25 @@ fn wrap<R: CubeRuntime>(tensor: CubeTensor<R>) -> Matrix<Gpu<R>> {
 /// already.
 fn flat<R: CubeRuntime>(matrix: &Matrix<Gpu<R>>) -> ArrayArg<R> {
     into_contiguous(matrix.clone().into_primitive().tensor()).into_array_arg()
+}
+
+/// A matrix's values, and the distance between its rows. CUDA leaves gaps between rows, and this
+/// reads around them where [`flat`] would copy.
+fn strided<R: CubeRuntime>(matrix: &Matrix<Gpu<R>>) -> (ArrayArg<R>, usize) {
+    let [rows, width] = matrix.dims();
+    let tensor = matrix.clone().into_primitive().tensor();
+    let strides = tensor.meta.strides();
+    if rows == 1 || strides[1] != 1 {
+        return (flat(matrix), width);
+    }
+    let stride = strides[0];
+    let span = [(rows - 1) * stride + width].into();
+    let CubeTensor {
+        client,
+        device,
+        handle,
+        ..
+    } = tensor;
+    let whole = CubeTensor::new_contiguous(client, device, span, handle, DType::F32);
+    (whole.into_array_arg(), stride)
 }

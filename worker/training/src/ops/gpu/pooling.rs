@@ -4,7 +4,8 @@
 use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
 
-use super::rows::sum_by_source;
+use super::product::{Factor, product, product_back};
+use super::sums::sum_by_source;
 use super::{Gpu, GpuKernel, Launcher, Saved, flat, threads};
 use crate::ops::{Convolve, Matrix, Max, Packing, Pass, Softmax, WeightedSum};
 
@@ -352,11 +353,11 @@ impl GpuKernel<2> for Convolve {
         inputs: &[Matrix<Gpu<R>>; 2],
         _: bool,
     ) -> (Matrix<Gpu<R>>, Saved<R>) {
-        let [words, weights] = inputs.clone();
+        let [words, weights] = inputs;
         peaks(
             &self.packing,
             &self.sources,
-            &words.matmul(weights.transpose()),
+            &product(Factor::rows(words), Factor::rows(weights), None),
             self.window,
         )
     }
@@ -366,15 +367,12 @@ impl GpuKernel<2> for Convolve {
         pass: &Pass<Gpu<R>, Saved<R>, 2>,
         gradient: Matrix<Gpu<R>>,
     ) -> [Option<Matrix<Gpu<R>>>; 2] {
-        let [words, weights] = pass.inputs.clone();
+        let [words, weights] = &pass.inputs;
         let d_projected = sum_by_source(
             &peaks_back(&self.packing, &pass.saved[0], &gradient, self.window),
             &self.sources,
             words.dims()[0],
         );
-        [
-            pass.wanted[0].then(|| d_projected.clone().matmul(weights)),
-            Some(d_projected.transpose().matmul(words)),
-        ]
+        product_back(words, weights, &d_projected, pass.wanted[0])
     }
 }

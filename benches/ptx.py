@@ -1,0 +1,59 @@
+"""Checks the products and the recurrent kernels in a folder of PTX, and prints the worst figures of each.
+
+ptxas must find no spills, and the loop with the most multiply-adds must do four or more for each load. The
+forward kernels of a hidden size up to 32 have no such loop, as each thread takes one step, and are only counted.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from common import header, row
+
+KERNELS = ["recur_forward", "recur_backward", "multiply"]
+# The fewest in one step of a product.
+MULTIPLY_ADDS = 64
+
+
+def busiest_loop(ptx: str) -> str:
+    """A loop runs from a label to a jump back to it. Only those with no loop inside them count."""
+    labels = {found[1]: found.start() for found in re.finditer(r"^(\$\w+):", ptx, re.MULTILINE)}
+    jumps = [(labels[found[1]], found.start()) for found in re.finditer(r"bra(?:\.uni)?\s+(\$\w+);", ptx)]
+    loops = [(start, end) for start, end in jumps if start < end]
+    innermost = [
+        ptx[start:end] for start, end in loops if not any(start < first and last < end for first, last in loops)
+    ]
+    return max(innermost, key=multiply_adds)
+
+
+def multiply_adds(code: str) -> int:
+    return code.count("fma.rn.f32")
+
+
+def loads(code: str) -> int:
+    return len(re.findall(r"\bld\.(?:global|shared|local)", code))
+
+
+def registers_and_spills(ptxas: str, path: Path) -> tuple[int, int]:
+    target = re.findall(r"\.target (\w+)", path.read_text())[0]
+    command = [ptxas, "--verbose", f"--gpu-name={target}", "--output-file=/dev/null", str(path)]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    return int(re.findall(r"Used (\d+) registers", log)[0]), int(re.findall(r"(\d+) bytes spill stores", log)[0])
+
+
+def main() -> None:
+    ptxas, folder = sys.argv[1:]
+    header("Kernel", "Variants with a loop", "Most registers", "Spilled bytes", "Fewest multiply-adds for a load")
+    for kernel in KERNELS:
+        loops = {path: busiest_loop(path.read_text()) for path in Path(folder).glob(f"{kernel}*.ptx")}
+        paths = [path for path, loop in loops.items() if multiply_adds(loop) >= MULTIPLY_ADDS]
+        registers, spills = zip(*(registers_and_spills(ptxas, path) for path in paths), strict=True)
+        ratio = min(multiply_adds(loops[path]) / loads(loops[path]) for path in paths)
+        row(kernel, f"{len(paths)} of {len(loops)}", max(registers), max(spills), f"{ratio:.1f}")
+        if max(spills) > 0 or ratio < 4:
+            raise SystemExit(f"{kernel} spills, or loads too much")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Trains through a stand-in for NVIDIA's driver, with the real NVRTC, and prints what was asked of it. It needs no GPU.
+#
+# Usage: stub-gpu.sh [T4|A100|H100]...
+# CUDA_PATH names a CUDA 13 toolkit with ptxas, such as the folder nvidia/cu13 of the wheels in .ci/requirements.txt.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+: "${CUDA_PATH:?name a CUDA 13 toolkit}"
+(($#)) || set -- T4 A100 H100
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+cargo build --release --package tenfold-stub-gpu
+mkdir "$work/driver" "$work/compiler"
+ln -s "$(realpath "${CARGO_TARGET_DIR:-target}")/release/libtenfold_stub_gpu.so" "$work/driver/libcuda.so"
+ln -s "$CUDA_PATH"/lib*/libnvrtc.so.13 "$work/compiler/libnvrtc.so"
+tests=(cargo test --release --package tenfold --package tenfold-training --features "cuda,wgpu")
+"${tests[@]}" --test stub_gpu --test e2e --no-run
+
+# The program must find NVRTC by itself.
+LD_LIBRARY_PATH=$work/driver "${tests[@]}" --test e2e -- --ignored stand_in
+
+check() {
+  mkdir "$work/$1"
+  STUB_GPU=$1 STUB_GPU_PTX=$work/$1 LD_LIBRARY_PATH=$work/driver:$work/compiler:$CUDA_PATH/lib:$CUDA_PATH/lib64 \
+    "${tests[@]}" --quiet --test stub_gpu -- --ignored --nocapture
+  python3 benches/ptx.py "$CUDA_PATH/bin/ptxas" "$work/$1"
+}
+
+declare -A processes
+for gpu in "$@"; do
+  check "$gpu" >"$work/$gpu.log" 2>&1 &
+  processes[$gpu]=$!
+done
+status=0
+for gpu in "$@"; do
+  wait "${processes[$gpu]}" || status=1
+  cat "$work/$gpu.log"
+done
+exit "$status"
