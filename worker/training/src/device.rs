@@ -123,7 +123,8 @@ impl Device {
             // On CUDA, burn's products round their factors: to bfloat16 if they are asked to, and else to
             // TF32. Only encoders use them.
             let tolerance = match (self, &model) {
-                (Self::Cuda(_), Compare::Encoder(_)) => 5e-2,
+                (Self::Cuda(_), Compare::Encoder(_, Precision::F32)) => 2e-2,
+                (Self::Cuda(_), Compare::Encoder(..)) => 0.15,
                 _ => 1e-3,
             };
             let (quantity, difference) = self.run(model)?;
@@ -155,7 +156,7 @@ pub trait OnDevice {
 pub enum Compare {
     /// With the number of rows in its batch.
     Network(Box<Architecture>, usize),
-    Encoder(Box<tuned::Model>),
+    Encoder(Box<tuned::Model>, Precision),
 }
 
 impl Compare {
@@ -168,7 +169,7 @@ impl Compare {
             let models = tuned::sample::models(width, precision)
                 .into_iter()
                 .take(count);
-            models.map(|model| Self::Encoder(Box::new(model)))
+            models.map(move |model| Self::Encoder(Box::new(model), precision))
         };
         // The first three models have one kind of cell each. At 256 their products fill a cube's threads
         // and shared memory, and at 519 they take several rounds with a remainder.
@@ -189,7 +190,7 @@ impl OnDevice for Compare {
                 format!("{:?}", network.encoder),
                 parity::worst_difference::<L>(network, *rows, device),
             ),
-            Self::Encoder(model) => (
+            Self::Encoder(model, _) => (
                 format!("{:?}", model.config.architecture),
                 parity::worst_encoder_difference::<L>(model, 4, device),
             ),

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -59,13 +60,16 @@ pub fn environment(folder: &Path) -> std::io::Result<Vec<(&'static str, OsString
     let Ok(driver) = driver_version() else {
         return Ok(Vec::new());
     };
-    let places = Places::from_environment();
-    let Some(toolkit) = places.best_for(driver) else {
+    let Some(toolkit) = Places::from_environment().best_for(driver) else {
         return Ok(Vec::new());
     };
     let linked = toolkit.link_in(folder)?;
-    let own = [linked.join("lib"), toolkit.library_folder().to_owned()];
-    let libraries = std::env::join_paths(own.into_iter().chain(places.libraries));
+    let mut libraries = vec![linked.join("lib")];
+    let earlier = env::var_os("LD_LIBRARY_PATH").filter(|paths| !paths.is_empty());
+    libraries.extend(earlier.iter().flat_map(env::split_paths));
+    // NVRTC loads its builtins from there. It comes last, because it may also hold another driver.
+    libraries.push(toolkit.library_folder().to_owned());
+    let libraries = env::join_paths(libraries);
     Ok(vec![
         ("CUDA_PATH", linked.into()),
         ("LD_LIBRARY_PATH", libraries.map_err(std::io::Error::other)?),

@@ -37,8 +37,8 @@ pub struct Toolkit {
 pub struct Places {
     /// Folders that hold `include` and `lib`: toolkits, Python environments, and `/usr`.
     roots: Vec<PathBuf>,
-    /// For a root that has headers but no NVRTC.
-    pub libraries: Vec<PathBuf>,
+    /// Where the user has the loader look. An NVRTC there comes before a root's own.
+    libraries: Vec<PathBuf>,
 }
 
 /// What `folder` holds under a name that starts so, in order.
@@ -90,9 +90,9 @@ impl Places {
         let mut parts = vec![root.to_owned()];
         parts.extend(entries(&root.join("targets"), ""));
         let platform = format!("lib/{}-linux-gnu", env::consts::ARCH);
-        let mut libraries = Vec::from(["lib64", "lib", &platform].map(|name| root.join(name)));
-        libraries.extend(self.libraries.iter().cloned());
-        let mut toolkits = Vec::from_iter(Toolkit::from_parts(&libraries, &parts));
+        let mut libraries = self.libraries.clone();
+        libraries.extend(["lib64", "lib", &platform].map(|name| root.join(name)));
+        let mut toolkits = Toolkit::from_parts(&libraries, &parts);
         for python in entries(&root.join("lib"), "python3") {
             for packages in ["site-packages", "dist-packages"] {
                 toolkits.extend(wheels_in(&python.join(packages)));
@@ -105,7 +105,7 @@ impl Places {
 /// CUDA 13's wheels share one folder, and those of 12 have one each. PyTorch installs none that has
 /// `crt`, but its compiler Triton has a copy.
 fn wheels_in(packages: &Path) -> impl Iterator<Item = Toolkit> {
-    ["cu13", "cuda_"].into_iter().filter_map(|start| {
+    ["cu13", "cuda_"].into_iter().flat_map(|start| {
         let mut parts = entries(&packages.join("nvidia"), start);
         let libraries: Vec<PathBuf> = parts.iter().map(|part| part.join("lib")).collect();
         parts.push(packages.join("triton/backends/nvidia"));
@@ -115,15 +115,15 @@ fn wheels_in(packages: &Path) -> impl Iterator<Item = Toolkit> {
 
 impl Toolkit {
     /// Each of `parts` may hold a folder `include`.
-    fn from_parts(libraries: &[PathBuf], parts: &[PathBuf]) -> Option<Self> {
+    fn from_parts(libraries: &[PathBuf], parts: &[PathBuf]) -> Vec<Self> {
         let includes: Vec<PathBuf> = parts.iter().map(|part| part.join("include")).collect();
         if missing_header(&includes).is_some() {
-            return None;
+            return Vec::new();
         }
-        let mut candidates = libraries
+        let candidates = libraries
             .iter()
             .flat_map(|folder| entries(folder, BUILTINS));
-        candidates.find_map(|builtins| {
+        let toolkits = candidates.filter_map(|builtins| {
             let name = builtins.file_name()?.to_str()?;
             let (major, minor) = name.strip_prefix(BUILTINS)?.split_once('.')?;
             let version = Version(major.parse().ok()?, minor.parse().ok()?);
@@ -133,7 +133,8 @@ impl Toolkit {
                 compiler,
                 includes: includes.clone(),
             })
-        })
+        });
+        toolkits.collect()
     }
 
     pub fn library_folder(&self) -> &Path {
@@ -239,5 +240,11 @@ mod tests {
         let chosen = |driver| places.best_for(driver).unwrap().compiler;
         assert!(chosen(Version(12, 9)).starts_with(&roots[3]));
         assert!(chosen(Version(13, 0)).starts_with(&roots[2]));
+        let places = Places {
+            roots: vec![roots[2].clone()],
+            libraries: vec![roots[3].join("lib")],
+        };
+        let chosen = places.best_for(Version(13, 0)).unwrap();
+        assert!(chosen.compiler.starts_with(&roots[3]));
     }
 }
