@@ -73,9 +73,12 @@ def dataset(file: str) -> str:
 
 
 def run_study(tenfold: str, folder: Path, study: str, flags: list[str]) -> tuple[Any, Run]:
-    """Each call has a new state folder, so nothing is reused."""
+    """Each call has a new state folder, so nothing is reused but the kernels that a GPU has compiled."""
     (folder / "study.toml").write_text(study)
     with tempfile.TemporaryDirectory(dir=folder) as state:
+        (folder / "kernels").mkdir(exist_ok=True)
+        Path(state, "worker").mkdir()
+        Path(state, "worker/kernels").symlink_to((folder / "kernels").resolve())
         found = run([tenfold, "run", "study.toml", "--state", state, "--out", "out", *flags], folder=folder)
     return json.loads((folder / "out/results.json").read_text()), found
 

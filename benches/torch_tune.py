@@ -1,4 +1,4 @@
-"""Fine-tunes an encoder on one fold with transformers, at its fastest on a CPU, and prints JSON.
+"""Fine-tunes an encoder on one fold with transformers, at its fastest, and prints JSON.
 
 It reads `role<TAB>label<TAB>text` lines, where the role is train, validation or test. Batches hold rows of like
 length, and AdamW is fused. With `--tune N` the lower layers run once, and their states are kept.
@@ -23,6 +23,7 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--pretrained", default="intfloat/e5-small-v2")
+    parser.add_argument("--device", default="cpu", help="a GPU needs --tune all")
     parser.add_argument("--prefix", default="")
     parser.add_argument("--tune", default="all", help="a number needs an encoder that is laid out like BERT")
     parser.add_argument("--epochs", type=int, default=3)
@@ -93,7 +94,7 @@ def main() -> None:
     ids = tokenizer([args.prefix + text for text in texts], truncation=True, max_length=512)["input_ids"]
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         args.pretrained, num_labels=len(classes), attn_implementation=args.attention, dtype=torch.float32
-    )
+    ).to(args.device)
     started = time.perf_counter()
     with torch.autocast("cpu", enabled=args.bfloat16):
         inputs = [torch.tensor(row) for row in ids] if args.tune == "all" else freeze(model, int(args.tune), ids)
@@ -101,8 +102,8 @@ def main() -> None:
     forward = torch.compile(model, dynamic=True) if args.compile else model
 
     def logits(rows: list[int]) -> Any:
-        values, mask = padded([inputs[row] for row in rows])
-        with torch.autocast("cpu", enabled=args.bfloat16):
+        values, mask = (part.to(args.device) for part in padded([inputs[row] for row in rows]))
+        with torch.autocast(args.device, torch.bfloat16, enabled=args.bfloat16):
             given = {"input_ids" if args.tune == "all" else "inputs_embeds": values}
             return (forward if model.training else model)(**given, attention_mask=mask).logits.float()
 
@@ -115,13 +116,15 @@ def main() -> None:
         steps = steps[-2:] + steps[: args.steps]
     model.train()
     seconds = []
-    for rows in steps:
+    for number, rows in enumerate(steps, 1):
         started = time.perf_counter()
-        torch.nn.functional.cross_entropy(logits(rows), targets[rows]).backward()
+        torch.nn.functional.cross_entropy(logits(rows), targets[rows].to(args.device)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimiser.step()
         schedule.step()
         optimiser.zero_grad()
+        if args.device == "cuda" and number in (2, len(steps)):
+            torch.cuda.synchronize()
         seconds.append(time.perf_counter() - started)
     tokens = sum(len(ids[row]) for rows in steps[2:] for row in rows)
     model.eval()

@@ -130,8 +130,11 @@ def whole_studies(args: argparse.Namespace, folder: Path) -> None:
         command = [*BASELINE, str(path), *shape.flags(), f"--epochs={args.epochs}", f"--device={args.device}"]
         command += fastest(shape, first_fold(shape, path), args.device)[0]
         theirs = run(*([*command, "--run", *map(str, range(first, 10, args.jobs))] for first in range(args.jobs)))
-        study = dataset("data.tsv") + shape.toml(args.epochs)
-        results, ours = run_study(args.tenfold, folder, study, ["--jobs", str(args.jobs), "--device", args.device])
+        flags = ["--jobs", str(args.jobs), "--device", args.device]
+        if args.device == "cuda":
+            # This compiles the kernels.
+            run_study(args.tenfold, folder, "cv.folds = 2\n" + dataset("data.tsv") + shape.toml(1), flags)
+        results, ours = run_study(args.tenfold, folder, dataset("data.tsv") + shape.toml(args.epochs), flags)
         own = [found | found["metrics"] | {"tokens": found["train_tokens"]} for found in results["results"][0]["folds"]]
         other = [found for output in theirs.outputs for found in json.loads(output)]
         row(

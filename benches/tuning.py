@@ -1,6 +1,6 @@
 """Fine-tuning beside PyTorch, on the same rows and cores. Each part prints a table.
 
-speed     tokens a second on one core, with all of the encoder tuned
+speed     tokens a second on one core or a GPU, with all of the encoder tuned
 study     ten folds with `tune`, beside the frozen encoder and beside two of those folds in PyTorch
 threads   one task on one core and on two
 export    transformers' pipeline on `export --format huggingface`, against `tenfold predict`
@@ -45,7 +45,7 @@ def one_task(args: argparse.Namespace, folder: Path, lines: list[str], model: st
     write_lines(folder / "data.tsv", lines[:-50])
     write_lines(folder / "test.tsv", lines[-50:])
     study = f'cv.repeats = 1\ncv.validation = 0\n{dataset("data.tsv")}test = "test.tsv"\nnear_duplicates = false\n'
-    flags = ["--device", "cpu", "--cores", str(cores)]
+    flags = ["--device", args.device, "--cores", str(cores)]
     results, found = run_study(args.tenfold, folder, f"{study}[models.m]\n{encoder(args)}{model}", flags)
     return results["results"][0], found
 
@@ -56,6 +56,9 @@ def speed(args: argparse.Namespace, folder: Path) -> None:
     lines = labelled_lines(args.data)
     for precision in args.precision:
         model = f'tune = "all"\nepochs = 1\nbatch = {args.batch}\nprecision = "{precision}"'
+        if args.device == "cuda":
+            # This compiles the kernels.
+            one_task(args, folder, lines[: (2 + args.steps) * args.batch + 50], model, 1)
         tasks = [one_task(args, folder, lines[: steps * args.batch + 50], model, 1)[0] for steps in (2, 2 + args.steps)]
         first, whole = (task["folds"][0] for task in tasks)
         tokens = whole["train_tokens"] - first["train_tokens"]
@@ -63,7 +66,7 @@ def speed(args: argparse.Namespace, folder: Path) -> None:
         # With so many rows, its batches have hardly any padding.
         write_lines(folder / "roles.tsv", [f"train\t{line}" for line in lines[: 50 * args.batch]])
         shared = [*torch_flags(tasks[0]["settings"]), f"--steps={max(2, args.steps // 2)}"]
-        shared += ["--bfloat16"] * (precision != "f32")
+        shared += [f"--device={args.device}"] + ["--bfloat16"] * (precision != "f32")
         rates = {}
         for way in args.torch:
             found = run([*BASELINE, str(folder / "roles.tsv"), *shared, *way.split()])
@@ -165,6 +168,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (speed, study, threads, export)}
     parser = arguments(__doc__)
     parser.add_argument("part", choices=parts)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="of `speed`")
     parser.add_argument("--data", default="mr")
     parser.add_argument("--pretrained", default="intfloat/e5-small-v2")
     parser.add_argument("--tune", default="4", help="a number, or all")
