@@ -123,8 +123,10 @@ impl Device {
             // On CUDA, burn's products round their factors: to bfloat16 if they are asked to, and else to
             // TF32. Only encoders use them.
             let tolerance = match (self, &model) {
-                (Self::Cuda(_), Compare::Encoder(_, Precision::F32)) => 2e-2,
-                (Self::Cuda(_), Compare::Encoder(..)) => 0.15,
+                (Self::Cuda(_), Compare::Encoder(model)) if model.precision() == Precision::F32 => {
+                    2e-2
+                }
+                (Self::Cuda(_), Compare::Encoder(_)) => 0.15,
                 _ => 1e-3,
             };
             let (quantity, difference) = self.run(model)?;
@@ -156,7 +158,7 @@ pub trait OnDevice {
 pub enum Compare {
     /// With the number of rows in its batch.
     Network(Box<Architecture>, usize),
-    Encoder(Box<tuned::Model>, Precision),
+    Encoder(Box<tuned::Model>),
 }
 
 impl Compare {
@@ -169,7 +171,7 @@ impl Compare {
             let models = tuned::sample::models(width, precision)
                 .into_iter()
                 .take(count);
-            models.map(move |model| Self::Encoder(Box::new(model), precision))
+            models.map(|model| Self::Encoder(Box::new(model)))
         };
         // The first three models have one kind of cell each. At 256 their products fill a cube's threads
         // and shared memory, and at 519 they take several rounds with a remainder.
@@ -190,7 +192,7 @@ impl OnDevice for Compare {
                 format!("{:?}", network.encoder),
                 parity::worst_difference::<L>(network, *rows, device),
             ),
-            Self::Encoder(model, _) => (
+            Self::Encoder(model) => (
                 format!("{:?}", model.config.architecture),
                 parity::worst_encoder_difference::<L>(model, 4, device),
             ),

@@ -6,6 +6,9 @@ use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 
+use cudarc::driver::sys::CUdevice_attribute::{
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+};
 use cudarc::driver::{self, CudaContext, DriverError};
 use cudarc::nvrtc;
 
@@ -80,8 +83,12 @@ pub fn environment(folder: &Path) -> std::io::Result<Vec<(&'static str, OsString
 pub fn target(index: usize) -> Result<String, DeviceError> {
     driver_version()?;
     let compiler = compiler_version()?;
-    let context = CudaContext::new(index).map_err(failed)?;
-    let (major, minor) = context.compute_capability().map_err(failed)?;
+    driver::result::init().map_err(failed)?;
+    let device = driver::result::device::get(index as i32).map_err(failed)?;
+    // SAFETY: the driver has just given this device. Its attributes need no context, which is slow to make.
+    let attribute = |name| unsafe { driver::result::device::get_attribute(device, name) };
+    let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR).map_err(failed)?;
+    let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR).map_err(failed)?;
     Ok(format!("sm{major}{minor}-nvrtc{compiler}"))
 }
 

@@ -58,6 +58,10 @@ impl Model {
         })
     }
 
+    pub fn precision(&self) -> Precision {
+        self.settings.precision
+    }
+
     /// `[rows, classes]`. A model that tunes its embeddings needs its `words`.
     pub fn predict<E: Engine>(
         &self,

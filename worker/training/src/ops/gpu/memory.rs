@@ -7,6 +7,7 @@ use std::cell::Cell;
 
 use burn_cubecl::CubeRuntime;
 use cubecl::prelude::ComputeClient;
+use cubecl::server::ServerError;
 
 /// A pool may grow to this multiple of what one step needs.
 const SLACK: f64 = 1.2;
@@ -40,15 +41,15 @@ pub fn trim<R: CubeRuntime>(client: &ComputeClient<R>) {
     }
     pool.has_free_pages = reserved as f64 <= SLACK * pool.step_bytes as f64;
     if !pool.has_free_pages {
-        free_pages(client);
+        free_pages(client).unwrap_or_else(|error| panic!("{error}"));
     }
     POOL.set(pool);
 }
 
-fn free_pages<R: CubeRuntime>(client: &ComputeClient<R>) {
+fn free_pages<R: CubeRuntime>(client: &ComputeClient<R>) -> Result<(), ServerError> {
     client.memory_cleanup();
     // Only this hands the pages to the driver.
-    client.flush().unwrap_or_else(|error| panic!("{error}"));
+    client.flush()
 }
 
 /// When dropped, it gives back this thread's pages, also if its task was stopped.
@@ -57,8 +58,7 @@ pub struct Release<R: CubeRuntime>(pub ComputeClient<R>);
 impl<R: CubeRuntime> Drop for Release<R> {
     fn drop(&mut self) {
         POOL.take();
-        self.0.memory_cleanup();
         // Any error has been met already, when the task read its results.
-        let _ = self.0.flush();
+        let _ = free_pages(&self.0);
     }
 }

@@ -193,13 +193,7 @@ fn strided<R: CubeRuntime>(matrix: &Matrix<Gpu<R>>) -> (ArrayArg<R>, usize) {
         return (flat(matrix), width);
     }
     let stride = strides[0];
-    let span = [(rows - 1) * stride + width].into();
-    let CubeTensor {
-        client,
-        device,
-        handle,
-        ..
-    } = tensor;
-    let whole = CubeTensor::new_contiguous(client, device, span, handle, DType::F32);
-    (whole.into_array_arg(), stride)
+    let span = [1, (rows - 1) * stride + width];
+    let whole = Launcher::beside(matrix).matrix(tensor.handle, span);
+    (flat(&whole), stride)
 }
