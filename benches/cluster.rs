@@ -131,6 +131,7 @@ async fn worker(access: Arc<Access>, number: usize, load: Load) -> Result<()> {
             train_seconds: 1.0,
             chosen_c: None,
             chosen_temperature: None,
+            footprint: Default::default(),
         };
         let predictions = Payload::Inline(
             Predictions {
@@ -237,6 +238,7 @@ async fn measure(load: Load) -> Result<Value> {
     let study = async {
         user.studies()
             .submit(SubmitRequest {
+                study_file: None,
                 study_json,
                 dry_run: false,
                 origin: None,

@@ -3,6 +3,7 @@
 
 mod args;
 mod commands;
+mod events;
 mod fault;
 mod forecast;
 mod local;
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::args::{Cli, Command};
+use crate::args::{Cli, Command, LogFormat};
 use crate::fault::Fault;
 
 #[global_allocator]
@@ -27,6 +28,9 @@ fn main() -> ExitCode {
         cli.log_format,
         matches!(cli.command, Command::Coordinator(_) | Command::Worker(_)),
     );
+    if cli.log_format == LogFormat::Events {
+        events::start();
+    }
     let loud = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if std::thread::current().name() != Some(tenfold_client::read::GUARDED_THREAD) {
@@ -37,7 +41,7 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(command: Command) -> Result<(), Fault> {
-    use commands::{export, inspect, manage, predict, serve, setup, study};
+    use commands::{answer, evaluate, export, inspect, manage, predict, serve, setup, study};
     match command {
         Command::Run(args) => study::run(&args),
         Command::Submit(args) => study::submit(&args),
@@ -52,6 +56,9 @@ fn dispatch(command: Command) -> Result<(), Fault> {
         Command::Export(args) => block_on(export::export(&args)),
         Command::Predict(args) => predict::predict(&args),
         Command::Completions { shell } => setup::completions(shell),
+        Command::Evaluate(args) => evaluate::evaluate(&args),
+        Command::Answer { model } => answer::serve(&model),
+        Command::LineUp { names } => setup::line_up(&names),
         Command::Schema => setup::schema(),
         Command::Trainer { setup } => {
             allow_huge_pages(true);

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
 use tenfold_client::remote::{self, file_name, with_retries};
 use tenfold_common::status::StudyState;
 use tenfold_common::study::StudyId;
@@ -10,8 +11,8 @@ use tenfold_proto::v1::ReportRequest;
 use tenfold_report::results::Results;
 
 use crate::fault::Fault;
-use crate::output;
 use crate::terminal::ProgressDisplay;
+use crate::{events, output};
 
 pub fn folder(chosen: Option<&Path>, study: &str) -> PathBuf {
     chosen.map_or_else(
@@ -34,6 +35,7 @@ pub async fn wait_for(connection: &Connection, id: StudyId, folder: &Path) -> Re
         .await?;
     drop(display);
     conclude(
+        id,
         &with_retries(async || remote::fetch_report(connection, request(id), folder).await).await?,
         folder,
     )
@@ -54,9 +56,16 @@ pub async fn write_partial(connection: &Connection, id: StudyId, folder: &Path) 
     }
 }
 
-pub fn conclude(json: &[u8], folder: &Path) -> Result<(), Fault> {
+pub fn conclude(id: StudyId, json: &[u8], folder: &Path) -> Result<(), Fault> {
     let results: Results = serde_json::from_slice(json)
         .map_err(|error| Fault::failed(format!("the report did not arrive whole: {error}")))?;
+    events::tell(|| {
+        let predictions = results
+            .datasets
+            .iter()
+            .map(|dataset| remote::predictions_file(&dataset.name));
+        json!({"event": "results", "study": id, "folder": folder.to_string_lossy(), "predictions": Vec::from_iter(predictions)})
+    });
     let tasks = results.tasks;
     tracing::info!(
         "{} tasks trained, {} reused, {} failed; the report is {}",

@@ -1,11 +1,13 @@
 //! Standard error: logs, and the progress bar that shares it with them.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::json;
 use tenfold_common::status::{FailedAttempt, Progress, StudyState, clock};
 use tenfold_common::text::printable;
 use tracing::{Event, Level, Subscriber};
@@ -15,6 +17,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::args::LogFormat;
+use crate::events;
 
 /// Without a terminal: how soon a change is logged, and how often progress is logged with none.
 const NEWS_INTERVAL: Duration = Duration::from_secs(2);
@@ -71,7 +74,7 @@ pub fn start_logging(format: LogFormat, service: bool) {
         .with_writer(|| LogWriter)
         .log_internal_errors(false);
     match format {
-        LogFormat::Json => logs.json().flatten_event(true).init(),
+        LogFormat::Json | LogFormat::Events => logs.json().flatten_event(true).init(),
         LogFormat::Text if service => logs
             .with_target(false)
             .with_ansi(io::stderr().is_terminal())
@@ -86,6 +89,8 @@ pub struct ProgressDisplay {
     /// When it last logged, how many tasks had ended, and whether nothing could run.
     logged: (Instant, (usize, bool)),
     told: Vec<FailedAttempt>,
+    /// The causes whose output has been shown.
+    causes: HashSet<String>,
 }
 
 impl ProgressDisplay {
@@ -104,6 +109,7 @@ impl ProgressDisplay {
             bar: io::stderr().is_terminal().then(bar),
             logged: (Instant::now(), (0, false)),
             told: Vec::new(),
+            causes: HashSet::new(),
         }
     }
 
@@ -113,15 +119,14 @@ impl ProgressDisplay {
             .iter()
             .filter(|failure| !self.told.contains(failure));
         for failure in new_failures {
-            tracing::warn!(
-                "{}",
-                failure
-                    .to_string()
-                    .lines()
-                    .map(printable)
-                    .collect::<Vec<_>>()
-                    .join("\n    ")
-            );
+            let mut failure = failure.clone();
+            if !self.causes.insert(failure.cause())
+                && let Some((_, last)) = failure.message.rsplit_once('\n')
+            {
+                failure.message = format!("as above, {}", last.trim());
+            }
+            let lines = Vec::from_iter(failure.to_string().lines().map(printable));
+            tracing::warn!("{}", lines.join("\n    "));
         }
         self.told.clone_from(&progress.failures);
         let done = progress.tasks.ended();
@@ -136,6 +141,10 @@ impl ProgressDisplay {
         } else {
             format!("{} running{left}", progress.running)
         };
+        if events::tell(|| json!({"event": "progress", "done": done, "total": total, "note": note}))
+        {
+            return;
+        }
         if let Some(bar) = &self.bar {
             bar.set_length(total as u64);
             bar.set_position(done as u64);

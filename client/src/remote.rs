@@ -17,7 +17,7 @@ use tenfold_proto::v1::{
 };
 use tonic::{Code, Status};
 
-use crate::study::{Content, Prepared};
+use crate::study::{Content, Prepared, repeat};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RemoteError {
@@ -96,6 +96,7 @@ pub async fn submit(
                 study_json: to_json(&prepared.study),
                 dry_run,
                 origin,
+                study_file: prepared.study_file.clone(),
             })
             .await
     };
@@ -176,7 +177,8 @@ pub async fn fetch_report(
             File::Csv => "summary.csv".into(),
             File::Markdown => "summary.md".into(),
             File::Latex => "summary.tex".into(),
-            File::Predictions => format!("predictions/{}.csv", file_name(&chunk.dataset)),
+            File::Study => repeat::FILE_NAME.into(),
+            File::Predictions => predictions_file(&chunk.dataset),
         });
         let unwritable = |error| RemoteError::Write(path.clone(), error);
         let file = match files.last_mut() {
@@ -198,11 +200,30 @@ pub async fn fetch_report(
     if results.is_empty() {
         return Err(RemoteError::StreamEnded);
     }
+    let study_file = folder.join(repeat::FILE_NAME);
+    if repeat::is_replaceable(&study_file) {
+        // An earlier one must not stay beside the results of a study that has none.
+        let _ = std::fs::remove_file(&study_file);
+    } else if files
+        .extract_if(.., |(path, _)| *path == study_file)
+        .count()
+        > 0
+    {
+        tracing::info!(
+            "{} is yours, so no study file is written in its place",
+            study_file.display()
+        );
+    }
     for (path, file) in files {
         file.persist(&path)
             .map_err(|error| RemoteError::Write(path, error.error))?;
     }
     Ok(results)
+}
+
+/// A dataset's predictions, from the folder of the results.
+pub fn predictions_file(dataset: &str) -> String {
+    format!("predictions/{}.csv", file_name(dataset))
 }
 
 /// A temporary file with the permissions of an ordinary new one.

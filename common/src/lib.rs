@@ -12,6 +12,7 @@ pub mod metrics;
 pub mod models;
 pub mod near_copies;
 pub mod parallel;
+pub mod provenance;
 pub mod record;
 pub mod resources;
 pub mod seed;

@@ -96,6 +96,16 @@ pub struct FailedAttempt {
     pub last: bool,
 }
 
+impl FailedAttempt {
+    /// What is the same when one fault strikes several folds: the message's last line, without the
+    /// numbers and the quoted data in it.
+    pub fn cause(&self) -> String {
+        let last = self.message.lines().next_back().unwrap_or_default();
+        let before_data = last.split(['\'', '"']).next().unwrap_or_default();
+        before_data.replace(|sign: char| sign.is_ascii_digit(), "")
+    }
+}
+
 impl fmt::Display for FailedAttempt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {

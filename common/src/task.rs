@@ -146,6 +146,17 @@ pub struct Outcome {
     /// Of a tuned encoder that validation rows have calibrated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chosen_temperature: Option<f64>,
+    /// It is empty in results that were stored without one.
+    #[serde(default)]
+    pub footprint: Footprint,
+}
+
+/// What it takes to use one trained model, with all of its encoder. Nothing is ranked by it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Footprint {
+    pub model_bytes: Option<u64>,
+    /// For one of many texts, on the device that trained it.
+    pub predict_seconds: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

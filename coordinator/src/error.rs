@@ -84,6 +84,8 @@ pub enum Error {
     Deleted(StudyId),
     #[error("\"{model}\" has not finished all its folds on {dataset}; run the study again")]
     Unfinished { model: String, dataset: String },
+    #[error("no model has finished all its folds on {0}; run the study again")]
+    NoLeader(String),
     #[error(
         "study {0} kept no checkpoints of this model, and its release trained to other numbers; run the study again, or use \
          --refit"
@@ -132,6 +134,7 @@ impl From<Error> for Status {
             Unknown { .. } | NotSubmitted { .. } => Self::not_found,
             Deleted(_)
             | Unfinished { .. }
+            | NoLeader(_)
             | OtherVersion(_)
             | ExportFailed(_)
             | MissingBlob(_)

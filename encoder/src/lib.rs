@@ -78,6 +78,7 @@ pub struct Encoder {
     usage: Usage,
     tokenizer: Tokenizer,
     transformer: Transformer,
+    weight_bytes: std::sync::OnceLock<u64>,
 }
 
 pub fn read_config(path: &Path) -> Result<Config, EncoderError> {
@@ -103,7 +104,15 @@ impl Encoder {
             tokenizer: Tokenizer::parse(&read(&files.tokenizer, FILE_NAMES.tokenizer)?, usage)?,
             usage: usage.clone(),
             config,
+            weight_bytes: Default::default(),
         })
+    }
+
+    /// The size of what [`Self::write_weights`] writes.
+    pub fn weight_bytes(&self) -> u64 {
+        *self
+            .weight_bytes
+            .get_or_init(|| self.transformer.to_tensors().bytes())
     }
 
     /// Only the layers in use, in the arithmetic in use. They open at once for the same usage.

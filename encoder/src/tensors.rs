@@ -215,6 +215,14 @@ impl Tensors {
             .map_err(io::Error::other)
     }
 
+    /// The size of all their values.
+    pub fn bytes(&self) -> u64 {
+        self.named
+            .values()
+            .map(|tensor| tensor.bytes.len() as u64)
+            .sum()
+    }
+
     pub fn insert(&mut self, name: impl Into<String>, tensor: Tensor) {
         self.named.insert(name.into(), tensor);
     }

@@ -10,16 +10,19 @@ use tenfold_client::read::{Cause, Options, ReadError, read};
 use tenfold_client::remote;
 use tenfold_common::features::Encoding;
 use tenfold_common::hash::Hash;
+use tenfold_common::metrics::Estimate;
+use tenfold_common::models::command::Command;
 use tenfold_common::models::{Settings, Spec};
-use tenfold_common::target::{Share, Threshold};
+use tenfold_common::provenance::Provenance;
+use tenfold_common::target::Threshold;
 use tenfold_common::text::printable;
 use tenfold_encoder::files_in;
 use tenfold_proto::client::Connection;
-use tenfold_proto::convert::{from_json, parse_all};
+use tenfold_proto::convert::{from_json, parse, parse_all};
 use tenfold_proto::v1::export_request::Goal;
 use tenfold_proto::v1::{ExportRequest, Exported};
 use tenfold_training::checkpoint::Checkpoint;
-use tenfold_training::exported::{self, ENCODER_FOLDER, MANIFEST, Manifest};
+use tenfold_training::exported::{self, ENCODER_FOLDER, FILES_FOLDER, MANIFEST, Manifest};
 use tenfold_training::tuned::huggingface;
 
 use crate::args::{Export, ExportFormat};
@@ -35,7 +38,7 @@ fn is_ours(name: &str, had_encoder: bool) -> bool {
             .and_then(|rest| rest.strip_suffix(end))
             .is_some_and(|number| number.parse::<usize>().is_ok())
     };
-    [MANIFEST, "files"].contains(&name)
+    [MANIFEST, FILES_FOLDER].contains(&name)
         || had_encoder && name == ENCODER_FOLDER
         || numbered("weights-", ".safetensors")
         || numbered("vocabulary-", ".txt")
@@ -76,7 +79,7 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
     }
     let dataset_hashes = current_dataset_hashes(args, args.refit || for_huggingface)?;
     let request = ExportRequest {
-        study: Some(study_ref(&args.study, &args.place)?.into()),
+        study: Some(study_ref(args.study.as_deref().unwrap_or_default(), &args.place)?.into()),
         dataset,
         model,
         refit: args.refit,
@@ -124,20 +127,22 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
             )));
         }
         replace(out, staged.path(), names().filter(is_old)).map_err(Fault::writing(out))?;
+        let provenance: Provenance = from_json(&exported.provenance_json)?;
         let form = if exported.is_refit {
             format!(
                 "trained on all rows that the study was run on ({})",
-                exported.rows
+                provenance.data.rows
             )
         } else if for_huggingface {
             "the one model that the study trained".to_owned()
         } else {
             format!("an ensemble of {}", exported.checkpoints.len())
         };
-        let so_far = if exported.is_provisional {
-            " (the best so far of an unfinished sweep)"
-        } else {
-            ""
+        let so_far = match (args.model.is_some(), exported.is_provisional) {
+            (true, true) => " (the best so far of an unfinished sweep)",
+            (true, false) => "",
+            (false, true) => " (the best so far of an unfinished study)",
+            (false, false) => " (the leader)",
         };
         output::print(printable(&format!(
             "exported {}{so_far} on {}, {form}, to {}",
@@ -145,6 +150,14 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
             exported.dataset,
             out.display()
         )))?;
+        if let Some(score) = provenance.scores.get(&provenance.metric) {
+            let metric = provenance.metric;
+            output::print(printable(&format!(
+                "its cross-validated {} is {}",
+                metric.title(provenance.positive.as_deref()),
+                score.show(metric)
+            )))?;
+        }
         if let Some(threshold) = from_json(&exported.threshold_json)? {
             output::print(printable(&achievement(&threshold)))?;
         }
@@ -154,7 +167,7 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
 }
 
 fn achievement(threshold: &Threshold) -> String {
-    let show = |Share { mean, low, high }| {
+    let show = |Estimate { mean, low, high }| {
         format!(
             "{:.1}% ({:.1} to {:.1})",
             100.0 * mean,
@@ -175,8 +188,8 @@ fn achievement(threshold: &Threshold) -> String {
 /// it is now. Only a refit needs that, as a dataset with `time` always gets.
 fn current_dataset_hashes(args: &Export, is_refit: bool) -> Result<HashMap<String, String>, Fault> {
     let mut hashes = HashMap::new();
-    let file =
-        study_file(&args.study).or_else(|fault| if is_refit { Err(fault) } else { Ok(None) })?;
+    let file = study_file(args.study.as_deref().unwrap_or_default())
+        .or_else(|fault| if is_refit { Err(fault) } else { Ok(None) })?;
     let Some(file) = file else {
         return Ok(hashes);
     };
@@ -293,11 +306,34 @@ async fn write_for_transformers(
     .map_err(|error| Fault::failed(error.to_string()))
 }
 
+/// Its files, and the description that its predict step reads.
+async fn write_command(
+    connection: &Connection,
+    command: &Command,
+    exported: &Exported,
+    folder: &Path,
+) -> Result<(), Fault> {
+    for (name, &hash) in &command.files {
+        let path = folder.join(name);
+        download(connection, hash, &path).await?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755))
+            .map_err(Fault::writing(&path))?;
+    }
+    if command.predict.is_empty() {
+        return Ok(());
+    }
+    let checkpoints =
+        (0..exported.checkpoints.len()).map(|member| format!("../fold-{member}/checkpoint"));
+    let task = serde_json::json!({"params": command.params, "target": exported.target, "classes": exported.classes, "checkpoints": Vec::from_iter(checkpoints)});
+    let written = fs::create_dir_all(folder)
+        .and_then(|()| fs::write(folder.join("task.json"), task.to_string()));
+    written.map_err(Fault::writing(folder))
+}
+
 async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> Result<(), Fault> {
     let settings: Settings = from_json(&exported.settings_json)?;
     let checkpoints: Vec<Hash> = parse_all(&exported.checkpoints)?;
-    let mut classes = Vec::new();
-    let mut target = Default::default();
+
     for (member, &hash) in checkpoints.iter().enumerate() {
         if matches!(settings.spec(), Spec::Command(_)) {
             let packed = tempfile::NamedTempFile::new_in(folder).map_err(Fault::writing(folder))?;
@@ -309,20 +345,10 @@ async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> R
         } else {
             let checkpoint = fetch_checkpoint(connection, hash, folder).await?;
             exported::write_member(folder, member, &checkpoint).map_err(Fault::writing(folder))?;
-            classes = checkpoint.classes;
-            target = checkpoint.target;
         }
     }
-    let files = if let Spec::Command(command) = settings.spec() {
-        command.files.clone()
-    } else {
-        Default::default()
-    };
-    for (name, hash) in files {
-        let path = folder.join("files").join(name);
-        download(connection, hash, &path).await?;
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o755))
-            .map_err(Fault::writing(&path))?;
+    if let Spec::Command(command) = settings.spec() {
+        write_command(connection, command, exported, &folder.join(FILES_FOLDER)).await?;
     }
     if let Some(encoding) = settings.family().encoding() {
         fetch_encoder(connection, &encoding, &folder.join(ENCODER_FOLDER)).await?;
@@ -338,7 +364,8 @@ async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> R
     let text = from_json(&exported.text_columns_json)?;
     let mut manifest = Manifest {
         format: 0,
-        target,
+        target: parse(&exported.target)?,
+        provenance: from_json(&exported.provenance_json)?,
         thresholds: exported.thresholds.clone(),
         threshold: from_json(&exported.threshold_json)?,
         pair: exported.pair_column.clone(),
@@ -346,7 +373,7 @@ async fn write(connection: &Connection, exported: &Exported, folder: &Path) -> R
         study,
         dataset,
         variant,
-        classes,
+        classes: exported.classes.clone(),
         text,
         settings,
         members: checkpoints.len(),

@@ -147,7 +147,7 @@ fn as_json(reading: &Reading, statistics: &TextStatistics) -> Value {
         .zip(statistics.lengths)
         .map(|((name, _), length)| ((*name).into(), length.into()))
         .collect();
-    let bare = |column: &String| column.trim_matches('"').to_owned();
+    let bare = |column: &String| read::bare_name(column);
     let one_or_all = |columns: &[String]| match columns {
         [] => Value::Null,
         [only] => bare(only).into(),

@@ -188,6 +188,7 @@ pub async fn report(args: &args::Report) -> Result<(), Fault> {
             ..results::request(found.id)
         };
         results::conclude(
+            found.id,
             &remote::fetch_report(connection, request, &folder).await?,
             &folder,
         )

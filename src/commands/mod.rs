@@ -1,5 +1,7 @@
 //! One module for each group of commands.
 
+pub mod answer;
+pub mod evaluate;
 pub mod export;
 pub mod inspect;
 pub mod manage;

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
-use serde_json::{Value, json};
-use tenfold_client::read::{self, Location, Options};
+use serde_json::Value;
+use tenfold_client::read::{self, Location, Options, bare_name};
 use tenfold_client::study::{json_schema, line_up};
 use tenfold_common::folds::CrossValidation;
 
@@ -20,13 +20,13 @@ fn toml(value: impl Into<Value>) -> String {
 }
 
 pub fn init(args: &Init) -> Result<(), Fault> {
-    let entry = args.reading.dataset(&args.data);
+    let mut entry = args.reading.dataset(&args.data);
     let reading = read::read(
         &entry.source,
         None,
         &Options {
             near_duplicates: Some(false),
-            ..entry.options
+            ..entry.options.clone()
         },
     )?;
     reading
@@ -42,64 +42,26 @@ pub fn init(args: &Init) -> Result<(), Fault> {
         .out
         .clone()
         .unwrap_or_else(|| PathBuf::from(format!("{}.toml", file_name(&entry.name))));
-    let path = match &entry.source.location {
-        Location::Path(path) if out.parent() != Some(Path::new("")) => {
-            std::path::absolute(path)?.display().to_string()
-        }
-        location => location.to_string(),
-    };
-    // A column with a name is described in quotes, and any other by its position.
-    let column = |described: &String| {
-        described
-            .parse::<u64>()
-            .map_or_else(|_| json!(described[1..described.len() - 1]), Value::from)
-    };
+    if let Location::Path(path) = &mut entry.source.location
+        && out.parent() != Some(Path::new(""))
+    {
+        *path = std::path::absolute(&path)?;
+    }
     let summary = &reading.summaries[0];
-    let format = &args.reading.format;
-    let columns = |described: &[String]| match described {
-        [] => Value::Null,
-        [only] => column(only),
-        _ => described.iter().map(column).collect(),
-    };
+    let names = |columns: &[String]| Vec::from_iter(columns.iter().map(|column| bare_name(column)));
+    entry.options.text = names(&summary.text);
+    entry.options.label = names(&summary.label);
+    entry.options.group = names(&summary.group);
     let target = reading.dataset.targets.kind();
-    let keys = [
-        ("path", json!(path)),
-        ("sha256", json!(format.sha256)),
-        ("inside", json!(format.inside)),
-        (
-            "encoding",
-            json!(format.encoding.map(|encoding| encoding.name())),
-        ),
-        ("separator", json!(format.separator.map(char::from))),
-        ("header", json!(format.header)),
-        ("text", columns(&summary.text)),
-        ("pair", columns(summary.pair.as_slice())),
-        ("label", columns(&summary.label)),
-        (
-            "target",
-            json!(
-                args.reading
-                    .target
-                    .or(Some(target).filter(|kind| !kind.is_class()))
-            ),
-        ),
-        ("group", columns(&summary.group)),
-        ("id", columns(summary.id.as_slice())),
-        ("time", columns(summary.time.as_slice())),
-        ("day_first", json!(args.reading.day_first)),
-        ("fold", columns(summary.fold.as_slice())),
-        ("positive", json!(entry.positive)),
-        ("near_duplicates", json!(args.reading.near_duplicates)),
-    ];
+    entry.options.target = entry
+        .options
+        .target
+        .or((!target.is_class()).then_some(target));
     let metric = match args.comparing.metric {
         Some(metric) => format!("metric = \"{}\"", metric.name()),
         None => format!("# metric = \"{}\"", reading.dataset.default_metric().name()),
     };
-    let keys: Vec<String> = keys
-        .into_iter()
-        .filter(|(_, value)| !value.is_null())
-        .map(|(key, value)| format!("{key} = {}", toml(value)))
-        .collect();
+
     let is_bare = entry
         .name
         .bytes()
@@ -117,7 +79,7 @@ pub fn init(args: &Init) -> Result<(), Fault> {
             .folds
             .unwrap_or(CrossValidation::default().folds),
         size = reading.dataset.describe(),
-        keys = keys.join("\n"),
+        keys = entry.table().to_string().trim_end(),
         models = line_up::tables(&args.comparing.models)
     );
     let mut file = std::fs::File::create_new(&out).map_err(|error| {
@@ -138,6 +100,11 @@ pub fn completions(shell: clap_complete::Shell) -> Result<(), Fault> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "tenfold", &mut script);
     Ok(std::io::stdout().write_all(&script)?)
+}
+
+/// For the Python package, which adds its own models to them.
+pub fn line_up(names: &[String]) -> Result<(), Fault> {
+    Ok(print(line_up::tables(names))?)
 }
 
 pub fn schema() -> Result<(), Fault> {

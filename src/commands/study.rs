@@ -26,7 +26,7 @@ fn study_file(
         let mut file = StudyFile::line_up(reading.dataset(input), &comparing.models);
         file.has_metric = comparing.metric.is_some();
         file.protocol.metric = comparing.metric.unwrap_or_default();
-        file.protocol.cv.folds = comparing.folds.unwrap_or(file.protocol.cv.folds);
+        file.set_folds(comparing.folds.unwrap_or(file.protocol.cv.folds));
         Ok(file)
     } else if *comparing != ComparisonFlags::default() {
         Err(Fault::input(

@@ -245,6 +245,7 @@ async fn malformed_requests_are_refused_and_harm_nothing() {
         let refusal = user
             .studies()
             .submit(SubmitRequest {
+                study_file: None,
                 study_json: sound.replace(from, to),
                 dry_run: true,
                 origin: None,

@@ -112,6 +112,14 @@ impl Header {
     }
 }
 
+/// The name or position of a column that [`Header::describe`] described.
+pub fn bare_name(described: &str) -> String {
+    let name = described
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'));
+    name.unwrap_or(described).to_owned()
+}
+
 fn usual_width(table: &Table) -> usize {
     let mut rows_by_width: HashMap<usize, usize> = HashMap::default();
     for row in table.sample(0) {

@@ -125,6 +125,20 @@ pub fn read(
     test: Option<&Source>,
     options: &Options,
 ) -> Result<Reading, ReadError> {
+    build(source, test, options, true)
+}
+
+/// Reads rows to score a finished model on. They may be few, or all of one class.
+pub fn read_for_scoring(source: &Source, options: &Options) -> Result<Reading, ReadError> {
+    build(source, None, options, false)
+}
+
+fn build(
+    source: &Source,
+    test: Option<&Source>,
+    options: &Options,
+    is_for_training: bool,
+) -> Result<Reading, ReadError> {
     let at = |source: &Source| {
         let origin = source.location.to_string();
         move |cause| ReadError { origin, cause }
@@ -148,10 +162,12 @@ pub fn read(
         passed_over: Vec::new(),
     };
     let mut summaries = vec![builder.add(source).map_err(at(source))?];
-    builder
-        .check_classes(&list(&summaries[0].label))
-        .map_err(|cause| cause.read_as(&summaries[0].format))
-        .map_err(at(source))?;
+    if is_for_training {
+        builder
+            .check_classes(&list(&summaries[0].label))
+            .map_err(|cause| cause.read_as(&summaries[0].format))
+            .map_err(at(source))?;
+    }
     let test_from = test.map(|_| builder.rows.len() as u32);
     if let Some(test) = test {
         let known = builder.targets.classes.count();
@@ -172,9 +188,11 @@ pub fn read(
         ..
     } = builder;
     let classes = &targets.classes;
-    warnings.extend(classes.unmatched(options).iter().map(|label| {
-        format!("no row has the label \"{label}\", which is to be mapped or dropped")
-    }));
+    if is_for_training {
+        warnings.extend(classes.unmatched(options).iter().map(|label| {
+            format!("no row has the label \"{label}\", which is to be mapped or dropped")
+        }));
+    }
     let mut dataset = Dataset {
         test_from,
         ids,

@@ -1,7 +1,5 @@
 //! Finds what a table's labels are, and reads each row's: a class, several labels or a number.
 
-use std::collections::BTreeSet;
-
 use foldhash::HashSet;
 use indexmap::IndexSet;
 use tenfold_common::target::{MAX_NUMBER, TargetKind, Targets, Values};
@@ -293,18 +291,10 @@ impl TargetReader {
     /// With the names sorted.
     pub fn targets(&self) -> Targets {
         let (names, places) = self.classes.sorted();
-        let place = |label: &u32| places[*label as usize];
-        let values = match &self.values {
-            Values::Classes(classes) => Values::Classes(classes.iter().map(place).collect()),
-            Values::Labels(all) => {
-                let sorted = |labels: &Vec<u32>| {
-                    Vec::from_iter(BTreeSet::from_iter(labels.iter().map(place)))
-                };
-                Values::Labels(all.iter().map(sorted).collect())
-            }
-            numbers => numbers.clone(),
-        };
-        Targets { names, values }
+        Targets {
+            names,
+            values: self.values.renumbered(&places),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use toml::de::DeTable;
 
 use tenfold_common::study::{Model, Protocol, Search};
@@ -11,7 +11,7 @@ use tenfold_common::study::{Model, Protocol, Search};
 use super::keys::{DatasetKeys, SourceKeys, TopLevel, Word};
 use super::section::{Document, Item, Section, StudyError};
 use super::{line_up, models};
-use crate::read::{Cause, Location, Options, Source, decode};
+use crate::read::{Cause, Location, Options, Source, decode, expand_home};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -27,6 +27,8 @@ pub struct StudyFile {
     pub models: Vec<Model>,
     /// Where relative paths start.
     pub folder: PathBuf,
+    /// All of it, as it was written.
+    pub table: toml::Table,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -36,6 +38,50 @@ pub struct DatasetEntry {
     pub test: Option<Source>,
     pub options: Options,
     pub positive: Option<String>,
+}
+
+impl DatasetEntry {
+    /// The keys that give it in a study file, of those that flags can set.
+    pub fn table(&self) -> toml::Table {
+        let Self {
+            source, options, ..
+        } = self;
+        // A position is written as a number.
+        let column = |name: &String| {
+            name.parse::<u32>()
+                .ok()
+                .filter(|at| at.to_string() == *name)
+                .map_or(json!(name), Value::from)
+        };
+        let columns = |names: &[String]| match names {
+            [] => Value::Null,
+            [only] => column(only),
+            _ => names.iter().map(column).collect(),
+        };
+        let keys = json!({
+            "path": source.location.to_string(),
+            "sha256": source.sha256,
+            "inside": source.inside,
+            "encoding": options.encoding.map(|encoding| encoding.name()),
+            "separator": options.separator.map(char::from),
+            "header": options.header,
+            "text": columns(&options.text),
+            "pair": columns(options.pair.as_slice()),
+            "label": columns(&options.label),
+            "target": options.target,
+            "group": columns(&options.group),
+            "id": columns(options.id.as_slice()),
+            "time": columns(options.time.as_slice()),
+            "day_first": options.day_first,
+            "fold": columns(options.fold.as_slice()),
+            "positive": self.positive,
+            "near_duplicates": options.near_duplicates,
+        });
+        // TOML has no null, so the keys that are not set drop out.
+        let keys = keys.as_object().into_iter().flatten();
+        keys.filter_map(|(key, value)| Some((key.clone(), toml::Value::try_from(value).ok()?)))
+            .collect()
+    }
 }
 
 impl StudyFile {
@@ -77,8 +123,10 @@ impl StudyFile {
             document,
             table: table.get_ref(),
         };
-        let protocol = protocol(top, Location::Path(path.into()).stem())?;
-        let folder = path.parent().unwrap_or(Path::new(""));
+        let keys: TopLevel = top.parse(None)?;
+        let mut folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        folder.extend(keys.folder.as_deref().map(expand_home));
+        let protocol = protocol(top, keys, Location::Path(path.into()).stem())?;
         let entries = |key: &str, example: &str| {
             let items: Vec<Item> = top
                 .item(key)
@@ -103,7 +151,7 @@ impl StudyFile {
         let datasets = entries("datasets", "[datasets.reviews] with path = \"reviews.csv\"")?;
         let datasets = datasets
             .into_iter()
-            .map(|item| dataset(item, folder))
+            .map(|item| dataset(item, &folder))
             .collect::<Result<_, _>>()?;
         let defaults = top.item("defaults").map(Item::section).transpose()?;
         let models = models::parse(
@@ -117,7 +165,10 @@ impl StudyFile {
             has_rope: top.item("rope").is_some(),
             datasets,
             models,
-            folder: folder.into(),
+            folder,
+            table: text
+                .parse()
+                .map_err(|error| syntax_error(document, &error))?,
         })
     }
 
@@ -129,8 +180,16 @@ impl StudyFile {
         )
         .expect("the line-up is valid");
         study.protocol.name.clone_from(&dataset.name);
+        let datasets = toml::Table::from_iter([(dataset.name.clone(), dataset.table().into())]);
+        study.table.insert("datasets".into(), datasets.into());
         study.datasets = vec![dataset];
         study
+    }
+
+    pub fn set_folds(&mut self, folds: u32) {
+        self.protocol.cv.folds = folds;
+        self.table
+            .insert("cv".into(), toml::toml! { folds = folds }.into());
     }
 }
 
@@ -149,8 +208,7 @@ fn syntax_error(document: Document, error: &toml::de::Error) -> StudyError {
     found
 }
 
-fn protocol(top: Section, default_name: String) -> Result<Protocol, StudyError> {
-    let keys: TopLevel = top.parse(None)?;
+fn protocol(top: Section, keys: TopLevel, default_name: String) -> Result<Protocol, StudyError> {
     let usual = Protocol::new(default_name);
     let mut seconds = None;
     if let Some((time, item)) = keys.search.time.zip(top.item("search")) {

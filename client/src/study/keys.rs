@@ -19,6 +19,8 @@ use tenfold_common::task::DeviceKind;
 pub struct TopLevel {
     /// How other commands refer to the study. Unless set, the file's name.
     pub name: Option<String>,
+    /// Where relative paths start. Unless set, the folder of this file.
+    pub folder: Option<String>,
     /// Decides folds, first weights, shuffling, dropout and searches.
     pub seed: Option<u64>,
     /// What ranks the models, picks the epoch and is tested.

@@ -8,6 +8,7 @@ mod keys;
 pub mod line_up;
 mod models;
 mod prepare;
+pub mod repeat;
 mod schema;
 mod section;
 mod sweep;

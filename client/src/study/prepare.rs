@@ -12,9 +12,9 @@ use tracing::{info, warn};
 
 use super::attachments::{attach_files, attach_vectors, count_words, vector_files};
 use super::encoders::{Encoders, MAX_FEATURE_GIB};
-use super::{DatasetEntry, StudyFile};
+use super::{DatasetEntry, StudyFile, repeat};
 use crate::pretrained::{Hub, PretrainedError};
-use crate::read::{self, Location, ReadError, Reading};
+use crate::read::{self, Location, ReadError, Reading, bare_name};
 use crate::vectors::VectorsError;
 use tenfold_common::blob::Blob;
 use tenfold_common::dataset::{Dataset, Splitting};
@@ -22,6 +22,7 @@ use tenfold_common::folds::{CrossValidation, FoldError, Role, folds, left_out};
 use tenfold_common::hash::Hash;
 use tenfold_common::metrics::Metric;
 use tenfold_common::models::{Settings, SettingsError, Table};
+use tenfold_common::provenance::Labelling;
 use tenfold_common::study::{Model, Protocol, Study, StudyDataset, USUAL_ROPE};
 use tenfold_common::target::{PositiveError, TargetKind};
 use tenfold_common::text::{list, printable};
@@ -30,6 +31,8 @@ pub struct Prepared {
     pub study: Study,
     /// All that the study names.
     pub blobs: IndexMap<Hash, Content>,
+    /// The text of a study file that repeats it.
+    pub study_file: Option<String>,
 }
 
 pub enum Content {
@@ -142,7 +145,7 @@ pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
             .map(|model| with_recommended(model, &dataset, &file.protocol));
         let kept = encoders.attach(own_models.collect(), &dataset, &mut blobs)?;
         let summary = summaries.remove(0);
-        let bare = |column: String| column.trim_matches('"').to_owned();
+        let bare = |column: String| bare_name(&column);
         let rope = |spread: f64| {
             if file.has_rope && protocol.metric.has_unit() {
                 protocol.rope
@@ -158,6 +161,11 @@ pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
             text_columns: summary.text_columns,
             pair_column: summary.pair.map(bare),
             id_column: summary.id.map(bare),
+            labelling: Labelling {
+                label: summary.label.into_iter().map(bare).collect(),
+                labels: entry.options.labels.iter().cloned().collect(),
+                drop: entry.options.drop.clone(),
+            },
             rope: dataset
                 .targets
                 .spread(dataset.training_rows().len())
@@ -169,8 +177,10 @@ pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
         });
     }
     attach_vectors(&models, &mut datasets, &words, &file.folder, &mut blobs)?;
+    let study = Study::new(protocol, datasets);
     Ok(Prepared {
-        study: Study::new(protocol, datasets),
+        study_file: repeat::study_file(file, &study),
+        study,
         blobs: blobs.0,
     })
 }

@@ -157,6 +157,11 @@ impl Metric {
         }
     }
 
+    /// Whether it looks at the probabilities themselves, and not only at what they name.
+    pub fn reads_probabilities(self) -> bool {
+        matches!(self, Self::RocAuc | Self::LogLoss | Self::AveragePrecision)
+    }
+
     /// Whether it is in the unit of the target.
     pub fn has_unit(self) -> bool {
         self.definition().unit == Unit::Own

@@ -1,6 +1,7 @@
 //! Scores of a model's outputs against the true targets.
 
 mod classes;
+mod estimate;
 mod labels;
 mod metric;
 mod numbers;
@@ -11,6 +12,7 @@ mod tally;
 use serde::{Deserialize, Serialize};
 
 pub use self::classes::Scored;
+pub use self::estimate::Estimate;
 use self::labels::ScoredLabels;
 pub use self::metric::Metric;
 use self::numbers::ScoredNumbers;

@@ -11,8 +11,8 @@ use crate::allowed::{or_false, paths};
 use crate::hash::Hash;
 use crate::resources::{GIB, Resources, parse_memory};
 
-/// The key of [`Command::memory`]. It only decides where a task runs, so it is no part of its id.
-pub(super) const MEMORY: &str = "memory";
+/// The settings that change no result, and so are no part of a task's id.
+pub(super) const INCIDENTAL: [&str; 2] = ["memory", "predict"];
 /// What is set aside for a program that does not say.
 const USUAL_MEMORY: u64 = 3 * GIB / 2;
 
@@ -21,6 +21,8 @@ const USUAL_MEMORY: u64 = 3 * GIB / 2;
 pub struct Command {
     /// The program and its arguments.
     pub command: Vec<String>,
+    /// The program that labels new texts with an export, and its arguments.
+    pub predict: Vec<String>,
     /// The files and folders that travel with it.
     #[schemars(schema_with = "paths")]
     pub files: BTreeMap<String, Hash>,
@@ -44,6 +46,7 @@ impl Default for Command {
     fn default() -> Self {
         Self {
             command: Vec::new(),
+            predict: Vec::new(),
             files: BTreeMap::new(),
             params: BTreeMap::new(),
             cores: 1,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::command::MEMORY;
+use super::command::INCIDENTAL;
 use super::pretrained::{NAMES, RESOLVED};
 use super::{Family, Kind, Setting, Spec, Table};
 use crate::hash::Hash;
@@ -70,7 +70,9 @@ impl TryFrom<Table> for Settings {
         let changed: BTreeMap<&String, &Value> = table
             .iter()
             .filter(|&(key, value)| kind.defaults.get(key) != Some(value))
-            .filter(|(key, _)| !NAMES.contains(&key.as_str()) && *key != MEMORY)
+            .filter(|(key, _)| {
+                !NAMES.contains(&key.as_str()) && !INCIDENTAL.contains(&key.as_str())
+            })
             .collect();
         let fingerprint = Hash::of_json(&(&kind.name, changed));
         Ok(Self(Arc::new(Resolved {

@@ -16,6 +16,7 @@ use crate::folds::CrossValidation;
 use crate::hash::Hash;
 use crate::metrics::Metric;
 use crate::models::Kind;
+use crate::provenance::Labelling;
 use crate::task::DeviceKind;
 
 /// A submitted study's number on its coordinator.
@@ -205,6 +206,8 @@ pub struct StudyDataset {
     pub pair_column: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id_column: Option<String>,
+    #[serde(default)]
+    pub labelling: Labelling,
     /// The rope for metrics in the unit of its numbers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rope: Option<f64>,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Target, TargetKind, Values};
-use crate::metrics::{Metric, Objective, predicted};
+use crate::metrics::{Estimate, Metric, Objective, predicted};
 
 /// With no validation rows.
 const USUAL_THRESHOLD: f32 = 0.5;
@@ -26,16 +26,8 @@ pub struct Threshold {
     pub class: String,
     pub value: f32,
     /// On rows that had no say in their threshold.
-    pub precision: Share,
-    pub recall: Share,
-}
-
-/// A share of some rows, with its 95% interval.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Share {
-    pub mean: f64,
-    pub low: f64,
-    pub high: f64,
+    pub precision: Estimate,
+    pub recall: Estimate,
 }
 
 impl Decision {

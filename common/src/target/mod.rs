@@ -9,7 +9,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::decision::{Decision, Share, Threshold};
+pub use self::decision::{Decision, Threshold};
 use crate::metrics::Metric;
 use crate::text::{label_key, list};
 
@@ -199,6 +199,21 @@ impl Values {
         }
     }
 
+    /// With each class or label at its new place.
+    pub fn renumbered(&self, places: &[u32]) -> Self {
+        let place = |label: &u32| places[*label as usize];
+        let sorted = |labels: &Vec<u32>| {
+            Vec::from_iter(std::collections::BTreeSet::from_iter(
+                labels.iter().map(place),
+            ))
+        };
+        match self {
+            Self::Classes(classes) => Self::Classes(classes.iter().map(place).collect()),
+            Self::Labels(all) => Self::Labels(all.iter().map(sorted).collect()),
+            Self::Numbers(_) => self.clone(),
+        }
+    }
+
     /// How many of the first `rows` have each of so many classes or labels.
     pub fn counts(&self, width: usize, rows: usize) -> Vec<usize> {
         let mut counts = vec![0; width];
@@ -235,6 +250,23 @@ impl Targets {
 
     pub fn counts(&self, rows: usize) -> Vec<usize> {
         self.values.counts(self.names.len(), rows)
+    }
+
+    /// The same targets with these classes first, however they are spelled here. Its others follow them.
+    pub fn starting_with(&self, known: &[String]) -> Self {
+        let places: foldhash::HashMap<String, u32> =
+            known.iter().map(|name| label_key(name)).zip(0..).collect();
+        let mut names = known.to_vec();
+        let mut place = |name: &String| {
+            places.get(&label_key(name)).copied().unwrap_or_else(|| {
+                names.push(name.clone());
+                names.len() as u32 - 1
+            })
+        };
+        let values = self
+            .values
+            .renumbered(&Vec::from_iter(self.names.iter().map(&mut place)));
+        Self { names, values }
     }
 
     /// The standard deviation of the first `rows`, if they are numbers.

@@ -13,7 +13,7 @@ use tenfold_common::target::{Target, TargetKind, Values};
 use tenfold_common::task::{Outcome, Predictions};
 
 use crate::results::Split as SplitKind;
-use crate::scoring::{FoldPredictions, Scoring, fold_scores};
+use crate::scoring::{FoldPredictions, Scoring, fold_scores, metrics_for};
 use crate::stats::mean;
 use crate::stats::paired::TEstimate;
 use crate::{Error, Source};
@@ -41,6 +41,29 @@ pub struct TestUnits {
     pub rows_per_text: f64,
 }
 
+impl TestUnits {
+    pub fn of(dataset: &Dataset) -> Self {
+        let families = dataset.families();
+        let tested = dataset.test_from.unwrap_or(0) as usize..families.len();
+        let mut numbers = foldhash::HashMap::default();
+        let mut of_rows = vec![0; families.len()];
+        let mut is_tested = vec![false; families.len()];
+        for row in tested.clone() {
+            let next = numbers.len() as u32;
+            of_rows[row] = *numbers
+                .entry(dataset.rows[row].group.ok_or(families[row]))
+                .or_insert(next);
+            is_tested[families[row] as usize] = true;
+        }
+        let texts = is_tested.into_iter().filter(|&is_tested| is_tested).count();
+        Self {
+            of_rows,
+            count: numbers.len(),
+            rows_per_text: tested.len() as f64 / texts as f64,
+        }
+    }
+}
+
 /// A fold's test rows.
 pub struct Test {
     pub rows: Vec<u32>,
@@ -55,6 +78,16 @@ pub struct Answer {
     pub fold: usize,
     pub outcome: Outcome,
     pub predictions: Predictions,
+}
+
+impl Answer {
+    pub fn borrowed(&self) -> FoldPredictions<'_> {
+        FoldPredictions {
+            fold: self.fold,
+            outputs: &self.predictions.probabilities,
+            decision: &self.predictions.decision,
+        }
+    }
 }
 
 impl<'a> Folds<'a> {
@@ -159,20 +192,8 @@ impl<'a> Folds<'a> {
         self.layout.folds_per_repeat()
     }
 
-    /// The metrics that this dataset has. For classes, micro F1 is accuracy, and the average precision of each
-    /// takes long, so those two are there only if they rank.
     pub fn metrics(&self) -> impl Iterator<Item = Metric> {
-        let has = |&metric: &Metric| match metric {
-            _ if metric == self.metric => true,
-            Metric::MicroF1 => self.target() == TargetKind::Labels,
-            Metric::AveragePrecision => {
-                self.target() == TargetKind::Labels || self.positive.is_some()
-            }
-            _ => {
-                metric.fits(self.target()) && (self.positive.is_some() || !metric.needs_positive())
-            }
-        };
-        Metric::ALL.into_iter().filter(has)
+        metrics_for(self.target(), self.metric, self.positive)
     }
 
     /// The scores of reading no text. The largest class is one for all folds: that of each fold's own training
@@ -263,34 +284,15 @@ impl<'a> Folds<'a> {
     }
 
     pub fn scoring(&self, answers: &[Answer]) -> Scoring {
-        let predictions = answers.iter().map(|answer| FoldPredictions {
-            fold: answer.fold,
-            outputs: &answer.predictions.probabilities,
-            decision: &answer.predictions.decision,
-        });
-        Scoring::new(self, &Vec::from_iter(predictions))
+        Scoring::new(self, &Vec::from_iter(answers.iter().map(Answer::borrowed)))
+    }
+
+    /// Later repeats test the same rows again.
+    pub fn first_repeat<'b>(&self, answers: &'b [Answer]) -> &'b [Answer] {
+        &answers[..answers.partition_point(|answer| answer.fold < self.per_repeat())]
     }
 
     pub fn units(&self) -> &TestUnits {
-        self.units.get_or_init(|| {
-            let families = self.dataset.families();
-            let tested = self.dataset.test_from.unwrap_or(0) as usize..families.len();
-            let mut numbers = foldhash::HashMap::default();
-            let mut of_rows = vec![0; families.len()];
-            let mut is_tested = vec![false; families.len()];
-            for row in tested.clone() {
-                let next = numbers.len() as u32;
-                of_rows[row] = *numbers
-                    .entry(self.dataset.rows[row].group.ok_or(families[row]))
-                    .or_insert(next);
-                is_tested[families[row] as usize] = true;
-            }
-            let texts = is_tested.into_iter().filter(|&is_tested| is_tested).count();
-            TestUnits {
-                of_rows,
-                count: numbers.len(),
-                rows_per_text: tested.len() as f64 / texts as f64,
-            }
-        })
+        self.units.get_or_init(|| TestUnits::of(&self.dataset))
     }
 }

@@ -6,7 +6,9 @@ mod compare;
 mod conclusion;
 mod curves;
 mod effects;
+pub mod evaluation;
 mod exhibits;
+pub mod export;
 mod folds;
 pub mod html;
 mod model;
@@ -128,9 +130,12 @@ impl Report {
             .extend(effects::effects(&models, &compared.comparisons));
         results.comparisons.extend(compared.comparisons);
         let unranked = models.iter().filter(|model| model.ranked().is_none());
+        let entry = &folds.record.study.datasets[folds.index];
         let mut dataset = DatasetResult {
+            label_columns: entry.labelling.label.clone(),
+            id_column: entry.id_column.clone(),
             name: folds.name.to_owned(),
-            hash: folds.record.study.datasets[folds.index].data,
+            hash: entry.data,
             rows: folds.dataset.rows.len(),
             target: folds.target(),
             classes: folds.class_names().to_vec(),
@@ -150,9 +155,7 @@ impl Report {
                 .collect(),
             incomplete: unranked.map(|model| model.name().to_owned()).collect(),
             smallest_gap: compared.smallest_gap,
-            missing_models: folds.record.study.datasets[folds.index]
-                .missing_models
-                .clone(),
+            missing_models: entry.missing_models.clone(),
             conclusion: String::new(),
         };
         dataset.conclusion = conclusion::conclude(results, &dataset, &compared.leaderboard);

@@ -1,15 +1,17 @@
 //! One model on one dataset: the scores of its variants, and the score that it is ranked by.
 
-use tenfold_common::metrics::{Metric, Objective, Tally, scorer};
-use tenfold_common::models::Table;
+use tenfold_common::metrics::{Metric, Objective, Tally};
 use tenfold_common::models::pretrained::RESOLVED;
+use tenfold_common::models::{Table, median};
 use tenfold_common::record::{ModelRecord, VariantRecord};
 use tenfold_common::selection::Contenders;
 use tenfold_common::study::Model;
 use tenfold_common::target::TargetKind;
+use tenfold_common::task::Footprint;
 
 use crate::folds::{Answer, Folds};
 use crate::results::{ClassResult, Estimate, FoldResult, Standing, Sweep, VariantResult};
+use crate::scoring::Pool;
 use crate::stats::mean;
 use crate::stats::rows::RowEvidence;
 use crate::{Error, sweep, threshold};
@@ -119,6 +121,7 @@ impl<'a> ModelReport<'a> {
             variant: self.variants[winner].variant.clone(),
             metrics: scoring.estimates,
             scores: scores.clone(),
+            footprint: footprint(&answers),
             train_seconds: mean(
                 &answers
                     .iter()
@@ -163,6 +166,15 @@ impl<'a> ModelReport<'a> {
         self.score
             .as_ref()
             .filter(|_| self.record.search.is_finished)
+    }
+}
+
+fn footprint(answers: &[Answer]) -> Footprint {
+    let folds = || answers.iter().map(|answer| answer.outcome.footprint);
+    let bytes = median(folds().filter_map(|fold| Some(fold.model_bytes? as f64)));
+    Footprint {
+        model_bytes: bytes.map(|bytes| bytes as u64),
+        predict_seconds: median(folds().filter_map(|fold| fold.predict_seconds)),
     }
 }
 
@@ -233,23 +245,21 @@ fn class_results(folds: &Folds, answers: &[Answer]) -> Vec<ClassResult> {
     let mut room = Vec::new();
     for answer in answers {
         for (_, target, outputs) in folds.rows_of(answer) {
+            let named = answer.predictions.decision.answer(outputs, &mut room);
             for &label in target.members() {
-                tally.add_label(label as usize, true, false, 1.0);
+                tally.add_label(label as usize, true, named.has(label as usize), 1.0);
             }
-            for &label in answer
-                .predictions
-                .decision
-                .answer(outputs, &mut room)
+            for &label in named
                 .members()
+                .iter()
+                .filter(|&&label| !target.has(label as usize))
             {
-                let is_hit = target.has(label as usize);
-                tally.add_label(label as usize, is_hit, true, 1.0);
-                tally.add_label(label as usize, is_hit, false, -1.0);
+                tally.add_label(label as usize, false, true, 1.0);
             }
         }
     }
     let thresholds = threshold::medians(answers);
-    let precisions = average_precisions(folds, &answers[..folds.per_repeat().min(answers.len())]);
+    let precisions = average_precisions(folds, folds.first_repeat(answers));
     let result = |(class, name): (usize, &String)| ClassResult {
         class: name.clone(),
         rows: tally.rows(class) as usize / repeats,
@@ -267,21 +277,8 @@ fn average_precisions(folds: &Folds, answers: &[Answer]) -> Vec<f64> {
     if folds.target() != TargetKind::Labels || answers.is_empty() {
         return Vec::new();
     }
-    let rows = Vec::from_iter(
-        answers
-            .iter()
-            .flat_map(|answer| &folds.tests[answer.fold].rows)
-            .copied(),
-    );
-    let outputs = Vec::from_iter(
-        answers
-            .iter()
-            .flat_map(|answer| &answer.predictions.probabilities)
-            .copied(),
-    );
-    let truth = folds.dataset.targets.values.select(&rows);
-    let named = vec![false; outputs.len()];
-    let scored = scorer(&truth, &outputs, &named, 1);
+    let pool = Pool::new(folds, &Vec::from_iter(answers.iter().map(Answer::borrowed)));
+    let scored = pool.scored();
     let of_label = |label| scored.score(Objective::new(Metric::AveragePrecision, Some(label)));
     (0..folds.width() as u32).map(of_label).collect()
 }

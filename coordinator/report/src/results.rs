@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use tenfold_common::hash::Hash;
+pub use tenfold_common::metrics::Estimate;
 use tenfold_common::metrics::Metric;
 use tenfold_common::record::VariantState;
 use tenfold_common::status::{FailedAttempt, StudyState, TaskCounts};
 use tenfold_common::study::Protocol;
 use tenfold_common::target::TargetKind;
-use tenfold_common::task::{DeviceKind, Epoch};
+use tenfold_common::task::{DeviceKind, Epoch, Footprint};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Results {
@@ -34,25 +35,6 @@ pub struct Results {
     pub failures: Vec<FailedAttempt>,
 }
 
-/// A mean with its 95% interval.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Estimate {
-    pub mean: f64,
-    pub low: f64,
-    pub high: f64,
-}
-
-impl Estimate {
-    pub fn show(self, metric: Metric) -> String {
-        format!(
-            "{} ({} to {})",
-            metric.show(self.mean),
-            metric.show(self.low),
-            metric.show(self.high)
-        )
-    }
-}
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DatasetResult {
     pub name: String,
@@ -62,6 +44,9 @@ pub struct DatasetResult {
     /// Or labels. Numbers have none.
     pub classes: Vec<String>,
     pub positive: Option<String>,
+    /// Each by its name, or its position from 1.
+    pub label_columns: Vec<String>,
+    pub id_column: Option<String>,
     pub fixed_test: bool,
     pub split: Split,
     /// In each repeat.
@@ -123,6 +108,9 @@ pub struct Standing {
     pub scores: Vec<f64>,
     /// The mean over folds.
     pub train_seconds: f64,
+    /// The medians over folds.
+    #[serde(flatten)]
+    pub footprint: Footprint,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

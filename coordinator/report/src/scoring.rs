@@ -5,12 +5,28 @@ use std::collections::BTreeMap;
 
 use crate::results::Estimate;
 use tenfold_common::metrics::{Metric, Objective, Scorer, scorer};
-use tenfold_common::target::{Decision, Values};
+use tenfold_common::target::{Decision, TargetKind, Values};
 
 use crate::folds::Folds;
 use crate::stats::mean;
 use crate::stats::paired::TEstimate;
 use crate::stats::rows::{DOUBTFUL_ROWS, RowEvidence};
+
+/// The metrics that a dataset has. For classes, micro F1 is accuracy, and the average precision of each
+/// takes long, so those two are there only if they rank.
+pub fn metrics_for(
+    target: TargetKind,
+    ranking: Metric,
+    positive: Option<u32>,
+) -> impl Iterator<Item = Metric> {
+    let has = move |&metric: &Metric| match metric {
+        _ if metric == ranking => true,
+        Metric::MicroF1 => target == TargetKind::Labels,
+        Metric::AveragePrecision => target == TargetKind::Labels || positive.is_some(),
+        _ => metric.fits(target) && (positive.is_some() || !metric.needs_positive()),
+    };
+    Metric::ALL.into_iter().filter(has)
+}
 
 /// What a model says of one fold's test rows.
 #[derive(Clone, Copy)]
@@ -32,7 +48,7 @@ pub struct Scoring {
 }
 
 /// The test rows of one repeat's folds together.
-struct Pool {
+pub struct Pool {
     rows: Vec<u32>,
     truth: Values,
     outputs: Vec<f32>,
@@ -41,7 +57,7 @@ struct Pool {
 }
 
 impl Pool {
-    fn new(folds: &Folds, predictions: &[FoldPredictions]) -> Self {
+    pub fn new(folds: &Folds, predictions: &[FoldPredictions]) -> Self {
         let mut rows = Vec::new();
         let mut outputs = Vec::new();
         let mut named = Vec::new();
@@ -59,7 +75,7 @@ impl Pool {
         }
     }
 
-    fn scored(&self) -> Box<dyn Scorer + '_> {
+    pub fn scored(&self) -> Box<dyn Scorer + '_> {
         scorer(&self.truth, &self.outputs, &self.named, self.folds)
     }
 }
@@ -122,14 +138,9 @@ impl Scoring {
             } else {
                 folds.over_folds(&scores)
             };
-            let Estimate { mean, low, high } = evidence.widen(uncertain.estimate());
             scoring.estimates.insert(
                 metric,
-                Estimate {
-                    mean,
-                    low: metric.clamp(low),
-                    high: metric.clamp(high),
-                },
+                evidence.widen(uncertain.estimate()).within_range(metric),
             );
             if metric == folds.metric {
                 scoring.evidence = evidence;

@@ -4,30 +4,17 @@ use crate::results::{DatasetResult, Results};
 use tenfold_common::metrics::Metric;
 use tenfold_common::text::{csv_cell, printable};
 
-/// So many metrics have their columns before `study_state`. The others come last, where they move none.
-const FIRST_METRICS: usize = 10;
-
 /// A line for each model on each dataset, with scores as fractions.
 pub fn csv(results: &Results) -> String {
-    let columns = Metric::ALL.map(|metric| format!("{0},{0}_low,{0}_high", metric.name()));
+    let metrics = Metric::ALL.map(|metric| format!("{0},{0}_low,{0}_high", metric.name()));
     let mut lines = vec![format!(
-        "dataset,model,variant,state,rank,against_leader,p_holm,train_seconds,{},study_state,failed_tasks,positive,{}",
-        columns[..FIRST_METRICS].join(","),
-        columns[FIRST_METRICS..].join(",")
+        "dataset,model,variant,state,rank,against_leader,p_holm,train_seconds,{},model_bytes,predict_seconds,study_state,failed_tasks,positive",
+        metrics.join(",")
     )];
     for dataset in &results.datasets {
+        let name = csv_cell(&dataset.name);
         let positive = csv_cell(dataset.positive.as_deref().unwrap_or_default());
-        let line = |words: [&str; 4], standing: String, scores: &[String]| {
-            let (first, last) = scores.split_at(FIRST_METRICS);
-            format!(
-                "{},{standing},{},{},{},{positive},{}",
-                words.map(csv_cell).join(","),
-                first.join(","),
-                results.state,
-                results.tasks.failed,
-                last.join(",")
-            )
-        };
+        let end = format!("{},{},{positive}", results.state, results.tasks.failed);
         for (rank, standing) in (1..).zip(&dataset.leaderboard) {
             let against = results.comparison(
                 &dataset.name,
@@ -47,28 +34,29 @@ pub fn csv(results: &Results) -> String {
                     .get(&metric)
                     .map_or(",,".into(), |e| format!("{},{},{}", e.mean, e.low, e.high))
             });
-            let rest = format!("{rank},{against},{}", standing.train_seconds);
-            lines.push(line(
-                [
-                    &dataset.name,
-                    &standing.model,
-                    &standing.variant,
-                    "complete",
-                ],
-                rest,
-                &scores,
+            lines.push(format!(
+                "{name},{},{},complete,{rank},{against},{},{},{},{},{end}",
+                csv_cell(&standing.model),
+                csv_cell(&standing.variant),
+                standing.train_seconds,
+                scores.join(","),
+                or_blank(standing.footprint.model_bytes),
+                or_blank(standing.footprint.predict_seconds),
             ));
         }
-        let blanks = Metric::ALL.map(|_| ",,".to_owned());
-        lines.extend(dataset.incomplete.iter().map(|model| {
-            line(
-                [&dataset.name, model, "", "incomplete"],
-                ",,,".into(),
-                &blanks,
-            )
-        }));
+        let blanks = ",".repeat(4 + 3 * Metric::ALL.len() + 2);
+        for model in &dataset.incomplete {
+            lines.push(format!(
+                "{name},{},,incomplete,{blanks}{end}",
+                csv_cell(model)
+            ));
+        }
     }
     lines.join("\n") + "\n"
+}
+
+fn or_blank(number: Option<impl ToString>) -> String {
+    number.map(|number| number.to_string()).unwrap_or_default()
 }
 
 fn sentences<'a>(results: &'a Results, dataset: &'a DatasetResult) -> impl Iterator<Item = String> {
@@ -172,7 +160,7 @@ pub fn latex(results: &Results) -> String {
         let table = results.table(dataset);
         out += &format!("\n\\section*{{{}}}\n", in_latex(&dataset.name));
         for rows in table[1..].chunks(ROWS_PER_TABLE) {
-            let columns = format!("l{}lr", "r".repeat(table[0].len() - 3));
+            let columns = format!("l{}lrrr", "r".repeat(table[0].len() - 5));
             let body = rows.iter().map(line).collect::<String>();
             out += &format!(
                 "\\begin{{center}}\\small\n\\begin{{tabular}}{{{columns}}}\n\\toprule\n{}\\midrule\n{body}",

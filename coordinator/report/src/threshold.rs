@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use statrs::distribution::{Beta, ContinuousCDF};
-use tenfold_common::record::{StudyRecord, VariantRecord};
-use tenfold_common::target::{Share, TargetKind, Threshold};
+use tenfold_common::models::median;
+use tenfold_common::record::VariantRecord;
+use tenfold_common::target::{TargetKind, Threshold};
 use tenfold_common::text::list;
 
+use crate::Error;
 use crate::folds::{Answer, Folds};
-use crate::results::Split;
+use crate::results::{Estimate, Split};
 use crate::stats::paired::ALPHA;
-use crate::{Error, Source};
 
 /// A threshold must name at least so many rows. The precision of fewer is mostly luck.
 const LEAST_NAMED: usize = 10;
@@ -107,10 +108,10 @@ impl Goal {
 }
 
 /// Clopper and Pearson's interval.
-fn share(hits: usize, rows: usize) -> Share {
+fn share(hits: usize, rows: usize) -> Estimate {
     let [hits, misses] = [hits, rows - hits].map(|count| count as f64);
     let bound = |a: f64, b: f64, tail: f64| Beta::new(a, b).ok().map(|beta| beta.inverse_cdf(tail));
-    Share {
+    Estimate {
         mean: hits / rows.max(1) as f64,
         low: bound(hits, misses + 1.0, ALPHA / 2.0).unwrap_or(0.0),
         high: bound(hits + 1.0, misses, 1.0 - ALPHA / 2.0).unwrap_or(1.0),
@@ -163,47 +164,34 @@ pub(crate) fn medians(answers: &[Answer]) -> Vec<f32> {
     let labels = answers
         .first()
         .map_or(0, |answer| answer.predictions.decision.thresholds().len());
-    let median = |label: usize| {
-        let mut all = Vec::from_iter(
-            answers
-                .iter()
-                .map(|answer| answer.predictions.decision.thresholds()[label]),
-        );
-        all.sort_by(f32::total_cmp);
-        all[all.len() / 2]
+    let of_label = |label: usize| {
+        let thresholds = answers
+            .iter()
+            .map(|answer| answer.predictions.decision.thresholds()[label]);
+        median(thresholds.map(f64::from)).map(|median| median as f32)
     };
-    (0..labels).map(median).collect()
+    (0..labels).filter_map(of_label).collect()
 }
 
 /// Each label's threshold if a row may have several, and the one that meets the goal if there is one.
-pub fn for_export(
-    source: &dyn Source,
-    record: &StudyRecord,
-    dataset: usize,
+pub(crate) fn for_export(
+    folds: &Folds,
     variant: &VariantRecord,
     goal: Option<Goal>,
-    positive: Option<&str>,
 ) -> Result<(Vec<f32>, Option<Threshold>), Error> {
-    let target = record.layouts[dataset].target;
+    let target = folds.target();
     if goal.is_none() && target != TargetKind::Labels {
         return Ok(Default::default());
     } else if target == TargetKind::Number {
         return Err(ThresholdError::OfNumbers.into());
     }
-    let folds = Folds::load(
-        source,
-        record,
-        dataset,
-        record.study.protocol.metric,
-        positive,
-    )?;
-    let mut answers = folds.answers(variant)?;
-    // Other repeats test the same rows again. In time order, the early folds are unlike a refit.
-    answers.truncate(folds.per_repeat());
+    let answers = folds.answers(variant)?;
+    let mut answers = folds.first_repeat(&answers);
+    // In time order, the early folds are unlike a refit.
     if folds.split() == Split::Time {
-        answers.drain(..(answers.len() / 2).min(answers.len().saturating_sub(2)));
+        answers = &answers[(answers.len() / 2).min(answers.len().saturating_sub(2))..];
     }
-    let mut thresholds = medians(&answers);
+    let mut thresholds = medians(answers);
     let Some(goal) = goal else {
         return Ok((thresholds, None));
     };
@@ -212,7 +200,7 @@ pub fn for_export(
         .ok_or_else(|| ThresholdError::NoClass(list(folds.class_names())))?
         as usize;
     let mut cases = Vec::new();
-    for answer in &answers {
+    for answer in answers {
         cases.extend(folds.rows_of(answer).map(|(row, target, outputs)| Case {
             probability: outputs[class],
             is_positive: target.has(class),

@@ -1,10 +1,18 @@
 //! The sentences and tables that the terminal, the report and the summaries share.
 
 use tenfold_common::metrics::Metric;
+use tenfold_common::resources::size;
 use tenfold_common::status::StudyState;
 use tenfold_common::target::TargetKind;
 
 use crate::results::{Comparison, DatasetResult, Results, Standing, Sweep};
+
+/// To two digits.
+fn milliseconds(seconds: f64) -> String {
+    let milliseconds = 1e3 * seconds;
+    let places = (1.0 - milliseconds.log10().floor()).clamp(0.0, 4.0) as usize;
+    format!("{milliseconds:.places$}")
+}
 
 impl Results {
     /// A gap with a swept model comes from fewer folds than the other's score, and so need not be
@@ -51,31 +59,23 @@ impl Results {
         (!sentences.is_empty()).then(|| sentences.join(" "))
     }
 
-    /// The metrics that tables show: the one that ranks, and the usual ones for the target.
-    pub fn shown_metrics(&self, target: TargetKind) -> Vec<Metric> {
-        let usual: &[Metric] = match target {
-            TargetKind::Class => &[Metric::Accuracy, Metric::MacroF1],
-            TargetKind::Labels => &[Metric::MicroF1, Metric::MacroF1, Metric::AveragePrecision],
-            TargetKind::Number => &[Metric::Rmse, Metric::Mae, Metric::Spearman],
-        };
-        let others = usual
-            .iter()
-            .copied()
-            .filter(|&metric| metric != self.metric);
-        [self.metric].into_iter().chain(others).collect()
-    }
-
     /// A dataset's leaderboard as rows of words, the first of them its header.
     pub fn table(&self, dataset: &DatasetResult) -> Vec<Vec<String>> {
-        let metrics = self.shown_metrics(dataset.target);
+        let metrics = shown_metrics(self.metric, dataset.target);
         let heading = |metric: &Metric| metric.heading(dataset.positive.as_deref());
-        let row = |name: &str, scores: Vec<String>, rest: [String; 2]| {
+        let row = |name: &str, scores: Vec<String>, rest: [String; 4]| {
             [vec![name.to_owned()], scores, rest.into()].concat()
         };
         let mut rows = vec![row(
             "model",
             metrics.iter().map(heading).collect(),
-            ["against the leader (adjusted p)".into(), "s/fold".into()],
+            [
+                "against the leader (adjusted p)",
+                "s/fold",
+                "size",
+                "ms/text",
+            ]
+            .map(String::from),
         )];
         for standing in &dataset.leaderboard {
             let leader = &dataset.leaderboard[0];
@@ -90,16 +90,26 @@ impl Results {
             rows.push(row(
                 &standing.model,
                 scores,
-                [against, format!("{:.1}", standing.train_seconds)],
+                [
+                    against,
+                    format!("{:.1}", standing.train_seconds),
+                    standing.footprint.model_bytes.map(size).unwrap_or_default(),
+                    standing
+                        .footprint
+                        .predict_seconds
+                        .map(milliseconds)
+                        .unwrap_or_default(),
+                ],
             ));
         }
         let blanks = || vec![String::new(); metrics.len()];
-        rows.extend(
-            dataset
-                .incomplete
-                .iter()
-                .map(|model| row(model, blanks(), ["incomplete".into(), String::new()])),
-        );
+        rows.extend(dataset.incomplete.iter().map(|model| {
+            row(
+                model,
+                blanks(),
+                ["incomplete", "", "", ""].map(String::from),
+            )
+        }));
         let majority = metrics
             .iter()
             .map(|metric| metric.show(dataset.majority[metric]))
@@ -111,6 +121,17 @@ impl Results {
         ));
         rows
     }
+}
+
+/// The metrics that tables show: the one that ranks, and the usual ones for the target.
+fn shown_metrics(ranking: Metric, target: TargetKind) -> Vec<Metric> {
+    let usual: &[Metric] = match target {
+        TargetKind::Class => &[Metric::Accuracy, Metric::MacroF1],
+        TargetKind::Labels => &[Metric::MicroF1, Metric::MacroF1, Metric::AveragePrecision],
+        TargetKind::Number => &[Metric::Rmse, Metric::Mae, Metric::Spearman],
+    };
+    let others = usual.iter().copied().filter(|&metric| metric != ranking);
+    [ranking].into_iter().chain(others).collect()
 }
 
 impl Sweep {

@@ -191,6 +191,12 @@ impl Core {
                     self.outgoing.messages.push((session, Some(message)))
                 }
                 Effect::Close(session) => self.outgoing.messages.push((session, None)),
+                Effect::Abandoned { run, task } => {
+                    if let RunId::Study(study) = run {
+                        db.add_abandoned(study, task)?;
+                    }
+                    self.tell(db, run, task, TaskResult::Failed { diverged: false })?;
+                }
                 Effect::Failed {
                     run,
                     task,

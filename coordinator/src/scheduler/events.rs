@@ -8,6 +8,7 @@ use tenfold_common::task::TaskId;
 use tenfold_common::task::{Failure, FailureKind};
 use tenfold_proto::work::{AttemptId, Offer, Pulse, ToWorker};
 
+use super::broken::variant_of;
 use super::share::Shortfall;
 use super::{Attempt, Effect, Order, RunId, Scheduler, SessionId, Share, Time, Worker};
 
@@ -159,6 +160,9 @@ impl Scheduler {
                 run.done_cost += open.order.cost as f64;
                 run.done_seconds += now.saturating_sub(attempt.started).as_secs_f64();
             }
+            if let Some(variant) = variant_of(&open.order) {
+                run.trials.entry(variant).or_default().has_worked = true;
+            }
             served.push(run_id);
         }
         self.reconcile(id.task);
@@ -182,11 +186,12 @@ impl Scheduler {
         if failure.kind != FailureKind::Diverged && !crowded {
             self.suspect(session, id.task, failure.kind, now);
         }
-        for (&run_id, run) in &mut self.runs {
-            let Some(open) = run
-                .open
-                .get_mut(&id.task)
-                .filter(|open| open.order.lane.takes_result_of(offer.device))
+        for run in Vec::from_iter(self.runs.keys().copied()) {
+            let open = self
+                .runs
+                .get_mut(&run)
+                .and_then(|run| run.open.get_mut(&id.task));
+            let Some(open) = open.filter(|open| open.order.lane.takes_result_of(offer.device))
             else {
                 continue;
             };
@@ -196,27 +201,31 @@ impl Scheduler {
                 open.history.spent += 1;
                 open.avoid.push(offer.instance.clone());
             }
-            let last =
-                failure.kind == FailureKind::Diverged || open.history.spent > self.policy.retries;
-            let task = open.order.label.clone();
-            let worker = offer.name.clone();
-            let Failure { kind, message, .. } = failure.clone();
-            let attempt = FailedAttempt {
-                task,
+            let variant = variant_of(&open.order);
+            let mut attempt = FailedAttempt {
+                task: open.order.label.clone(),
                 attempt: id.number,
-                worker,
-                kind,
-                message,
-                last,
+                worker: offer.name.clone(),
+                kind: failure.kind,
+                message: failure.message.clone(),
+                last: failure.kind == FailureKind::Diverged
+                    || open.history.spent > self.policy.retries,
             };
+            let is_broken = spent
+                && failure.kind == FailureKind::Crashed
+                && self.is_broken(run, id.task, &attempt, &offer.instance);
+            attempt.last |= is_broken;
+            if attempt.last {
+                self.runs.entry(run).or_default().close(id.task);
+            }
             self.effects.push(Effect::Failed {
-                run: run_id,
+                run,
                 task: id.task,
                 attempt,
                 spent,
             });
-            if last {
-                run.close(id.task);
+            if let Some(variant) = variant.filter(|_| is_broken) {
+                self.abandon(run, variant);
             }
         }
         self.reconcile(id.task);

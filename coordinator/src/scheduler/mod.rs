@@ -4,6 +4,7 @@
 //! Runs refer to tasks and never own them. An attempt goes on while any run wants its task, the
 //! first result ends the task for all of them, and failures are counted by each run for itself.
 
+mod broken;
 mod dispatch;
 mod events;
 mod explain;
@@ -78,6 +79,11 @@ pub enum Effect {
         attempt: FailedAttempt,
         spent: bool,
     },
+    /// The run has given the task up because other folds of its variant failed.
+    Abandoned {
+        run: RunId,
+        task: TaskId,
+    },
 }
 
 pub struct Scheduler {
@@ -100,6 +106,7 @@ struct Run {
     open: HashMap<TaskId, Open>,
     /// The open tasks that no suitable worker has, by priority and then by age.
     queues: BTreeMap<Class, BTreeMap<Place, TaskId>>,
+    trials: HashMap<broken::Variant, broken::Trial>,
     last_served: u64,
     open_cost: f64,
     /// Totals over the finished attempts, from which the time left is estimated.

@@ -1,7 +1,6 @@
 //! Finds the checkpoints of a model's winner in the study's record, and has those trained that are
 //! missing.
 
-use tenfold_common::dataset::Dataset;
 use tenfold_common::folds::whole;
 use tenfold_common::hash::Hash;
 use tenfold_common::layout::FoldLayout;
@@ -14,7 +13,8 @@ use tenfold_proto::convert::to_json;
 use tenfold_proto::v1::export_event::Event;
 use tenfold_proto::v1::export_request;
 use tenfold_proto::v1::{ExportEvent, ExportRequest, Exported};
-use tenfold_report::threshold::{self, Goal};
+use tenfold_report::export::Candidates;
+use tenfold_report::threshold::Goal;
 use tokio::sync::mpsc;
 use tonic::Status;
 
@@ -174,17 +174,33 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
     )?;
     let dataset = &record.study.datasets[index];
     let layout = &record.layouts[index];
-    let model = pick(
-        "model",
-        &request.model,
-        dataset.models.iter().map(|model| &model.name),
-    )?;
-    let unfinished = || Error::Unfinished {
-        model: dataset.models[model].name.clone(),
-        dataset: dataset.name.clone(),
+    let positive = Some(request.positive.as_str()).filter(|class| !class.is_empty());
+    let candidates = Candidates::load(snapshot, &record, index, positive)?;
+    let recorded = if request.model.is_empty() && dataset.models.len() > 1 {
+        // The class of a threshold has no say in which model leads.
+        let leader = match positive {
+            None => candidates.leader()?,
+            Some(_) => Candidates::load(snapshot, &record, index, None)?.leader()?,
+        };
+        leader.ok_or_else(|| Error::NoLeader(dataset.name.clone()))?
+    } else {
+        let model = pick(
+            "model",
+            &request.model,
+            dataset.models.iter().map(|model| &model.name),
+        )?;
+        record
+            .models_on(index)
+            .nth(model)
+            .ok_or(Error::Deleted(id))?
     };
-    let recorded = record.models_on(index).nth(model).ok_or_else(unfinished)?;
-    let winner = recorded.winner().ok_or_else(unfinished)?;
+    let model = record.model(recorded);
+    let winner = recorded.winner().ok_or_else(|| Error::Unfinished {
+        model: model.name.clone(),
+        dataset: dataset.name.clone(),
+    })?;
+    let provenance = candidates.provenance(recorded)?;
+    let data = candidates.dataset();
     let settings = Settings::try_from(winner.settings.clone())?;
     let mut orders = Vec::new();
     let mut split = None;
@@ -192,22 +208,19 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
     if request.one_tuned_encoder && !is_tuned {
         return Err(Error::NotTuned(winner.name.clone()));
     }
-    let has_one_fold = layout.folds_of(dataset.models[model].repeats) == 1;
+    let has_one_fold = layout.folds_of(model.repeats) == 1;
     let goal = request.goal.map(|goal| match goal {
         export_request::Goal::MinPrecision(least) => Goal::Precision(least),
         export_request::Goal::MinRecall(least) => Goal::Recall(least),
     });
-    let positive = Some(request.positive.as_str()).filter(|class| !class.is_empty());
-    let (thresholds, threshold) =
-        threshold::for_export(snapshot, &record, index, winner, goal, positive)?;
+    let (thresholds, threshold) = candidates.thresholds(winner, goal)?;
     // In time order the early folds are small, and none has learned from the newest rows.
     let is_refit = request.refit || layout.has_times || request.one_tuned_encoder && !has_one_fold;
     if is_refit {
-        let data: Dataset = snapshot.open(dataset.data)?;
         if request
             .dataset_hashes
             .get(&dataset.name)
-            .is_some_and(|now| *now != data.content_hash().to_string())
+            .is_some_and(|now| *now != provenance.data.content_hash.to_string())
         {
             return Err(Error::DataChanged {
                 dataset: dataset.name.clone(),
@@ -221,7 +234,7 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
         } else {
             0.0
         };
-        let (fold, blob) = FoldLayout::new(0, 0, &whole(data, validation, protocol.seed));
+        let (fold, blob) = FoldLayout::new(0, 0, &whole(data.clone(), validation, protocol.seed));
         let label = format!("{} refit", winner.name);
         orders.push(order(
             &with_current_versions(&record),
@@ -252,13 +265,19 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
         settings_json: to_json(&orders[0].task.settings),
         checkpoints: Vec::new(),
         text_columns_json: to_json(&dataset.text_columns),
-        rows: layout.rows as u64,
+        provenance_json: to_json(&provenance),
+        target: data.targets.kind().name().into(),
+        classes: data.targets.names.clone(),
         thresholds,
         threshold_json: to_json(&threshold),
         pair_column: dataset.pair_column.clone(),
         id_column: dataset.id_column.clone(),
         is_refit,
-        is_provisional: !recorded.search.is_finished,
+        is_provisional: !recorded.search.is_finished
+            || request.model.is_empty()
+                && record
+                    .models_on(index)
+                    .any(|other| !other.search.is_finished || other.winner().is_none()),
     };
     Ok(Choice {
         exported,

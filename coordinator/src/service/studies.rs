@@ -136,7 +136,11 @@ impl Studies for Service {
         let hold = shared.blobs.hold(blobs).await?;
         let (id, hold) = shared
             .driver
-            .call(move |core, db, now| Ok((core.submit(db, plan, origin.as_ref(), now)?, hold)))
+            .call(move |core, db, now| {
+                let id = core.submit(db, plan, origin.as_ref(), now)?;
+                db.set_study_file(id, request.study_file.as_deref())?;
+                Ok((id, hold))
+            })
             .await?;
         hold.settle();
         let planned = move |core: &mut Core, db: &Db, now| {
@@ -273,6 +277,9 @@ impl Studies for Service {
                 send(File::Csv, "", report.csv().as_bytes())?;
                 send(File::Markdown, "", report.markdown().as_bytes())?;
                 send(File::Latex, "", report.latex().as_bytes())?;
+                if let Some(text) = snapshot.db.study_file(id)? {
+                    send(File::Study, "", text.as_bytes())?;
+                }
                 // This comes last, so a client that has it has them all.
                 send(File::Results, "", report.json().as_bytes())
             });

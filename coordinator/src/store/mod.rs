@@ -18,7 +18,7 @@ pub use self::studies::{Submission, TaskHistory};
 
 pub type Result<T> = rusqlite::Result<T>;
 
-const SCHEMA: u32 = 4;
+const SCHEMA: u32 = 5;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -67,14 +67,17 @@ impl Db {
             0 => {
                 db.0.execute_batch(concat!("BEGIN;", include_str!("schema-2.sql")))?
             }
-            2 | 3 => db.begin()?,
+            2..SCHEMA => db.begin()?,
             newer if newer > SCHEMA => return Err(OpenError::TooNew),
             other => return Err(OpenError::Unreleased(other)),
         }
         if found < 3 {
             migration::from_schema_2(&db)?;
         }
-        db.0.execute_batch(include_str!("schema-4.sql"))?;
+        if found < 4 {
+            db.0.execute_batch(include_str!("schema-4.sql"))?;
+        }
+        db.0.execute_batch(include_str!("schema-5.sql"))?;
         db.0.pragma_update(None, "user_version", SCHEMA)?;
         db.commit()?;
         Ok(db)

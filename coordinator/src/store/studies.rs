@@ -177,6 +177,23 @@ impl Db {
         .map(drop)
     }
 
+    pub fn set_study_file(&self, id: StudyId, text: Option<&str>) -> Result<()> {
+        self.execute(
+            "UPDATE studies SET study_file = ? WHERE id = ?",
+            (text, id.0),
+        )
+        .map(drop)
+    }
+
+    pub fn study_file(&self, id: StudyId) -> Result<Option<String>> {
+        let text = self.one(
+            "SELECT study_file FROM studies WHERE id = ?",
+            [id.0],
+            |row| row.get::<_, Option<String>>(0),
+        );
+        Ok(text?.flatten())
+    }
+
     pub fn set_fault(&self, id: StudyId, fault: &str) -> Result<()> {
         self.execute("UPDATE studies SET fault = ? WHERE id = ?", (fault, id.0))
             .map(drop)
@@ -190,7 +207,7 @@ impl Db {
 
     /// What is stored of a study's progress, with at most this many of its latest failures.
     pub fn progress(&self, id: StudyId, failures: u32) -> Result<Option<Progress>> {
-        let sql = "SELECT failed_attempt FROM failures WHERE study = ? ORDER BY rowid DESC LIMIT ?";
+        let sql = "SELECT failed_attempt FROM failures WHERE study = ? AND number > 0 ORDER BY rowid DESC LIMIT ?";
         let mut failures: Vec<FailedAttempt> =
             self.all(sql, (id.0, failures), |row| text(row, 0))?;
         failures.reverse();
@@ -229,6 +246,15 @@ impl Db {
         );
         self.execute("INSERT INTO failures VALUES (?, ?, ?, ?, ?, ?)", params)
             .map(drop)
+    }
+
+    /// A task that was given up with no failed attempt of its own to show.
+    pub fn add_abandoned(&self, study: StudyId, task: TaskId) -> Result<()> {
+        self.execute(
+            "INSERT INTO failures VALUES (?, ?, 0, 0, 1, '{\"kind\": \"abandoned\"}')",
+            (study.0, Text(task)),
+        )
+        .map(drop)
     }
 
     pub fn histories(&self, study: StudyId) -> Result<HashMap<TaskId, TaskHistory>> {

@@ -154,6 +154,7 @@ impl Bench {
                 .map(|blob| (Hash::of(blob), Split::decode(blob).unwrap())),
         );
         let dataset = StudyDataset {
+            labelling: Default::default(),
             name: "d".into(),
             data: Hash::of(&data),
             positive: self.dataset.targets.kind().is_class().then_some(1),
@@ -262,6 +263,7 @@ impl Bench {
             train_seconds: 1.0,
             chosen_c: None,
             chosen_temperature: None,
+            footprint: Default::default(),
         };
         let predictions = Payload::Inline(
             Predictions {

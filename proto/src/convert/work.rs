@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tenfold_common::features::FeatureBlobs;
-use tenfold_common::task::{Epoch, Failure, Outcome, Scores, TaskId};
+use tenfold_common::task::{Epoch, Failure, Footprint, Outcome, Scores, TaskId};
 use tenfold_common::text::printable;
 
 use super::{BadMessage, from_json, parse, parse_all, to_json};
@@ -282,6 +282,8 @@ impl From<Outcome> for v1::Outcome {
             train_seconds: outcome.train_seconds,
             chosen_c: outcome.chosen_c,
             chosen_temperature: outcome.chosen_temperature,
+            model_bytes: outcome.footprint.model_bytes,
+            predict_seconds: outcome.footprint.predict_seconds,
         }
     }
 }
@@ -325,6 +327,10 @@ impl TryFrom<v1::Outcome> for Outcome {
             train_seconds: finite(wire.train_seconds)?,
             chosen_c: wire.chosen_c.map(finite).transpose()?,
             chosen_temperature: wire.chosen_temperature.map(finite).transpose()?,
+            footprint: Footprint {
+                model_bytes: wire.model_bytes,
+                predict_seconds: wire.predict_seconds.map(finite).transpose()?,
+            },
         })
     }
 }

@@ -3,11 +3,9 @@
 use std::fs::File;
 use std::path::Path;
 
-use tenfold_common::target::{TargetKind, Targets};
+use tenfold_common::target::Targets;
 use tenfold_common::task::{Failure, FailureKind};
-
-/// How far a row of probabilities may be from summing to 1, as it is when printed to two places.
-const SUM_TOLERANCE: f32 = 0.02;
+use tenfold_training::program::{self, BadOutputs};
 
 /// A line for each row, a column for each class, and optionally a header that gives the classes'
 /// order. Labels are like classes, and a number has one column, of any name.
@@ -75,29 +73,15 @@ pub fn read_outputs(path: &Path, rows: usize, targets: &Targets) -> Result<Vec<f
                 _ => format!("line {line} must hold {width} numbers, one for each class"),
             })
         })?;
-        let sum: f32 = row.iter().sum();
-        if !sum.is_finite() {
-            return Err(Failure::new(
-                FailureKind::Diverged,
-                format!("line {line} holds NaN or infinity"),
-            ));
-        } else if targets.kind() == TargetKind::Labels
-            && row.iter().any(|share| !(0.0..=1.0).contains(share))
-        {
-            return Err(Failure::crashed(format!(
-                "line {line} must hold probabilities, each from 0 to 1"
-            )));
-        } else if !targets.kind().is_class() {
-            probabilities.extend(row);
-            continue;
-        } else if row.iter().any(|probability| *probability < 0.0)
-            || (sum - 1.0).abs() > SUM_TOLERANCE
-        {
-            return Err(Failure::crashed(format!(
-                "line {line} must hold probabilities, none negative and summing to 1, but its sum is {sum}"
-            )));
-        }
-        probabilities.extend(row.iter().map(|probability| probability.abs() / sum));
+        let row = program::checked(row, targets.kind()).map_err(|fault| {
+            let kind = if fault == BadOutputs::NotFinite {
+                FailureKind::Diverged
+            } else {
+                FailureKind::Crashed
+            };
+            Failure::new(kind, format!("line {line} {fault}"))
+        })?;
+        probabilities.extend(row);
     }
     Ok(probabilities)
 }

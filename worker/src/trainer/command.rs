@@ -15,9 +15,10 @@ use tenfold_common::folds::{Role, Split};
 use tenfold_common::hash::Hash;
 use tenfold_common::models::command::Command as CommandSettings;
 use tenfold_common::target::Decision;
-use tenfold_common::task::{DeviceKind, Failure, Outcome, Predictions, Scores, Task};
-use tenfold_common::text::BETWEEN_PAIR;
+use tenfold_common::task::{DeviceKind, Failure, Footprint, Outcome, Predictions, Scores, Task};
+
 use tenfold_training::job::Observer;
+use tenfold_training::program;
 
 use super::answers::read_outputs;
 use super::job::{Reporter, open};
@@ -27,6 +28,7 @@ use crate::pool::diagnose;
 const PREDICTIONS: &str = "predictions.csv";
 const VALIDATION_PREDICTIONS: &str = "validation_predictions.csv";
 const CHECKPOINT: &str = "checkpoint";
+const PREDICT_SECONDS: &str = "predict_seconds";
 const REFIT_TEST_ROWS: usize = 10;
 
 pub fn run(
@@ -98,6 +100,7 @@ pub fn run(
         train_seconds,
         chosen_c: None,
         chosen_temperature: None,
+        footprint: footprint(&folder, tested.len()),
     };
     let checkpoint = request
         .wants_checkpoint
@@ -112,6 +115,30 @@ pub fn run(
         },
         checkpoint,
     ))
+}
+
+fn footprint(folder: &Path, test_rows: usize) -> Footprint {
+    let written = fs::read_to_string(folder.join(PREDICT_SECONDS)).unwrap_or_default();
+    let seconds = written
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .map(|seconds| seconds / test_rows as f64);
+    Footprint {
+        model_bytes: bytes_under(&folder.join(CHECKPOINT)).ok(),
+        predict_seconds: seconds.filter(|seconds| seconds.is_finite() && *seconds >= 0.0),
+    }
+}
+
+/// Of a file, or of all the files in a folder.
+fn bytes_under(path: &Path) -> io::Result<u64> {
+    let metadata = path.symlink_metadata()?;
+    if !metadata.is_dir() {
+        return Ok(metadata.len());
+    }
+    path.read_dir()?
+        .map(|entry| bytes_under(&entry?.path()))
+        .sum()
 }
 
 fn is_refit(split: &Split) -> bool {
@@ -145,11 +172,8 @@ fn lay_out(
         let mut file = BufWriter::new(File::create(folder.join(name))?);
         for index in rows_of(split, role) {
             let index = index as usize;
-            let text = &dataset.rows[index].text;
-            let mut line = match text.split_once(BETWEEN_PAIR) {
-                Some((text, pair)) => json!({"text": text, "pair": pair}),
-                None => json!({"text": text}),
-            };
+            let mut line = program::text_as_json(&dataset.rows[index].text);
+            line["row"] = dataset.rows[index].record.into();
             if role != Role::Test {
                 line["label"] = dataset
                     .targets
@@ -166,16 +190,17 @@ fn lay_out(
     }
     // Many libraries accept only a 32-bit seed.
     let description = json!({
-        "params": settings.params,
-        "seed": task.seed % (1 << 31),
-        "classes": dataset.targets.names,
-        "target": dataset.targets.kind(),
-        "metric": task.objective.metric,
-        "refit": is_refit(split),
-        "cores": settings.cores,
-        "memory": settings.memory_bytes(),
-        "gpu": request.gpu,
-    });
+           "params": settings.params,
+           "seed": task.seed % (1 << 31),
+           "classes": dataset.targets.names,
+           "target": dataset.targets.kind(),
+           "metric": task.objective.metric,
+           "refit": is_refit(split),
+    "fixed_test": dataset.test_from.is_some(),
+           "cores": settings.cores,
+           "memory": settings.memory_bytes(),
+           "gpu": request.gpu,
+       });
     fs::write(folder.join("task.json"), description.to_string())?;
     // The files are copied and not linked, because the program may change them.
     for (name, hash) in &settings.files {
@@ -206,11 +231,7 @@ fn execute(
     let cannot_start =
         |error: io::Error| Failure::crashed(format!("cannot start {program}: {error}"));
     let (mut reader, writer) = io::pipe().map_err(cannot_start)?;
-    let mut command = Command::new(if program.contains('/') {
-        folder.join(program)
-    } else {
-        program.into()
-    });
+    let mut command = Command::new(program::locate(program, folder));
     command
         .args(arguments)
         .current_dir(folder)

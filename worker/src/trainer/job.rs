@@ -187,7 +187,8 @@ impl Slot {
             }
             Work::Train(task) => {
                 self.encoders.clear();
-                self.run_fold(task, request, reporter).map(Done::Trained)
+                self.run_fold(task, request, reporter)
+                    .map(|trained| Done::Trained(Box::new(trained)))
             }
         }
     }

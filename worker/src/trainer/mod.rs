@@ -69,7 +69,7 @@ pub enum Event {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Done {
-    Trained(Trained),
+    Trained(Box<Trained>),
     Encoded(FeatureBlobs),
 }
 

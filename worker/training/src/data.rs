@@ -3,6 +3,7 @@
 
 use std::any::{Any, TypeId};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use tenfold_common::dataset::Dataset;
@@ -13,7 +14,8 @@ pub trait Derived: Any + Send + Sync {
     fn derive(data: &TrainingData) -> Self;
 }
 
-type Entry = Arc<OnceLock<Arc<dyn Any + Send + Sync>>>;
+/// A value, and the seconds that it took.
+type Entry = Arc<OnceLock<(Arc<dyn Any + Send + Sync>, f64)>>;
 
 pub struct TrainingData {
     pub dataset: Dataset,
@@ -30,6 +32,18 @@ impl TrainingData {
 
     /// Computes it once for all the tasks that share this dataset in a process.
     pub fn derived<T: Derived>(&self) -> Arc<T> {
+        let value = self.timed::<T>().0;
+        value
+            .downcast()
+            .expect("each entry is filed under its own type")
+    }
+
+    /// How long deriving it took.
+    pub fn seconds_of<T: Derived>(&self) -> f64 {
+        self.timed::<T>().1
+    }
+
+    fn timed<T: Derived>(&self) -> (Arc<dyn Any + Send + Sync>, f64) {
         // The lock is not held while deriving, because one value may be derived from another.
         let entry = self
             .cache
@@ -38,9 +52,10 @@ impl TrainingData {
             .entry(TypeId::of::<T>())
             .or_default()
             .clone();
-        let value = entry.get_or_init(|| Arc::new(T::derive(self))).clone();
-        value
-            .downcast()
-            .expect("each entry is filed under its own type")
+        let timed = entry.get_or_init(|| {
+            let started = Instant::now();
+            (Arc::new(T::derive(self)), started.elapsed().as_secs_f64())
+        });
+        timed.clone()
     }
 }

@@ -7,6 +7,7 @@ use tenfold_encoder::TokenIds;
 
 use crate::arrays::BadArrays;
 use crate::checkpoint::Checkpoint;
+use crate::data::TrainingData;
 use crate::device::Device;
 use crate::features::Features;
 use crate::job::{Job, Observer, TrainError, Trained};
@@ -29,6 +30,11 @@ pub trait Trainable {
         checkpoint: Checkpoint,
         encoder: Option<&Pretrained>,
     ) -> Result<Box<dyn Predictor>, BadArrays>;
+
+    /// How long it took to turn all the texts into what its folds read, apart from an encoder's work.
+    fn tokenising_seconds(&self, _data: &TrainingData) -> f64 {
+        0.0
+    }
 }
 
 /// A trained model, ready to label texts.

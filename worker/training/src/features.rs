@@ -1,6 +1,9 @@
 //! A frozen encoder's features: making a shard's blobs, and reading them in a fold.
 
+use std::time::Instant;
+
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use tenfold_common::features::{FeatureKind, text_key};
 use tenfold_encoder::features::{TextRows, extend_with_halves};
 use tenfold_encoder::tensors::{Tensor, Tensors, TensorsError};
@@ -17,6 +20,28 @@ pub struct EncodedShard {
     pub words: Option<Vec<u8>>,
 }
 
+/// The header of a feature task's blobs.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct EncodingCost {
+    pub encoder_bytes: u64,
+    /// For one text.
+    pub seconds: f64,
+}
+
+impl EncodingCost {
+    /// That of the job's median shard, since a trainer's first also converts the weights.
+    pub fn of_features(job: &Job) -> Result<Option<Self>, TrainError> {
+        let mut costs: Vec<Self> = Vec::new();
+        for &blob in job.task.features.iter() {
+            costs.extend(
+                serde_json::from_str::<Self>(&Tensors::open(&job.path_of(blob))?.header).ok(),
+            );
+        }
+        costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        Ok(costs.get(costs.len().saturating_sub(1) / 2).copied())
+    }
+}
+
 /// `advanced` is called after each batch.
 pub fn encode_shard(
     encoder: &Encoder,
@@ -24,12 +49,18 @@ pub fn encode_shard(
     kind: FeatureKind,
     advanced: impl FnMut(),
 ) -> Result<EncodedShard, EncoderError> {
+    let started = Instant::now();
     let features = encoder.encode(texts, kind, advanced)?;
+    let cost = EncodingCost {
+        encoder_bytes: encoder.weight_bytes(),
+        seconds: started.elapsed().as_secs_f64() / texts.len().max(1) as f64,
+    };
     let keys = texts.iter().flat_map(|text| text_key(text)).collect();
     let keys = Tensor::new::<u8>(&[texts.len(), KEY_BYTES], keys);
     let blob = |rows: TextRows| {
         let mut tensors = rows.to_tensors();
         tensors.insert(KEYS, keys.clone());
+        tensors.header = serde_json::json!(cost).to_string();
         tensors.encode()
     };
     Ok(EncodedShard {

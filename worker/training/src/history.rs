@@ -8,7 +8,7 @@ use tenfold_common::task::{DeviceKind, Epoch, Outcome, Scores};
 use tenfold_encoder::tensors::Tensors;
 
 use crate::arrays::BadArrays;
-use crate::job::TrainError;
+use crate::job::{Tested, TrainError};
 use crate::ops::{Matrix, values};
 
 #[derive(Serialize, Deserialize)]
@@ -77,11 +77,12 @@ impl History {
     }
 
     /// `kept_epoch` counts from 1.
-    pub fn outcome(self, kept_epoch: usize, test: Option<Scores>) -> Outcome {
+    pub fn outcome(self, kept_epoch: usize, tested: &Tested) -> Outcome {
         Outcome {
             device: self.device,
             hardware: String::new(),
-            test,
+            test: tested.scores,
+            footprint: tested.footprint,
             validation: self.curve[kept_epoch - 1].validation,
             curve: self.curve,
             best_epoch: kept_epoch as u32,

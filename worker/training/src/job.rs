@@ -2,13 +2,14 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use tenfold_common::blob::{BadBlob, Blob};
 use tenfold_common::folds::{Role, Split};
 use tenfold_common::hash::Hash;
 use tenfold_common::models::ClassWeights;
 use tenfold_common::target::{Decision, Values};
-use tenfold_common::task::{Outcome, Predictions, Scores, Task};
+use tenfold_common::task::{Footprint, Outcome, Predictions, Scores, Task};
 use tenfold_encoder::EncoderError;
 use tenfold_encoder::tensors::{Tensors, TensorsError};
 
@@ -17,6 +18,7 @@ use crate::checkpoint::Checkpoint;
 use crate::data::TrainingData;
 use crate::device::{Device, DeviceError};
 use crate::family::trainable;
+use crate::footprint;
 use crate::link::Lesson;
 
 /// A task with its blobs opened.
@@ -34,6 +36,13 @@ pub struct Trained {
     pub outcome: Outcome,
     pub predictions: Predictions,
     pub checkpoint: Checkpoint,
+}
+
+pub(crate) struct Tested {
+    pub scores: Option<Scores>,
+    pub predictions: Predictions,
+    /// It has only the time of the model's own pass. [`Job::train`] adds the rest.
+    pub footprint: Footprint,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -100,7 +109,9 @@ impl Job<'_> {
         }
         let family = trainable(settings.spec())
             .ok_or(TrainError::Misfit("a command is no built-in model"))?;
-        family.train(self, device, observer)
+        let mut trained = family.train(self, device, observer)?;
+        footprint::complete(&mut trained, self, &*family)?;
+        Ok(trained)
     }
 
     pub(crate) fn path_of(&self, blob: Hash) -> PathBuf {
@@ -145,25 +156,29 @@ impl Job<'_> {
         Ok((self.scores(&truth, outputs, &decision)?, decision))
     }
 
-    /// The same for the test rows, which decide nothing.
+    /// The same for the test rows, which decide nothing. `predict` gives their outputs, and is timed.
     pub(crate) fn test(
         &self,
-        outputs: Vec<f32>,
+        predict: impl FnOnce() -> Vec<f32>,
         decision: Decision,
-    ) -> Result<(Option<Scores>, Predictions), TrainError> {
-        let scores = self.scores(
-            &self.targets(&self.split.rows(Role::Test)),
-            &outputs,
-            &decision,
-        )?;
-        Ok((
-            scores,
-            Predictions {
+    ) -> Result<Tested, TrainError> {
+        let rows = self.split.rows(Role::Test);
+        let started = Instant::now();
+        let outputs = predict();
+        let predict_seconds =
+            (!rows.is_empty()).then(|| started.elapsed().as_secs_f64() / rows.len() as f64);
+        Ok(Tested {
+            scores: self.scores(&self.targets(&rows), &outputs, &decision)?,
+            footprint: Footprint {
+                model_bytes: None,
+                predict_seconds,
+            },
+            predictions: Predictions {
                 probabilities: outputs,
                 attention: Vec::new(),
                 decision,
             },
-        ))
+        })
     }
 
     fn scores(

@@ -141,14 +141,15 @@ impl Recipe {
         let solution = problem.solve(best.c, &best.solution, observer);
         let train_seconds = started.elapsed().as_secs_f64();
         let (validation, decision) = job.validate(&best.calibration.probabilities(best.margins))?;
-        let (test, predictions) = job.test(
-            best.calibration.outputs(problem.margins(&solution, &test)),
+        let tested = job.test(
+            || best.calibration.outputs(problem.margins(&solution, &test)),
             decision,
         )?;
         let outcome = Outcome {
             device: DeviceKind::Cpu,
             hardware: String::new(),
-            test,
+            test: tested.scores,
+            footprint: tested.footprint,
             validation,
             curve: Vec::new(),
             best_epoch: 1,
@@ -161,7 +162,7 @@ impl Recipe {
         best.calibration.save(&mut tensors);
         Ok(Trained {
             outcome,
-            predictions,
+            predictions: tested.predictions,
             checkpoint: job.checkpoint(&[], tensors),
         })
     }

@@ -32,6 +32,11 @@ fn is_among(name: &str, names: &[&str]) -> bool {
     names.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
+pub fn is_named_as_table(name: &str) -> bool {
+    name.rsplit_once('.')
+        .is_some_and(|(_, end)| is_among(end, &TABLES))
+}
+
 fn is_division(name: &str) -> bool {
     name.split(['_', '-', '.', ' '])
         .any(|part| is_among(part, &DIVISIONS))
@@ -41,12 +46,7 @@ pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Ta
     let several = || Cause::SeveralParts {
         found: list(entries.iter().map(|entry| &entry.path)),
     };
-    let is_table = |entry: &&Entry| {
-        entry
-            .name()
-            .rsplit_once('.')
-            .is_some_and(|(_, end)| is_among(end, &TABLES))
-    };
+    let is_table = |entry: &&Entry| is_named_as_table(entry.name());
     if entries.is_empty() {
         return Err(Cause::Empty);
     } else if 2 * entries.iter().filter(is_table).count() >= entries.len() {

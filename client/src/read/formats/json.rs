@@ -88,6 +88,16 @@ fn rows<'a>(
     Ok(table)
 }
 
+/// The cells of one record by their names. A value that is no object gets the name `only`.
+pub fn members(record: &str, only: &str) -> Result<IndexMap<String, String>, Cause> {
+    let value: Value = serde_json::from_str(record).map_err(Cause::damaged("JSON"))?;
+    let name = if value.is_object() { "" } else { only };
+    let mut names = IndexSet::new();
+    let mut cells = Vec::new();
+    flatten(name.into(), value, &mut names, &mut cells);
+    Ok(names.into_iter().zip(cells).collect())
+}
+
 /// Members of inner objects become columns named `outer.inner`.
 fn flatten(name: String, value: Value, names: &mut IndexSet<String>, cells: &mut Vec<String>) {
     if let Value::Object(members) = value {

@@ -3,7 +3,7 @@
 mod delimited;
 mod fasttext;
 pub mod files;
-mod json;
+pub mod json;
 mod other;
 mod parquet;
 mod xlsx;

@@ -16,6 +16,7 @@ use self::weights::{Entry, SparseWeights};
 use crate::arrays::BadArrays;
 use crate::calibration::Calibration;
 use crate::checkpoint::Checkpoint;
+use crate::data::TrainingData;
 use crate::device::Device;
 use crate::family::{Input, Labelled, Predictor, Pretrained, Trainable};
 use crate::job::{Job, Observer, TrainError, Trained};
@@ -45,6 +46,10 @@ impl Trainable for Linear {
         recipe.train(job, observer, |examples| {
             Svms::new(&terms, examples, job.task.seed)
         })
+    }
+
+    fn tokenising_seconds(&self, data: &TrainingData) -> f64 {
+        data.seconds_of::<Terms>()
     }
 
     fn load(

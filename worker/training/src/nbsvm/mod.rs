@@ -19,6 +19,7 @@ use crate::arrays::BadArrays;
 use crate::calibration::{Calibration, Fitting};
 use crate::checkpoint::Checkpoint;
 use crate::corpus::{Corpus, Vocabulary};
+use crate::data::TrainingData;
 use crate::device::Device;
 use crate::family::{Input, Labelled, Predictor, Pretrained, Trainable};
 use crate::job::{Job, Observer, TrainError, Trained};
@@ -32,6 +33,10 @@ impl Trainable for Nbsvm {
         observer: &mut dyn Observer,
     ) -> Result<Trained, TrainError> {
         train(self, job, observer)
+    }
+
+    fn tokenising_seconds(&self, data: &TrainingData) -> f64 {
+        data.seconds_of::<Corpus>() + data.seconds_of::<Ngrams>()
     }
 
     fn load(
@@ -107,11 +112,12 @@ fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Tra
     let weights = fit(settings, job, &learned, &both, observer);
     let train_seconds = started.elapsed().as_secs_f64();
     let (validation, decision) = job.validate(&held_out)?;
-    let (test, predictions) = job.test(calibration.outputs(margins(&weights, &test)), decision)?;
+    let tested = job.test(|| calibration.outputs(margins(&weights, &test)), decision)?;
     let outcome = Outcome {
         device: DeviceKind::Cpu,
         hardware: String::new(),
-        test,
+        test: tested.scores,
+        footprint: tested.footprint,
         validation,
         curve: Vec::new(),
         best_epoch: 1,
@@ -123,7 +129,7 @@ fn train(settings: &Nbsvm, job: &Job, observer: &mut dyn Observer) -> Result<Tra
     let checkpoint = job.checkpoint(vocabulary.words(), save(weights, learned, calibration));
     Ok(Trained {
         outcome,
-        predictions,
+        predictions: tested.predictions,
         checkpoint,
     })
 }

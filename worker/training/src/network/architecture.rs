@@ -10,7 +10,9 @@ use super::inputs::{WordStates, WordVectors};
 use super::{EMBEDDING, Network, Weights, learning};
 use crate::arrays::{self, BadArrays};
 use crate::checkpoint::Checkpoint;
+use crate::corpus::Corpus;
 use crate::corpus::{Document, Vocabulary};
+use crate::data::TrainingData;
 use crate::device::{Device, OnDevice};
 use crate::family::{Input, Labelled, Predictor, Pretrained, Trainable};
 use crate::features::Scaling;
@@ -113,6 +115,10 @@ impl Rnn {
 }
 
 impl Trainable for Architecture {
+    fn tokenising_seconds(&self, data: &TrainingData) -> f64 {
+        data.seconds_of::<Corpus>()
+    }
+
     fn train(
         &self,
         job: &Job,

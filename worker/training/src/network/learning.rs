@@ -171,8 +171,7 @@ pub fn train<L: Learner>(
         Link::Number(_) => Decision::Number,
     };
     let test = examples(Role::Test);
-    let (scores, predictions) =
-        job.test(predict::<L>(&network, &best, &test, observer), decision)?;
+    let tested = job.test(|| predict::<L>(&network, &best, &test, observer), decision)?;
     let sample = (0..test.rows.len()).step_by(test.rows.len().div_ceil(EXPLAINED_ROWS).max(1));
     let (rows, documents): (Vec<_>, Vec<_>) = sample
         .map(|at| (test.rows[at], test.documents[at].clone()))
@@ -186,7 +185,7 @@ pub fn train<L: Learner>(
         )
         .collect();
     let best_epoch = history.best_epoch(metric);
-    let outcome = history.outcome(best_epoch, scores);
+    let outcome = history.outcome(best_epoch, &tested);
     let mut tensors = arrays::to_tensors(&best, "");
     lesson.link.save(&mut tensors);
     if let Some(states) = &states {
@@ -197,7 +196,7 @@ pub fn train<L: Learner>(
         outcome,
         predictions: Predictions {
             attention,
-            ..predictions
+            ..tested.predictions
         },
         checkpoint,
     })

@@ -238,8 +238,8 @@ impl<L: Learner> Learning<'_, L> {
             *weight = weight.clone() * scale;
         }
         let rows = self.job.split.rows(Role::Test);
-        let probabilities = self.predict(&weights, &rows, Precision::F32);
-        let (test, predictions) = self.job.test(probabilities, decision)?;
+        let job = self.job;
+        let tested = job.test(|| self.predict(&weights, &rows, Precision::F32), decision)?;
         drop(self.optimiser);
         let mut tensors = self.model.save(weights);
         self.lesson.link.save(&mut tensors);
@@ -251,9 +251,9 @@ impl<L: Learner> Learning<'_, L> {
             outcome: Outcome {
                 validation,
                 chosen_temperature,
-                ..self.history.outcome(last_epoch, test)
+                ..self.history.outcome(last_epoch, &tested)
             },
-            predictions,
+            predictions: tested.predictions,
             checkpoint: self.job.checkpoint(&[], tensors),
         })
     }

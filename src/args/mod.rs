@@ -1,19 +1,24 @@
 //! The commands and their flags.
 
-use std::path::{Path, PathBuf};
+mod data;
+mod models;
+
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use tenfold_client::read::{Encoding, Location, Options, Source};
-use tenfold_client::study::{DatasetEntry, line_up};
+use tenfold_client::study::line_up;
 use tenfold_common::folds::CrossValidation;
 use tenfold_common::metrics::Metric;
 use tenfold_common::resources::parse_memory;
-use tenfold_common::target::TargetKind;
+
 use tenfold_coordinator::scheduler::Policy;
 use tenfold_proto::work::MAX_SLOTS;
 use tenfold_worker::{Config, DeviceChoice};
+
+pub use self::data::{Format, Reading};
+pub use self::models::{Evaluate, Export, ExportFormat, Predict};
 
 const STATE: &str = ".tenfold";
 
@@ -42,6 +47,9 @@ pub struct Cli {
 pub enum LogFormat {
     Text,
     Json,
+    /// For the Python package: JSON, with events among the logs. The command stops when standard input ends.
+    #[value(hide = true)]
+    Events,
 }
 
 #[derive(Debug, Subcommand)]
@@ -70,12 +78,21 @@ pub enum Command {
     Export(Export),
     /// Label new texts with an exported model
     Predict(Predict),
+    /// Score an exported model on new labelled data
+    Evaluate(Evaluate),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Print a JSON Schema for study files
     Schema,
     #[command(hide = true)]
     Trainer { setup: String },
+    #[command(hide = true)]
+    Answer { model: PathBuf },
+    #[command(hide = true)]
+    LineUp {
+        #[arg(value_parser = PossibleValuesParser::new(line_up::names()))]
+        names: Vec<String>,
+    },
 }
 
 fn duration(written: &str) -> Result<Duration, String> {
@@ -90,125 +107,10 @@ fn duration(written: &str) -> Result<Duration, String> {
     found.ok_or_else(|| "expected a duration such as 30s, 5m or 1h".into())
 }
 
-fn share(written: &str) -> Result<f64, String> {
-    let found = written
-        .parse()
-        .ok()
-        .filter(|&share| share > 0.0 && share <= 1.0);
-    found.ok_or_else(|| "expected a share above 0 and at most 1, such as 0.9".into())
-}
-
 fn at_least_a_second(written: &str) -> Result<Duration, String> {
     Some(duration(written)?)
         .filter(|found| found.as_secs() > 0)
         .ok_or_else(|| "expected a second or more".into())
-}
-
-/// How to read a data file. Whatever is not given is worked out from the data.
-#[derive(Debug, Args, Default, PartialEq)]
-#[command(next_help_heading = "Reading data")]
-pub struct Reading {
-    /// The column of texts, by name or by position from 1. Give it several times to join columns
-    #[arg(long, value_name = "COLUMN")]
-    pub text: Vec<String>,
-    /// A second column of texts, which models keep apart from the first
-    #[arg(long, value_name = "COLUMN")]
-    pub pair: Option<String>,
-    /// The column of labels. Give it several times for columns of 0 and 1
-    #[arg(long, value_name = "COLUMN")]
-    pub label: Vec<String>,
-    /// One class a row, any number of labels, or a number [default: what the labels evidently are]
-    #[arg(long, value_parser = PossibleValuesParser::new(TargetKind::ALL.map(TargetKind::name)).try_map(|name| name.parse::<TargetKind>()))]
-    pub target: Option<TargetKind>,
-    /// A column that is copied into every output
-    #[arg(long, value_name = "COLUMN")]
-    pub id: Option<String>,
-    /// A column of dates or numbers. Each fold is then tested on later rows than it was trained on
-    #[arg(long, value_name = "COLUMN")]
-    pub time: Option<String>,
-    /// Whether 01/02/2024 is the first of February, where the dates leave that open
-    #[arg(long, value_name = "true|false", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    pub day_first: Option<bool>,
-    /// A column with each row's fold, or with train, validation and test
-    #[arg(long, value_name = "COLUMN")]
-    pub fold: Option<String>,
-    /// A column whose rows must stay on one side of every split, such as an author or a product.
-    /// Give it several times to join rows that share a value in any of them
-    #[arg(long, value_name = "COLUMN")]
-    pub group: Vec<String>,
-    /// The class that precision, recall and f1 are of [default: of two, one named 1, true, yes or
-    /// positive, else the rarer]
-    #[arg(long, value_name = "CLASS", allow_hyphen_values = true)]
-    pub positive: Option<String>,
-    /// Whether near copies of a text stay on one side of every split [default: true]
-    #[arg(long, value_name = "true|false", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    pub near_duplicates: Option<bool>,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Debug, Args, Default, PartialEq)]
-pub struct Format {
-    /// The file's encoding, such as windows-1252
-    #[arg(long, value_parser = |name: &str| Options::parse_encoding(name).ok_or(format!("expected {}", Options::ENCODINGS)))]
-    pub encoding: Option<&'static Encoding>,
-    /// The character between cells, or `tab`
-    #[arg(long, value_parser = |sign: &str| Options::parse_separator(sign).ok_or(format!("expected {}", Options::SEPARATORS)))]
-    pub separator: Option<u8>,
-    /// Whether the table has a header
-    #[arg(long, value_name = "true|false", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    pub header: Option<bool>,
-    /// A file or folder in an archive, or a sheet in a workbook
-    #[arg(long, value_name = "NAME")]
-    pub inside: Option<String>,
-    /// The checksum of the file, which a URL needs
-    #[arg(long, value_name = "HEX")]
-    pub sha256: Option<String>,
-}
-
-impl Format {
-    pub fn source(&self, written: &str) -> Source {
-        Source {
-            location: Location::new(written, Path::new("")),
-            sha256: self.sha256.clone(),
-            inside: self.inside.clone(),
-        }
-    }
-
-    pub fn options(&self, text: &[String]) -> Options {
-        Options {
-            text: text.to_vec(),
-            encoding: self.encoding,
-            separator: self.separator,
-            header: self.header,
-            ..Options::default()
-        }
-    }
-}
-
-impl Reading {
-    pub fn dataset(&self, written: &str) -> DatasetEntry {
-        let source = self.format.source(written);
-        let options = Options {
-            label: self.label.clone(),
-            pair: self.pair.clone(),
-            target: self.target,
-            id: self.id.clone(),
-            time: self.time.clone(),
-            day_first: self.day_first,
-            fold: self.fold.clone(),
-            group: self.group.clone(),
-            near_duplicates: self.near_duplicates,
-            ..self.format.options(&self.text)
-        };
-        DatasetEntry {
-            name: source.location.stem(),
-            source,
-            test: None,
-            options,
-            positive: self.positive.clone(),
-        }
-    }
 }
 
 /// What a study file would set for a bare dataset.
@@ -526,83 +428,4 @@ pub struct Report {
     /// The class that precision, recall and f1 are of
     #[arg(long, value_name = "CLASS", allow_hyphen_values = true)]
     pub positive: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
-pub enum ExportFormat {
-    /// `tenfold predict`
-    Tenfold,
-    /// transformers, for a fine-tuned encoder. It refits, unless the study trained only one model
-    Huggingface,
-}
-
-#[derive(Debug, Args)]
-pub struct Export {
-    /// A study's name, file or number, as in '#3'
-    pub study: String,
-    /// Needed if the study has several
-    #[arg(long)]
-    pub dataset: Option<String>,
-    /// Needed if the study has several. A swept model exports its winner
-    #[arg(long)]
-    pub model: Option<String>,
-    /// The folder to write
-    #[arg(long, short, value_name = "DIR")]
-    pub out: PathBuf,
-    /// Train one model on all rows, in place of the ensemble of the folds
-    #[arg(long)]
-    pub refit: bool,
-    /// Store the threshold with the best recall among those with this precision, as in 0.9
-    #[arg(long, value_name = "P", value_parser = share, group = "goal")]
-    pub min_precision: Option<f64>,
-    /// Store the threshold with the best precision among those with this recall
-    #[arg(long, value_name = "R", value_parser = share, group = "goal")]
-    pub min_recall: Option<f64>,
-    /// The class or label that the threshold is for [default: the study's positive class]
-    #[arg(
-        long,
-        value_name = "CLASS",
-        allow_hyphen_values = true,
-        requires = "goal"
-    )]
-    pub positive: Option<String>,
-    /// What loads the folder
-    #[arg(long, default_value = "tenfold")]
-    pub format: ExportFormat,
-    #[command(flatten)]
-    pub place: Place,
-    #[command(flatten)]
-    pub training: Training,
-}
-
-#[derive(Debug, Args)]
-pub struct Predict {
-    /// A folder that `export` wrote
-    #[arg(value_name = "DIR")]
-    pub model: PathBuf,
-    /// A text on each line, or a table if it is named like one or --text is given [default:
-    /// standard input]
-    pub file: Option<String>,
-    /// Show each word's and sentence's attention: in colour on a terminal, and else as JSON
-    #[arg(long)]
-    pub explain: bool,
-    /// Print a line of JSON for each text in place of CSV
-    #[arg(long)]
-    pub json: bool,
-    /// Run networks in bfloat16 where the CPU has it. Probabilities then differ slightly between
-    /// machines
-    #[arg(long)]
-    pub fast: bool,
-    /// A table's column of texts, by name or by position from 1. Give it several times to join
-    /// columns
-    #[arg(long, value_name = "COLUMN")]
-    pub text: Vec<String>,
-    /// For a model of pairs, a table's column of second texts. In a line, a tab comes before that text
-    #[arg(long, value_name = "COLUMN")]
-    pub pair: Option<String>,
-    /// A table's column to copy into the output [default: the study's `id`, if the table has it]
-    #[arg(long, value_name = "COLUMN")]
-    pub id: Option<String>,
-    #[command(flatten)]
-    pub format: Format,
 }
