@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds a release archive and its checksum in target/dist, and prints the archive's path.
+# Builds a manylinux wheel and an archive with its checksum in target/dist, and prints the archive's path.
+# It needs `pip install "maturin[zig]"`. Zig links against an old glibc, so that both run on older systems.
 #
 # Usage: deploy/release.sh [FEATURES], as in `deploy/release.sh cuda`
 set -euo pipefail
@@ -7,14 +8,17 @@ cd "$(dirname "$0")/.."
 
 features=${1:-}
 target=${CARGO_TARGET_DIR:-target}
-cargo build --release --locked --features "$features"
-program=$target/release/tenfold
-name=tenfold-$("$program" --version | cut -d' ' -f2)-$(rustc --print host-tuple)${features:+-${features//,/-}}
-
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
+maturin build --release --zig --compatibility manylinux_2_28 ${features:+--features "$features"} --out "$staging/wheel" >&2
+python3 -m zipfile --extract "$staging"/wheel/*.whl "$staging/unpacked"
+program=$(echo "$staging"/unpacked/*.data/scripts/tenfold)
+chmod +x "$program"
+name=tenfold-$("$program" --version | cut -d' ' -f2)-$(rustc --print host-tuple)${features:+-${features//,/-}}
+
 mkdir -p "$staging/$name/completions" "$target/dist"
-strip -o "$staging/$name/tenfold" "$program"
+cp "$staging"/wheel/*.whl "$target/dist"
+cp "$program" "$staging/$name/tenfold"
 "$program" schema >"$staging/$name/study.schema.json"
 "$program" completions bash >"$staging/$name/completions/tenfold.bash"
 "$program" completions zsh >"$staging/$name/completions/_tenfold"

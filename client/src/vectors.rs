@@ -1,13 +1,15 @@
-//! Streams word2vec, GloVe and fastText files, plain or gzipped, and keeps only the wanted words.
+//! Streams word2vec, GloVe and fastText files, plain, compressed or in a zip, and keeps only the wanted words.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek};
 
-use flate2::bufread::MultiGzDecoder;
-
-use tenfold_common::text::lower_case;
+use tenfold_common::text::{list, lower_case};
 use tenfold_common::vectors::Vectors;
 
+use crate::compression::Compression;
+use crate::read::{is_clutter, is_zip};
+
+const FASTTEXT_MODEL: &[u8] = b"\xba\x16\x4f\x2f";
 const MAX_WIDTH: usize = 4096;
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
@@ -21,6 +23,16 @@ pub enum VectorsError {
         "its vectors have {found} numbers each, but embedding = {wanted}; remove `embedding` or set it to {found}"
     )]
     Width { found: usize, wanted: usize },
+    #[error(
+        "it is a fastText model, which Tenfold does not read; use the .vec file that comes with it"
+    )]
+    FastTextModel,
+    #[error(
+        "it is a zip of {0}; set `embedding` to the width of the one that you mean, or unpack that one"
+    )]
+    SeveralFiles(String),
+    #[error("its zip cannot be read: {0}")]
+    Zip(#[from] zip::result::ZipError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -29,20 +41,61 @@ pub enum VectorsError {
 /// like it, or else the first one in other letter cases, which is the most frequent. The file must
 /// agree with all the `widths`.
 pub fn read(
-    source: impl Read,
+    source: impl Read + Seek,
     widths: &[usize],
     wanted: impl Fn(&str) -> bool,
 ) -> Result<Vectors, VectorsError> {
     let mut source = BufReader::with_capacity(1 << 20, source);
-    if source.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
-        read_plain(
-            BufReader::with_capacity(1 << 20, MultiGzDecoder::new(source)),
+    if is_zip(source.fill_buf()?) {
+        return read_zip(zip::ZipArchive::new(source)?, widths, &wanted);
+    }
+    match Compression::of(source.fill_buf()?) {
+        Some(compression) => read_plain(
+            BufReader::with_capacity(1 << 20, compression.decoder(source)?),
             widths,
             wanted,
-        )
-    } else {
-        read_plain(source, widths, wanted)
+        ),
+        None => read_plain(source, widths, wanted),
     }
+}
+
+/// Its only file of vectors or, as with GloVe's, the only one of the width that is asked for.
+fn read_zip(
+    mut zip: zip::ZipArchive<impl Read + Seek>,
+    widths: &[usize],
+    wanted: &impl Fn(&str) -> bool,
+) -> Result<Vectors, VectorsError> {
+    let mut fitting = Vec::new();
+    let mut refusal = VectorsError::Unknown;
+    for index in 0..zip.len() {
+        let file = zip.by_index(index)?;
+        let name = file.name()?.to_string();
+        if is_clutter(&name) {
+            continue;
+        }
+        match Layout::checked(&head_of(file)?, widths) {
+            Ok(_) => fitting.push((index, name)),
+            Err(VectorsError::Unknown) => {}
+            Err(error) => refusal = error,
+        }
+    }
+    match &fitting[..] {
+        [] => Err(refusal),
+        [(index, _)] => read_plain(
+            BufReader::with_capacity(1 << 20, zip.by_index(*index)?),
+            widths,
+            wanted,
+        ),
+        _ => Err(VectorsError::SeveralFiles(list(
+            fitting.iter().map(|(_, name)| name),
+        ))),
+    }
+}
+
+fn head_of(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    source.take(MAX_LINE_BYTES).read_to_end(&mut head)?;
+    Ok(head)
 }
 
 fn read_plain(
@@ -50,18 +103,8 @@ fn read_plain(
     widths: &[usize],
     wanted: impl Fn(&str) -> bool,
 ) -> Result<Vectors, VectorsError> {
-    let mut head = Vec::new();
-    source
-        .by_ref()
-        .take(MAX_LINE_BYTES)
-        .read_to_end(&mut head)?;
-    let (layout, body) = Layout::of(head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head))?;
-    if let Some(&wanted) = widths.iter().find(|&&wanted| wanted != layout.width) {
-        return Err(VectorsError::Width {
-            found: layout.width,
-            wanted,
-        });
-    }
+    let head = head_of(&mut source)?;
+    let (layout, body) = Layout::checked(&head, widths)?;
     let mut source = body.chain(source);
     let mut kept: BTreeMap<String, (bool, Vec<f32>)> = BTreeMap::new();
     let mut entry = Vec::new();
@@ -115,6 +158,21 @@ struct Layout {
 }
 
 impl Layout {
+    /// As [`Self::of`], for a file that must agree with all the `widths`.
+    fn checked<'a>(head: &'a [u8], widths: &[usize]) -> Result<(Self, &'a [u8]), VectorsError> {
+        if head.starts_with(FASTTEXT_MODEL) {
+            return Err(VectorsError::FastTextModel);
+        }
+        let (layout, body) = Self::of(head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head))?;
+        match widths.iter().find(|&&wanted| wanted != layout.width) {
+            Some(&wanted) => Err(VectorsError::Width {
+                found: layout.width,
+                wanted,
+            }),
+            None => Ok((layout, body)),
+        }
+    }
+
     /// Tells the format from the head of a file, and returns the rest of the head from the first
     /// vector on.
     fn of(head: &[u8]) -> Result<(Self, &[u8]), VectorsError> {

@@ -256,10 +256,15 @@ impl Index {
         let later = &self.texts[link.later as usize];
         let mut shared = 0.0;
         let mut evidence = 0.0;
-        let mut others = later.ranks.iter().peekable();
+        // Most words are not shared. This rules them out without the branches of a merge, which are hard to predict.
+        let mut may_share = [0_u64; 16];
+        let bit = |rank: u32| ((rank as usize >> 6) % 16, 1 << (rank % 64));
+        for (word, mask) in later.ranks.iter().map(|&rank| bit(rank)) {
+            may_share[word] |= mask;
+        }
         for &rank in &earlier.ranks {
-            while others.next_if(|&&other| other < rank).is_some() {}
-            if others.peek() == Some(&&rank) {
+            let (word, mask) = bit(rank);
+            if may_share[word] & mask != 0 && later.ranks.binary_search(&rank).is_ok() {
                 shared += self.weights[rank as usize];
                 evidence += self.evidence(rank);
             }

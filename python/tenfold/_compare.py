@@ -66,11 +66,11 @@ def compare(
         place = _program.flags({"access": os.path.abspath(access), "coordinator": coordinator})
         command = ["submit", "--wait", *place]
 
-    def run(file: PathLike, results: PathLike | None) -> _program.Ended:
-        return _program.run([*command, *_program.flags({"out": results}), "--", os.fspath(file)], progress)
+    def run(file: PathLike, results: PathLike | None, names: Mapping[str, str]) -> _program.Ended:
+        return _program.run([*command, *_program.flags({"out": results}), "--", os.fspath(file)], progress, names)
 
     if is_study_file(data) and models is None and not keys:
-        return concluded(run(data, out), place, {}, {})
+        return concluded(run(data, out, {}), place, {}, {})
 
     table = first_table(data, keys.pop("datasets", None), keys.pop("name", None))
     results = Path(out or Path("results", urllib.parse.quote(table["name"], " ").lstrip(".") or "study")).absolute()
@@ -82,7 +82,7 @@ def compare(
         study.write_frames()
         file = inputs.folder / "study.toml"
         file.write_bytes(tomli_w.dumps(plain(study.table)).encode())
-        ended = run(file, results)
+        ended = run(file, results, study.names)
         if ended.results:
             inputs.remove_unused()
         return concluded(ended, place, study.frames, study.table["datasets"])

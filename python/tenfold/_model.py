@@ -97,6 +97,7 @@ class Model:
         outputs, named = self._answers(texts)
         if self._target == "number":
             return outputs[:, 0]
+        answers: NDArray[Any]
         if self._target == "class":
             answers = self.classes_[named.argmax(axis=1)]
         else:

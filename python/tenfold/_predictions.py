@@ -4,7 +4,7 @@ import functools
 import mmap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -41,9 +41,9 @@ class Predictions:
     @functools.cached_property
     def written(self) -> pd.DataFrame:
         self.file.seek(0)
-        answers = "float64" if self.target == "number" else "category"
-        types = {"variant": "category", "id": "str", "label": answers, "predicted": answers}
-        return pd.read_csv(self.file, dtype=types, na_filter=False)  # type: ignore[call-overload, no-any-return]
+        names = ["variant"] if self.target == "number" else ["variant", "label", "predicted"]
+        table = pd.read_csv(cast(IO[bytes], self.file), dtype=dict.fromkeys([*names, "id"], "str"), na_filter=False)
+        return table.astype(dict.fromkeys(names, "category"))
 
     @functools.cached_property
     def places(self) -> dict[str, int]:
@@ -52,7 +52,7 @@ class Predictions:
         return {column.removeprefix("p_"): at for at, column in enumerate(columns)}
 
     def members(self, cell: str) -> list[int]:
-        """The classes or labels in a cell. One that a spreadsheet would take for a formula starts with an apostrophe."""
+        """The classes or labels in a cell. What a spreadsheet would take for a formula starts with an apostrophe."""
         names = [cell] if self.target == "class" or cell in self.places else filter(None, cell.split(BETWEEN_LABELS))
         return [self.places[name if name in self.places else name[1:]] for name in names]
 
@@ -74,7 +74,8 @@ class Predictions:
         if self.labels is None or self.target != "class":
             return self.classes[place]
         cells = [cell for cell in self.written["label"].cat.categories if self.members(cell) == [place]]
-        values = self.labels.take(self.written["row"][self.written["label"].isin(cells)]).map(hashable)
+        rows = self.written["row"][self.written["label"].isin(cells)]
+        values = self.labels.take(rows.to_numpy()).map(hashable)
         return values.value_counts().index[0] if len(values) else self.classes[place]
 
     def answers(self, cells: "pd.Series[Any]") -> Any:
@@ -97,7 +98,7 @@ class Predictions:
             table["predicted"] = self.answers(table["predicted"])
         if self.ids is not None:
             table["id"] = self.ids.array.take(table["row"].to_numpy())
-        table = table.take(np.lexsort([table["row"], table["repeat"], order]))
+        table = table.take(np.lexsort([table["row"].to_numpy(), table["repeat"].to_numpy(), order]))
         rows = table["row"].to_numpy()
         return table.set_axis(pd.Index(rows) if self.index is None else self.index.take(rows))
 

@@ -76,13 +76,18 @@ class Ended:
         return self.output
 
 
-def run(arguments: Iterable[str], progress: bool = False) -> Ended:
-    """Runs a command to its end. After an interrupt, it waits for the program to stop in good order."""
+def run(arguments: Iterable[str], progress: bool = False, names: Mapping[str, str] | None = None) -> Ended:
+    """Runs a command to its end. After an interrupt, it waits for the program to stop in good order.
+
+    `names` take the place of paths in its messages.
+    """
     errors: list[str] = []
     results: dict[str, Any] = {}
 
     def follow(log: IO[bytes], display: Progress) -> None:
         for record in map(parse, log):
+            for file, name in (names or {}).items():
+                record["message"] = record.get("message", "").replace(file, name)
             if record.get("event") == "progress":
                 display.advance(record["done"], record["total"], record["note"])
             elif record.get("event") == "results":

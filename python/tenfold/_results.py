@@ -50,9 +50,7 @@ class Results:
             self._predictions[name] = Predictions(self.folder / file, dataset, frames.get(name), renames.get(name, {}))
 
     def _read_summary(self) -> pd.DataFrame:
-        table = pd.read_csv(
-            self.folder / "summary.csv", keep_default_na=False, na_values="", float_precision="round_trip"
-        )
+        table = pd.read_csv(self.folder / "summary.csv", keep_default_na=False, na_values="")
         # The names are taken from JSON, since the file escapes them for spreadsheets.
         names = []
         for dataset in self.details["datasets"]:

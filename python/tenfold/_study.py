@@ -51,6 +51,8 @@ class Study:
     def __init__(self, table: Table, inputs: Inputs) -> None:
         self.table = table
         self.inputs = inputs
+        self.names: dict[str, str] = {}
+        """What messages call the files that frames were written to."""
         self.frames: dict[str, Frame] = {}
         """For each dataset that is a frame, the one whose rows are tested."""
 
@@ -103,3 +105,4 @@ class Study:
                     self.frames[str(name)] = frame = frame_of(data, wanted)
                     is_chosen = "text" in named and "label" in named
                     dataset[key] = self.inputs.add(file, frame.as_json(wanted if is_chosen else None))
+                    self.names[dataset[key]] = "the frame" if key == "path" else "the test frame"

@@ -1,5 +1,6 @@
 //! The flags that say how to read a dataset.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use clap::Args;
@@ -7,6 +8,14 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use tenfold_client::read::{Encoding, Location, Options, Source};
 use tenfold_client::study::DatasetEntry;
 use tenfold_common::target::TargetKind;
+
+fn condition(written: &str) -> Result<(String, String), &'static str> {
+    let parts = written
+        .split_once('=')
+        .filter(|(column, value)| !column.is_empty() && !value.is_empty());
+    let (column, value) = parts.ok_or("expected a column and a value, as in split=train")?;
+    Ok((column.into(), value.into()))
+}
 
 /// How to read a data file. Whatever is not given is worked out from the data.
 #[derive(Debug, Args, Default, PartialEq)]
@@ -40,6 +49,9 @@ pub struct Reading {
     /// Give it several times to join rows that share a value in any of them
     #[arg(long, value_name = "COLUMN")]
     pub group: Vec<String>,
+    /// Read only the rows with this value in this column. Give it several times for more values or columns
+    #[arg(long, value_name = "COLUMN=VALUE", value_parser = condition)]
+    pub keep: Vec<(String, String)>,
     /// The class that precision, recall and f1 are of [default: of two, one named 1, true, yes or
     /// positive, else the rarer]
     #[arg(long, value_name = "CLASS", allow_hyphen_values = true)]
@@ -56,13 +68,13 @@ pub struct Format {
     /// The file's encoding, such as windows-1252
     #[arg(long, value_parser = |name: &str| Options::parse_encoding(name).ok_or(format!("expected {}", Options::ENCODINGS)))]
     pub encoding: Option<&'static Encoding>,
-    /// The character between cells, or `tab`
-    #[arg(long, value_parser = |sign: &str| Options::parse_separator(sign).ok_or(format!("expected {}", Options::SEPARATORS)))]
-    pub separator: Option<u8>,
+    /// What stands between cells, or `tab` or `space`
+    #[arg(long, allow_hyphen_values = true, value_parser = |sign: &str| Options::parse_separator(sign).ok_or(format!("expected {}", Options::SEPARATORS)))]
+    pub separator: Option<String>,
     /// Whether the table has a header
     #[arg(long, value_name = "true|false", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub header: Option<bool>,
-    /// A file or folder in an archive, or a sheet in a workbook
+    /// A file or folder in an archive, a sheet in a workbook, or a split
     #[arg(long, value_name = "NAME")]
     pub inside: Option<String>,
     /// The checksum of the file, which a URL needs
@@ -83,7 +95,7 @@ impl Format {
         Options {
             text: text.to_vec(),
             encoding: self.encoding,
-            separator: self.separator,
+            separator: self.separator.clone(),
             header: self.header,
             ..Options::default()
         }
@@ -91,6 +103,17 @@ impl Format {
 }
 
 impl Reading {
+    fn kept_values(&self) -> Vec<(String, Vec<String>)> {
+        let mut by_column = BTreeMap::<_, Vec<_>>::new();
+        for (column, value) in &self.keep {
+            by_column
+                .entry(column.clone())
+                .or_default()
+                .push(value.clone());
+        }
+        by_column.into_iter().collect()
+    }
+
     pub fn dataset(&self, written: &str) -> DatasetEntry {
         let source = self.format.source(written);
         let options = Options {
@@ -103,6 +126,7 @@ impl Reading {
             fold: self.fold.clone(),
             group: self.group.clone(),
             near_duplicates: self.near_duplicates,
+            keep: self.kept_values(),
             ..self.format.options(&self.text)
         };
         DatasetEntry {

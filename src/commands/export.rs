@@ -157,6 +157,10 @@ pub async fn export(args: &Export) -> Result<(), Fault> {
                 metric.title(provenance.positive.as_deref()),
                 score.show(metric)
             )))?;
+        } else {
+            tracing::warn!(
+                "its predictions cannot be read, so it records no score; run the study again"
+            );
         }
         if let Some(threshold) = from_json(&exported.threshold_json)? {
             output::print(printable(&achievement(&threshold)))?;

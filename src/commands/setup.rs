@@ -82,6 +82,8 @@ pub fn init(args: &Init) -> Result<(), Fault> {
         keys = entry.table().to_string().trim_end(),
         models = line_up::tables(&args.comparing.models)
     );
+    // Freeing a million texts one by one takes longer than ending the process.
+    std::mem::forget(reading);
     let mut file = std::fs::File::create_new(&out).map_err(|error| {
         Fault::input(format!(
             "cannot write {}: {error}; choose another file with --out",

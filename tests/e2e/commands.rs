@@ -105,23 +105,85 @@ fn malformed_predictions_are_a_clear_error() {
 }
 
 #[test]
-fn a_crash_shows_its_output_is_retried_and_runs_again_with_the_study() {
+fn a_command_that_fails_alike_on_two_folds_stops_at_once_and_runs_again_with_the_study() {
     let folder = Folder::new();
     study(
         &folder,
-        2,
-        &format!("test -e $HERE/mended || {{ echo it is broken >&2; exit 3; }}; {GUESS}"),
+        10,
+        &format!(
+            "test -e $HERE/mended || {{ echo in $PWD; echo it is broken >&2; exit 3; }}; {GUESS}"
+        ),
     );
-    folder
-        .run("run s.toml --out out")
-        .with(1, &["it is broken", "attempt 4", "given up"]);
-    assert_eq!(kinds(&folder), ["crashed"; 8]);
+    let ended = folder
+        .run("run s.toml --out out --jobs 1")
+        .with(1, &["it is broken", "given up", "10 tasks failed"]);
+    assert_eq!(ended.err.matches("after: in /").count(), 1);
+    assert!(kinds(&folder).len() <= 5);
     folder.write("mended", "");
     folder.succeed("run s.toml --out out");
     assert_eq!(
         folder.results("out")["tasks"],
-        json!({"trained": 2, "reused": 0, "failed": 0})
+        json!({"trained": 10, "reused": 0, "failed": 0})
     );
+}
+
+#[test]
+fn a_crash_on_one_fold_is_retried() {
+    let folder = Folder::new();
+    study(
+        &folder,
+        3,
+        &format!("grep -q '\"row\":7}}' test.jsonl && exit 3; {GUESS}"),
+    );
+    folder
+        .run("run s.toml --out out")
+        .with(1, &["attempt 4", "given up", "1 tasks failed"]);
+    assert_eq!(kinds(&folder), ["crashed"; 4]);
+}
+
+#[test]
+fn a_worker_that_lacks_a_library_does_not_stop_a_command_for_the_others() {
+    let mut folder = Folder::new();
+    study(
+        &folder,
+        6,
+        &format!("test -n \"$LIBRARY\" || exit 3; sleep 0.3; {GUESS}"),
+    );
+    let _coordinator = folder.coordinator("--retries 10");
+    let _lacking = folder.worker("--allow-commands");
+    folder.environment.push(("LIBRARY", "there".into()));
+    let _whole = folder.worker("--allow-commands");
+    folder.await_status("both workers", |status| status["workers"][1].is_object());
+    folder.succeed("submit s.toml --access hub/user.access --out out");
+    assert!(kinds(&folder).len() >= 2);
+}
+
+#[test]
+fn a_predict_step_trains_nothing_again_and_labels_new_texts() {
+    let folder = Folder::new();
+    study(&folder, 2, &format!("echo 0.25,0.75 > checkpoint; {GUESS}"));
+    folder.succeed("run s.toml");
+    let study = folder.read("s.toml");
+    folder.write("new.txt", "fine\n\n");
+    let cases = [
+        (
+            "grep -q fold-1/checkpoint task.json && while read batch; do echo [[$(cat ../fold-1/checkpoint)]]; done",
+            0,
+            "0,positive,0.25,0.75,0.75\n1,,,,",
+        ),
+        ("read batch; echo loading", 2, "it printed: loading"),
+        ("read batch; echo [[2,3]]", 2, "summing to 1"),
+        ("echo no library >&2; exit 3", 2, "ended before it answered"),
+    ];
+    for (script, status, message) in cases {
+        folder.write(
+            "s.toml",
+            format!("{study}predict = ['sh', '-c', '{script}']"),
+        );
+        folder.run("run s.toml").with(0, &["0 tasks trained"]);
+        folder.succeed("export --out model");
+        folder.run("predict model new.txt").with(status, &[message]);
+    }
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn every_output_names_the_positive_class_and_says_that_p_is_adjusted() {
             "{file}"
         );
     }
-    assert!(folder.read("out/summary.csv").contains(",fraud,"));
+    assert!(folder.read("out/summary.csv").contains(",fraud\n"));
     assert!(
         folder
             .read("out/report.html")

@@ -132,7 +132,13 @@ fn exports_hold_the_encoder_once_and_repeat_their_folds_predictions() {
         );
         let output = folder.succeed(&format!("predict {model} data.csv")).out;
         let found: Vec<&str> = output.lines().skip(1).collect();
-        let probability = |line: &str| line.rsplit(',').next().unwrap().parse::<f32>().unwrap();
+        let probability = |line: &str, from_end: usize| {
+            line.rsplit(',')
+                .nth(from_end)
+                .unwrap()
+                .parse::<f32>()
+                .unwrap()
+        };
         let in_fold: Vec<&str> = stored
             .lines()
             .filter(|line| line.starts_with(&format!("{model},0,0,")))
@@ -141,7 +147,7 @@ fn exports_hold_the_encoder_once_and_repeat_their_folds_predictions() {
         for line in in_fold {
             let row: usize = line.split(',').nth(3).unwrap().parse().unwrap();
             assert!(
-                (probability(found[row]) - probability(line)).abs() < 1e-5,
+                (probability(found[row], 1) - probability(line, 0)).abs() < 1e-5,
                 "{line}"
             );
         }
@@ -231,7 +237,7 @@ fn an_encoder_with_damaged_weights_fails_its_own_model_and_is_soon_given_up() {
 #[ignore = "downloads from the Hugging Face hub"]
 fn the_default_line_up_takes_an_encoder_from_the_hub_that_knows_words_the_data_lacks() {
     let mut folder = Folder::new();
-    let hub = tenfold_client::pretrained::Hub::from_environment();
+    let hub = tenfold_client::hub::Hub::from_environment();
     folder.environment = vec![
         ("HF_HUB_OFFLINE", "0".into()),
         ("HF_HUB_CACHE", hub.cache.display().to_string()),

@@ -12,6 +12,7 @@ mod resources;
 mod runs;
 mod security;
 #[cfg(feature = "cuda")]
+mod shipping;
 mod stand_in;
 mod storage;
 mod targets;

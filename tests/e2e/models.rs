@@ -19,11 +19,18 @@ fn trained(top: &str) -> Folder {
     folder
 }
 
-fn last_numbers(csv: &str, keep: impl Fn(&str) -> bool) -> Vec<f32> {
+fn column(csv: &str, name: &str, keep: impl Fn(&str) -> bool) -> Vec<f32> {
+    let at = csv
+        .lines()
+        .next()
+        .unwrap()
+        .split(',')
+        .position(|own| own == name)
+        .unwrap();
     csv.lines()
         .skip(1)
         .filter(|line| keep(line))
-        .map(|line| line.rsplit(',').next().unwrap().parse().unwrap())
+        .map(|line| line.split(',').nth(at).unwrap().parse().unwrap())
         .collect()
 }
 
@@ -40,8 +47,9 @@ fn each_member_of_an_export_repeats_its_folds_stored_predictions() {
             manifest.replace("\"members\": 3", "\"members\": 1"),
         );
         let stored = folder.read("out/predictions/d.csv");
-        let found = last_numbers(
+        let found = column(
             &folder.succeed(&format!("predict {model} data.csv")).out,
+            "p_positive",
             |_| true,
         );
         let in_fold = |line: &str| line.starts_with(&format!("{model},0,0,"));
@@ -50,7 +58,7 @@ fn each_member_of_an_export_repeats_its_folds_stored_predictions() {
             .filter(|line| in_fold(line))
             .map(|line| line.split(',').nth(3).unwrap().parse::<usize>().unwrap());
         let gaps: Vec<f32> = rows
-            .zip(last_numbers(&stored, in_fold))
+            .zip(column(&stored, "p_positive", in_fold))
             .map(|(row, stored)| (found[row] - stored).abs())
             .collect();
         assert!(
@@ -138,7 +146,7 @@ fn predict_answers_each_line_before_its_input_ends() {
     writeln!(input, "The plot is great.").unwrap();
     assert_eq!(
         answers.next().unwrap().unwrap(),
-        "row,predicted,p_negative,p_positive"
+        "row,predicted,p_negative,p_positive,confidence"
     );
     assert!(answers.next().unwrap().unwrap().starts_with("0,"));
     drop(input);
@@ -149,8 +157,8 @@ fn predict_answers_each_line_before_its_input_ends() {
 fn mistakes_in_exporting_and_predicting_are_named() {
     let folder = trained("");
     folder
-        .run("export s --out model")
-        .with(2, &["--model", "han, base"]);
+        .run("export s --model other --out model")
+        .with(2, &["no model \"other\"", "han, base"]);
     folder
         .run("export other --out model")
         .with(2, &["no study \"other\"", "there is s"]);
@@ -176,7 +184,7 @@ fn fast_prediction_stays_close_to_the_exact_one() {
     let folder = trained("");
     folder.succeed("export s --model han --out model");
     let [exact, fast] = ["predict model data.csv", "predict model data.csv --fast"]
-        .map(|command| last_numbers(&folder.succeed(command).out, |_| true));
+        .map(|command| column(&folder.succeed(command).out, "p_positive", |_| true));
     assert!(exact.len() > 390 && exact.len() == fast.len());
     assert!(
         exact

@@ -196,7 +196,7 @@ impl Context {
         let result = match done {
             Done::Trained(trained) => {
                 info!("{label}: trained in {:.1} s", trained.outcome.train_seconds);
-                let delivery = self.delivery(trained, folder);
+                let delivery = self.delivery(*trained, folder);
                 let delivery = delivery.map_err(|error| give_back("read a result", error))?;
                 FromWorker::Finished(*attempt, Box::new(delivery))
             }

@@ -1,7 +1,7 @@
 //! Finds a pretrained encoder's files, in a folder or on the Hugging Face hub.
 
 mod conventions;
-mod hub;
+
 mod language;
 
 use std::path::{Path, PathBuf};
@@ -11,9 +11,10 @@ use tenfold_encoder::config::Config;
 use tenfold_encoder::{EncoderError, FILE_NAMES, files_in, read_config};
 
 pub use self::conventions::Conventions;
-pub use self::hub::{Hub, HubError};
+
 pub use self::language::suitable_encoder;
-use crate::read::expand_home;
+use crate::home::expand_home;
+use crate::hub::{self, Hub, HubError};
 
 /// Each message follows the encoder's name.
 #[derive(Debug, thiserror::Error)]
@@ -85,7 +86,7 @@ pub fn find(
         return Err(PretrainedError::NotFound(folder));
     }
     let snapshot = hub.snapshot(name, revision.unwrap_or("main"))?;
-    let fetch = |file: &str| match snapshot.fetch(file) {
+    let fetch = |file: &str| match snapshot.fetch(file, conventions::FILES.contains(&file)) {
         // Other programs cache only the files that they read.
         Err(_) if snapshot.is_offline && conventions::FILES.contains(&file) => {
             tracing::warn!(

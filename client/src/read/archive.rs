@@ -1,14 +1,16 @@
-//! Reads folders, zip, tar and gzip into memory. Nothing is ever unpacked to disk, so names in an
+//! Reads folders, archives and compressed files into memory. Nothing is ever unpacked to disk, so names in an
 //! archive are only text.
 
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
-use flate2::bufread::MultiGzDecoder;
+use bytes::Bytes;
+use zip::result::ZipError;
 
 use super::limits::{MAX_BYTES, MAX_FOLDER_DEPTH, MAX_ROWS};
 use super::{Cause, ReadError};
+use crate::compression::Compression;
 
 pub struct Entry {
     /// Relative, with `/` between its parts.
@@ -17,13 +19,17 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn folder(&self) -> &str {
+        self.path.rsplit_once('/').map_or("", |(folder, _)| folder)
+    }
+
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 }
 
 /// What operating systems and authors leave beside the data.
-fn is_clutter(path: &str) -> bool {
+pub fn is_clutter(path: &str) -> bool {
     const NAMES: [&str; 6] = [
         "readme", "license", "licence", "copying", "thumbs", "desktop",
     ];
@@ -88,6 +94,20 @@ pub fn file(path: &Path) -> Result<Vec<u8>, Cause> {
     Ok(bytes)
 }
 
+/// As [`file`], but a large file is mapped, which spares a third of the time that reading a table takes.
+#[allow(unsafe_code)]
+pub fn mapped_file(path: &Path) -> Result<Bytes, Cause> {
+    const WORTH_MAPPING: u64 = 16 << 20;
+    if !(WORTH_MAPPING..=MAX_BYTES).contains(&path.metadata()?.len()) {
+        return Ok(file(path)?.into());
+    }
+    // SAFETY: this holds unless another program rewrites the file in the moment that it is parsed. The
+    // table is a copy, and the map is dropped once that has been made.
+    Ok(Bytes::from_owner(unsafe {
+        memmap2::Mmap::map(&File::open(path)?)
+    }?))
+}
+
 pub fn folder(root: &Path) -> Result<Vec<Entry>, Cause> {
     walk(root, is_clutter).map(tidy)
 }
@@ -125,6 +145,15 @@ fn walk(root: &Path, is_left_out: fn(&str) -> bool) -> Result<Vec<Entry>, Cause>
     files.into_iter().map(read).collect()
 }
 
+/// These files, which together must fit the limits.
+pub fn files(paths: &[std::path::PathBuf]) -> Result<Vec<Vec<u8>>, Cause> {
+    let mut budget = Budget::new();
+    for path in paths {
+        budget.spend(path.metadata()?.len())?;
+    }
+    paths.iter().map(|path| file(path)).collect()
+}
+
 /// A file with an empty name, or a folder's files with their names below it. Hidden files are left
 /// out.
 pub fn files_under(path: &Path) -> Result<Vec<(String, Vec<u8>)>, ReadError> {
@@ -152,17 +181,21 @@ pub fn files_under(path: &Path) -> Result<Vec<(String, Vec<u8>)>, ReadError> {
         .collect())
 }
 
-pub fn is_gzip(bytes: &[u8]) -> bool {
-    bytes.starts_with(&[0x1f, 0x8b])
-}
-
 /// A first pass only counts, so that a file past the limit is refused without being held.
-pub fn gunzip(bytes: &[u8]) -> Result<Vec<u8>, Cause> {
-    let decoder = || MultiGzDecoder::new(bytes).take(MAX_BYTES + 1);
-    let length = count(decoder()).map_err(Cause::damaged("gzip"))?;
+pub fn decompress(bytes: &[u8], compression: Compression) -> Result<Vec<u8>, Cause> {
+    let length =
+        count(compression.decoder(bytes)?.take(MAX_BYTES + 1)).map_err(|error| {
+            match error.kind() {
+                io::ErrorKind::OutOfMemory => Cause::OtherFormat {
+                    format: "packed with a very large dictionary",
+                    advice: "unpack it first",
+                },
+                _ => Cause::damaged(compression.name())(error),
+            }
+        })?;
     Budget::new().spend(length)?;
     let mut unpacked = Vec::with_capacity(length as usize + 1);
-    decoder().read_to_end(&mut unpacked)?;
+    compression.decoder(bytes)?.read_to_end(&mut unpacked)?;
     Ok(unpacked)
 }
 
@@ -218,7 +251,15 @@ impl<'a> Zip<'a> {
             zip::ZipArchive::new(Cursor::new(bytes)).map_err(Cause::damaged("zip"))?;
         let mut budget = Budget::new();
         for index in 0..archive.len() {
-            let file = archive.by_index(index).map_err(Cause::damaged("zip"))?;
+            let file = archive.by_index(index).map_err(|error| match error {
+                ZipError::UnsupportedArchive(_) | ZipError::CompressionMethodNotSupported(_) => {
+                    Cause::OtherFormat {
+                        format: "a zip with a password or an unusual method of packing",
+                        advice: "unpack it, and name the folder",
+                    }
+                }
+                _ => Cause::damaged("zip")(error),
+            })?;
             let stated = file.size();
             budget.spend(stated)?;
             if io::copy(&mut file.take(stated + 1), &mut io::sink())
@@ -231,8 +272,8 @@ impl<'a> Zip<'a> {
         Ok(Self(archive))
     }
 
-    pub fn is_workbook(&self) -> bool {
-        self.0.index_for_name("xl/workbook.xml").is_some()
+    pub fn holds(&self, name: &str) -> bool {
+        self.0.index_for_name(name).is_some()
     }
 
     pub fn entries(mut self) -> Result<Vec<Entry>, Cause> {

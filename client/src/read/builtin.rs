@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use encoding_rs::{UTF_8, WINDOWS_1252};
 
 use super::archive::{self, Entry};
-use super::download::{Checksum, data_folder, fetch};
-use super::formats::files;
+use super::cache::{data_folder, fetch};
+use super::formats::documents;
 use super::table::Table;
 use super::{Cause, Location, ReadError};
+use crate::compression::Compression;
+use crate::download::Checksum;
 
 struct Published<'a> {
     folder: &'a str,
@@ -72,7 +74,10 @@ impl Published<'_> {
             path.extension()
                 .is_some_and(|end| end == "gz" || end == "tgz")
         }) {
-            Some(path) => archive::tar(&archive::gunzip(&archive::file(path)?)?),
+            Some(path) => archive::tar(&archive::decompress(
+                &archive::file(path)?,
+                Compression::Gzip,
+            )?),
             None => archive::folder(&folder),
         }
     }
@@ -92,7 +97,7 @@ impl Published<'_> {
                     .ok_or_else(missing)?,
             ))
         };
-        files::file_per_class(
+        documents::file_per_class(
             &classes
                 .into_iter()
                 .map(find)
@@ -107,6 +112,7 @@ fn visible_files(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = children
         .filter(|child| !child.file_name().as_encoded_bytes().starts_with(b"."))
         .map(|child| child.path())
+        .filter(|path| path.extension().is_none_or(|end| end != "incomplete"))
         .collect();
     paths.sort();
     paths
@@ -136,7 +142,7 @@ pub fn table(name: &str) -> Result<Table, Cause> {
                 _ => None,
             },
         );
-    let table = files::folder_per_class(reviews, &entries, Some(UTF_8))?;
+    let table = documents::folder_per_class(reviews, &entries, Some(UTF_8))?;
     if table.group.is_none() {
         tracing::warn!(
             "this copy of IMDB lacks the published urls_*.txt, so its reviews cannot be grouped by film"
@@ -239,7 +245,7 @@ mod tests {
     }
 
     #[test]
-    fn a_wrong_or_cut_off_download_is_refused_and_leaves_nothing() {
+    fn a_wrong_or_cut_off_download_is_refused_and_never_taken_for_the_data() {
         let data = tempfile::tempdir().unwrap();
         let archive = archive_like_mr();
         for (promised, message) in [
@@ -251,7 +257,7 @@ mod tests {
                 .sentences(data.path(), MR_FILES)
                 .unwrap_err();
             assert!(error.to_string().contains(message), "{error}");
-            assert_eq!(data.path().join("mr").read_dir().unwrap().count(), 0);
+            assert!(visible_files(&data.path().join("mr")).is_empty());
         }
     }
 }

@@ -13,6 +13,9 @@ const MISSING: [&str; 6] = ["", "na", "n/a", "#n/a", "nan", "null"];
 const PLACEHOLDERS: [&str; 5] = ["-", "--", "–", "—", "?"];
 /// A placeholder is rare if fewer than one row in this many has it.
 const RARE: usize = 10;
+/// Labels as they are written, each with its rows.
+pub type Counts<'a> = IndexMap<&'a str, usize, foldhash::fast::RandomState>;
+
 pub fn is_missing(label: &str) -> bool {
     let key = label_key(label);
     MISSING
@@ -61,13 +64,18 @@ impl Classes {
 
     /// Settles which placeholders mean no label, from all the labels of a table before any of them
     /// is judged.
-    pub fn find_placeholders<'a>(&mut self, labels: impl Iterator<Item = &'a str> + Clone) {
+    pub fn find_placeholders(&mut self, counts: &Counts) {
         let is_placeholder = |label: &str| PLACEHOLDERS.contains(&label);
-        let count = labels.clone().filter(|label| is_placeholder(label)).count();
-        if count == 0 || RARE * count >= labels.clone().count() {
+        let count: usize = PLACEHOLDERS
+            .iter()
+            .filter_map(|sign| counts.get(sign))
+            .sum();
+        if count == 0 || RARE * count >= counts.values().sum() {
             return;
         }
-        let others: HashSet<&str> = labels
+        let others: Vec<&str> = counts
+            .keys()
+            .copied()
             .filter(|label| !label.is_empty() && !is_placeholder(label))
             .collect();
         if others.len() >= 2

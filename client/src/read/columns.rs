@@ -2,31 +2,14 @@
 
 use foldhash::HashSet;
 
-use super::annotations::refuse_export;
+use super::cells::{LABEL_NAMES, TEXT_NAMES, flag, prose_words, words};
 use super::header::Header;
 use super::table::{BETWEEN_ITEMS, Table};
-use super::targets::flag;
-use super::{Cause, Column, Options};
-use tenfold_common::text::list;
-use tenfold_common::text::{fold_case, is_unspaced, tokens};
 
-pub const TEXT_NAMES: &[&str] = &[
-    "text",
-    "texts",
-    "review",
-    "sentence",
-    "comment",
-    "message",
-    "tweet",
-    "content",
-    "body",
-    "document",
-    "phrase",
-    "email",
-    "utterance",
-];
-/// Only names that leave no doubt: a `rating` or a `category` may well be mere description.
-pub const LABEL_NAMES: &[&str] = &["label", "labels", "class", "target", "sentiment"];
+use super::{Cause, Column, Options};
+use tenfold_common::text::fold_case;
+use tenfold_common::text::list;
+
 /// The second text of a pair, as in the corpora of entailment, questions and paraphrases.
 const PAIR_NAMES: &[&str] = &[
     "premise",
@@ -59,11 +42,6 @@ const ORIGIN_NAMES: &[&str] = &[
 
 /// A column with up to so many values may be the label, so columns of 0 and 1 beside it are not evidently so.
 const MAX_RIVAL_CLASSES: usize = 100;
-
-pub fn is_number(cell: &str) -> bool {
-    cell.starts_with(|first: char| !first.is_alphabetic())
-        && cell.replacen(',', ".", 1).parse::<f64>().is_ok()
-}
 
 pub struct Columns {
     pub text: Vec<usize>,
@@ -126,8 +104,16 @@ impl ColumnChooser<'_> {
         if columns.group.is_empty() {
             columns.group.extend(self.table.group);
         }
-        if columns.label.is_empty() {
-            refuse_export(self.table, self.header)?;
+        match &self.table.questions[..] {
+            _ if !columns.label.is_empty() => {}
+            [] => {}
+            [only] => columns.label.push(*only),
+            several => {
+                return Err(Cause::Unclear {
+                    role: "label",
+                    candidates: self.header.describe_all(several.iter().copied()),
+                });
+            }
         }
         let mut taken = Vec::from_iter(
             [columns.pair, columns.id, columns.time, columns.fold]
@@ -163,7 +149,7 @@ impl ColumnChooser<'_> {
         Ok(columns)
     }
 
-    /// The column that is evidently the label, or else three or more that hold only 0 and 1.
+    /// The column that is evidently the label, or else those that hold only 0 and 1: three or more, or two opposites.
     fn labels(&self, taken: &[usize]) -> Result<Vec<usize>, Cause> {
         self.label(taken)
             .map(|column| vec![column])
@@ -181,7 +167,19 @@ impl ColumnChooser<'_> {
                         && !self.is_named(found.column, ORIGIN_NAMES)
                         && found.distinct <= MAX_RIVAL_CLASSES
                 });
-                if flags.len() < 3 || has_rival {
+                let is_one_hot = |row: usize| {
+                    flags
+                        .iter()
+                        .filter(|found| flag(self.table.cell(row, found.column)) == Some(true))
+                        .count()
+                        == 1
+                };
+                let is_pair = flags.len() == 2
+                    && self
+                        .table
+                        .sample(self.header.first_data_row())
+                        .all(is_one_hot);
+                if flags.len() < 3 && !is_pair || has_rival {
                     return Err(cause);
                 }
                 Ok(flags.iter().map(|found| found.column).collect())
@@ -363,7 +361,11 @@ impl ColumnChooser<'_> {
 
     fn open(&self, taken: &[usize]) -> Vec<usize> {
         (0..self.header.names.len())
-            .filter(|column| !taken.contains(column))
+            .filter(|column| {
+                !taken.contains(column)
+                    && !self.table.not_guessed.contains(column)
+                    && !self.table.questions.contains(column)
+            })
             .collect()
     }
 
@@ -473,30 +475,22 @@ impl ColumnChooser<'_> {
             (_, [], _) => open.last().copied().ok_or(Cause::NoLabelColumn),
             (_, [only], _) => Ok(only.column),
             (.., [only]) => Ok(only.column),
+            (.., []) => {
+                // An id differs in every row, and a constant in none.
+                let could_be = Vec::from_iter(
+                    profiles
+                        .iter()
+                        .filter(|found| (2..found.filled).contains(&found.distinct)),
+                );
+                if could_be.is_empty() && self.table.len() > 2 {
+                    return Err(Cause::OnlyIds(
+                        self.header
+                            .describe_all(profiles.iter().map(|found| found.column)),
+                    ));
+                }
+                Err(self.unclear("label", &could_be, &profiles))
+            }
             _ => Err(self.unclear("label", &candidates, &profiles)),
         }
     }
-}
-
-fn words(cell: &str) -> usize {
-    let cell = &cell[..cell.floor_char_boundary(2000)];
-    let is_word = |word: &str| word.starts_with(char::is_alphabetic);
-    if cell.is_ascii() {
-        cell.split(|sign: char| sign <= ' ')
-            .filter(|part| part.contains(char::is_alphabetic))
-            .count()
-    } else {
-        tokens(cell).filter(|token| is_word(&token.word)).count()
-    }
-}
-
-/// Like [`words`], but a character of a script without spaces is half a word.
-pub fn prose_words(cell: &str) -> f64 {
-    let cell = &cell[..cell.floor_char_boundary(2000)];
-    words(cell) as f64
-        - cell
-            .chars()
-            .filter(|&letter| letter.is_alphabetic() && is_unspaced(letter))
-            .count() as f64
-            / 2.0
 }

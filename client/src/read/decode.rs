@@ -8,7 +8,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::Cause;
-use super::formats::lines;
+
 use super::limits::MAX_TEXT_BYTES;
 
 /// The detector is slow, and learns nothing from ASCII: it gets this much of the other lines.
@@ -173,4 +173,13 @@ fn read_arrived_lines(
             return Ok(!bytes.is_empty());
         }
     }
+}
+
+/// Lines that end in LF, CRLF or CR, numbered from 1. U+0085 and the like occur inside texts and
+/// end nothing.
+pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..).zip(
+        text.lines()
+            .flat_map(|line| line.trim_end_matches('\r').split('\r')),
+    )
 }

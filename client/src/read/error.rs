@@ -4,6 +4,8 @@ use std::io;
 
 use tenfold_common::target::TargetKind;
 
+use tenfold_common::text::list;
+
 use super::limits::*;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,19 +27,20 @@ pub enum Cause {
         path: String,
         cause: String,
     },
-    #[error("its checksum is {found}, not the expected {expected}")]
-    Checksum { expected: String, found: String },
+    #[error(transparent)]
+    Checksum(#[from] crate::download::DownloadError),
+    #[error(transparent)]
+    Hub(#[from] crate::hub::datasets::DatasetError),
     #[error("a URL needs the `sha256` of its file (on the command line, --sha256)")]
     NoChecksum,
 
     #[error("it holds no rows")]
     Empty,
     #[error(
-        "line {0} holds a NUL byte, so it is binary, damaged, or packed other than by gzip or zip; if it is UTF-16 with no byte order mark, set `encoding`"
+        "line {0} holds a NUL byte, so it is binary, and in no format that Tenfold knows; if it is UTF-16 with no byte order mark, set `encoding`"
     )]
     Binary(usize),
-    #[error("it is an old or encrypted Excel file; save it as .xlsx or .csv")]
-    OldExcel,
+
     #[error(
         "line {line} is cut off or is not {encoding} as the rest is; if it is in another encoding, set `encoding`"
     )]
@@ -48,10 +51,9 @@ pub enum Cause {
         advice: &'static str,
     },
     #[error(
-        "it is an export of {0}, whose annotations Tenfold does not read; save the texts and their labels as a table, \
-         or name a column that holds the label with --label"
+        "it is an export of {0} in which no annotation labels a whole text; if a column holds the label, name it with --label"
     )]
-    AnnotationExport(&'static str),
+    NoAnnotations(&'static str),
     #[error("it is cut off or damaged ({format}: {cause})")]
     Damaged { format: &'static str, cause: String },
     #[error(
@@ -68,7 +70,7 @@ pub enum Cause {
         expected: usize,
     },
     #[error(
-        "its JSON must be one list of rows, a row on each line, or an object of equally long columns, with no splits or keys by text"
+        "its JSON must be one list of rows, a row on each line, an object of equally long columns, of rows or of splits, or a form that pandas writes"
     )]
     JsonShape,
     #[error(
@@ -127,10 +129,31 @@ pub enum Cause {
     #[error("in {name}: {cause}")]
     Inside { name: String, cause: Box<Cause> },
 
-    #[error(
-        "it has only one column, so no labels; if it uses an unusual separator, set `separator`"
-    )]
+    #[error("it has only one column, so no labels")]
     OneColumn,
+    #[error(
+        "its values are nested; name the text and the label with --text and --label, by paths such as {0}"
+    )]
+    Nested(String),
+    #[error(
+        "no column looks like a label, since each of {0} is an id or a constant; name one with --label, and pass --target number if it holds measurements"
+    )]
+    OnlyIds(String),
+    #[error("`keep` leaves no row: column {column} is never {wanted}; it holds {found}")]
+    NothingKept {
+        column: String,
+        wanted: String,
+        found: String,
+    },
+    #[error(
+        "{texts} has {text_lines} lines, but {labels} has {label_lines}; each text needs its label on the same line"
+    )]
+    UnevenFiles {
+        texts: String,
+        text_lines: usize,
+        labels: String,
+        label_lines: usize,
+    },
     #[error("no column is left for the label once the text and the group have theirs")]
     NoLabelColumn,
     #[error("{cause}. It was read as {format}; if that is wrong, set `separator`")]
@@ -151,9 +174,12 @@ pub enum Cause {
     #[error("no row has both a text in {text} and a label in {label}")]
     NoUsableRows { text: String, label: String },
     #[error(
-        "every row has the label \"{label}\" in {column}, and there must be two different ones or more"
-    )]
-    OneClass { label: String, column: String },
+        "every row has the label \"{label}\" in {column}, and there must be two different ones or more{}", missing(*unlabelled))]
+    OneClass {
+        label: String,
+        column: String,
+        unlabelled: usize,
+    },
     #[error(
         "{column} has {classes} different values in {rows} rows, like an id; choose the column of classes with --label, or pass --target number if they are measurements"
     )]
@@ -183,7 +209,30 @@ pub enum Cause {
     TooDeep,
 }
 
+fn missing(rows: usize) -> String {
+    if rows == 0 {
+        return String::new();
+    }
+    format!(
+        ". {rows} more rows count as having no label, as an empty one, NA, NaN and null do; to keep such a name as a class, map it, as in labels = {{ nan = \"nan\" }}"
+    )
+}
+
 impl Cause {
+    /// Where no column could be chosen, and these paths lead into nested cells.
+    pub(super) fn with_paths(self, paths: Vec<String>) -> Self {
+        match self {
+            Self::OneColumn | Self::NoLabelColumn | Self::OnlyIds(_) if !paths.is_empty() => {
+                Self::Nested(list(paths))
+            }
+            Self::NoSuchColumn { wanted, found } if !paths.is_empty() => Self::NoSuchColumn {
+                wanted,
+                found: format!("{found}, with paths such as {}", list(paths)),
+            },
+            other => other,
+        }
+    }
+
     pub(super) fn damaged<E: ToString>(format: &'static str) -> impl Fn(E) -> Self {
         move |error| Self::Damaged {
             format,
@@ -197,6 +246,7 @@ impl Cause {
             self,
             Self::Unclear { role: "text", .. }
                 | Self::IdColumn { .. }
+                | Self::OneColumn
                 | Self::Ragged { .. }
                 | Self::NoSuchColumn { .. }
         );

@@ -2,9 +2,9 @@
 
 use foldhash::HashMap;
 
-use super::Options;
-use super::columns::{LABEL_NAMES, TEXT_NAMES, is_number};
+use super::cells::{LABEL_NAMES, TEXT_NAMES, is_number};
 use super::table::{TOP_ROWS, Table};
+use super::{Cause, Options};
 use tenfold_common::text::list;
 use tenfold_common::text::{fold_case, label_key};
 
@@ -24,6 +24,17 @@ impl Header {
             };
         }
         let width = usual_width(table);
+        if options.header != Some(false) && lacks_name_of_row_names(table, width) {
+            let names = [""]
+                .into_iter()
+                .chain(table.row(0))
+                .map(str::to_owned)
+                .collect();
+            return Self {
+                names,
+                row: Some(0),
+            };
+        }
         let top = || 0..table.len().min(TOP_ROWS);
         let first_full = top()
             .find(|&row| table.row(row).len() >= width)
@@ -94,9 +105,27 @@ impl Header {
         self.names.iter().position(|name| fold_case(name) == wanted)
     }
 
-    pub fn is_repeated_at(&self, table: &Table, row: usize) -> bool {
-        self.row
-            .is_some_and(|header| table.row(header).eq(table.row(row)))
+    /// The data rows that repeat the header, as where files were joined.
+    pub fn repeats(&self, table: &Table) -> Vec<usize> {
+        let Some(header) = self.row else {
+            return Vec::new();
+        };
+        // Lengths are compared first, since that touches none of the text.
+        let lengths = Vec::from_iter(table.cell_lengths(header));
+        let is_repeat = |&row: &usize| {
+            table.cell_lengths(row).eq(lengths.iter().copied())
+                && table.row(row).eq(table.row(header))
+        };
+        (header + 1..table.len()).filter(is_repeat).collect()
+    }
+
+    /// A row that is too wide has a separator in its text, and its cells have slid out of their columns.
+    pub fn check_width(&self, table: &Table, row: usize) -> Result<(), Cause> {
+        let expected = self.names.len();
+        if table.row(row).len() > expected && table.cells_can_slide {
+            return Err(table.ragged(row, expected));
+        }
+        Ok(())
     }
 
     pub fn describe_all(&self, columns: impl IntoIterator<Item = usize>) -> String {
@@ -129,6 +158,27 @@ fn usual_width(table: &Table) -> usize {
         .into_iter()
         .max_by_key(|&(width, rows)| (rows, width))
         .map_or(0, |(width, _)| width)
+}
+
+/// R writes a name for each row, and none above those, so that its header is one cell short.
+fn lacks_name_of_row_names(table: &Table, width: usize) -> bool {
+    if table.len() < 3
+        || width < 3
+        || table.top_width(0) + 1 != width
+        || table.row(0).any(is_number)
+    {
+        return false;
+    }
+    let mut seen = foldhash::HashSet::default();
+    let is_row_name =
+        |row: usize| !table.cell(row, 0).contains(' ') && seen.insert(table.cell(row, 0));
+    // Below a title, the first cell of the real header has no digit, as those of the rows have.
+    let has_digit = |row: usize| {
+        table
+            .cell(row, 0)
+            .contains(|sign: char| sign.is_ascii_digit())
+    };
+    has_digit(1) == has_digit(2) && !stands_out(table, 1) && table.sample(1).all(is_row_name)
 }
 
 /// How well a row matches the columns below it.
@@ -181,19 +231,7 @@ impl Fit {
 }
 
 fn has_known_name(table: &Table, row: usize, width: usize, options: &Options) -> bool {
-    let asked = || {
-        options
-            .text
-            .iter()
-            .chain(&options.label)
-            .chain(&options.group)
-            .chain(
-                [&options.pair, &options.id, &options.time, &options.fold]
-                    .into_iter()
-                    .flatten(),
-            )
-            .filter(|name| !is_number(name))
-    };
+    let asked = || options.columns().filter(|name| !is_number(name));
     let is_asked = |cell: &str| asked().any(|name| fold_case(name) == fold_case(cell));
     let is_usual = |cell: &str| {
         TEXT_NAMES

@@ -1,123 +1,20 @@
-//! From tables to a dataset's rows, with an account of everything that was left out or changed.
+//! From tables to a dataset's rows, by the same rules for every format.
 
-use std::collections::BTreeMap;
-use std::fmt;
-
-use serde::Serialize;
-
-use super::annotations::prodigy_answers;
+use super::annotations::Tool;
 use super::classes::is_missing;
 use super::columns::{ColumnChooser, Columns};
 use super::header::Header;
 use super::limits::MAX_CLASSES;
 use super::places::{Cells, Groups};
+use super::summary::{Reading, Skipped, Skips, Summary};
 use super::table::Table;
 use super::targets::{Form, LabelCells, TargetReader};
 use super::texts::{text_columns, texts};
-use super::widths::{check_width, spills};
-use super::{Cause, Options, ReadError, Source, formats};
-use tenfold_common::dataset::{Dataset, Row, TextColumns};
+use super::widths::spills;
+use super::{Cause, Options, ReadError, Source, open, paths};
+use tenfold_common::dataset::{Dataset, Row};
 use tenfold_common::target::{TargetKind, Values};
 use tenfold_common::text::list;
-
-pub struct Reading {
-    pub dataset: Dataset,
-    /// One for the data, and then one for a fixed test set.
-    pub summaries: Vec<Summary>,
-    /// Classes that are made of several labels.
-    pub merges: Vec<(String, Vec<String>)>,
-    pub warnings: Vec<String>,
-}
-
-/// How one source was read.
-#[derive(Debug, Serialize)]
-pub struct Summary {
-    pub source: String,
-    pub format: String,
-    pub columns: Vec<String>,
-    pub text: Vec<String>,
-    pub text_columns: Option<TextColumns>,
-    pub pair: Option<String>,
-    pub label: Vec<String>,
-    pub group: Vec<String>,
-    pub id: Option<String>,
-    pub time: Option<String>,
-    pub fold: Option<String>,
-    /// What the places of skipped rows count, such as "line".
-    pub unit: &'static str,
-    pub skipped: BTreeMap<Skipped, Vec<u32>>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Skipped {
-    NoText,
-    NoLabel,
-    Dropped,
-    RepeatedHeader,
-    DamagedLabel,
-    NotAccepted,
-    NoTime,
-    NoFold,
-}
-
-impl fmt::Display for Skipped {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NoText => "no text",
-            Self::NoLabel => "no label",
-            Self::NoTime => "no time",
-            Self::NoFold => "no fold",
-            Self::Dropped => "a dropped label",
-            Self::RepeatedHeader => "the header again",
-            Self::DamagedLabel => "a damaged label",
-            Self::NotAccepted => "an answer other than \"accept\" in Prodigy",
-        })
-    }
-}
-
-impl Summary {
-    /// The roles that at most one column has, and that one has here.
-    pub fn other_columns(&self) -> impl Iterator<Item = (&'static str, &String)> {
-        let roles = [
-            ("pair", &self.pair),
-            ("id", &self.id),
-            ("time", &self.time),
-            ("fold", &self.fold),
-        ];
-        roles
-            .into_iter()
-            .filter_map(|(role, column)| Some((role, column.as_ref()?)))
-    }
-}
-
-impl Reading {
-    /// What a user should know of how the data was read, a sentence each.
-    pub fn notes(&self) -> Vec<String> {
-        let skips = self.summaries.iter().flat_map(|summary| {
-            summary.skipped.iter().map(|(reason, places)| {
-                let count = places.len();
-                let unit = summary.unit;
-                let plural = if places.len() == 1 { "" } else { "s" };
-                format!(
-                    "skipped {count} row{plural} with {reason} in {} ({unit}{plural} {})",
-                    summary.source,
-                    list(places)
-                )
-            })
-        });
-        let merges = self.merges.iter().map(|(class, labels)| {
-            format!(
-                "merged the labels {} into the class \"{class}\"",
-                list(labels.iter().map(|label| format!("\"{label}\"")))
-            )
-        });
-        skips
-            .chain(merges)
-            .chain(self.warnings.iter().cloned())
-            .collect()
-    }
-}
 
 /// Reads a dataset, and its fixed test set if it has one.
 pub fn read(
@@ -164,7 +61,7 @@ fn build(
     let mut summaries = vec![builder.add(source).map_err(at(source))?];
     if is_for_training {
         builder
-            .check_classes(&list(&summaries[0].label))
+            .check_classes(&summaries[0])
             .map_err(|cause| cause.read_as(&summaries[0].format))
             .map_err(at(source))?;
     }
@@ -231,11 +128,8 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn add(&mut self, source: &Source) -> Result<Summary, Cause> {
-        let table = formats::table(source, self.options)?;
-        let header = Header::find(&table, self.options);
-        let columns = self
-            .choose(&table, &header)
-            .map_err(|cause| cause.read_as(&table.format))?;
+        let mut skipped = Skips::new();
+        let (table, header, columns) = self.open(source, &mut skipped)?;
         let describe = |column: usize| header.describe(column);
         let mut summary = Summary {
             source: source.location.to_string(),
@@ -254,7 +148,7 @@ impl Builder<'_> {
             time: columns.time.map(describe),
             fold: columns.fold.map(describe),
             unit: table.unit(),
-            skipped: BTreeMap::new(),
+            skipped,
         };
         let before = self.rows.len();
         self.add_rows(&table, &header, &columns, &mut summary)?;
@@ -302,6 +196,51 @@ impl Builder<'_> {
         Ok(summary)
     }
 
+    /// The table with its columns settled, and without the rows that `keep` or an annotation tool rules out.
+    fn open(
+        &mut self,
+        source: &Source,
+        skipped: &mut Skips,
+    ) -> Result<(Table, Header, Columns), Cause> {
+        let mut table = open::table(source, self.options)?;
+        let mut header = Header::find(&table, self.options);
+        let repeats = header.repeats(&table);
+        table.leave_out(
+            skipped,
+            repeats
+                .into_iter()
+                .map(|row| (row, Skipped::RepeatedHeader)),
+        );
+        let tool = Tool::of(&table, &header);
+        if let Some(tool) = tool {
+            table = tool.add_labels(table, &mut header)?;
+            if tool.lacks_labels(&table) && self.options.label.is_empty() {
+                return Err(Cause::NoAnnotations(tool.name()));
+            }
+            table.format += &format!(", from {}", tool.name());
+        }
+        table = paths::add_columns(table, &mut header, self.options.columns())?;
+        for (column, values) in &self.options.keep {
+            let column = ColumnChooser {
+                table: &table,
+                header: &header,
+            }
+            .find(column)?;
+            let rows = paths::not_kept(&table, &header, column, values)?;
+            table.leave_out(skipped, rows.into_iter().map(|row| (row, Skipped::NotKept)));
+        }
+        let columns = self.choose(&table, &header).map_err(|cause| {
+            cause
+                .with_paths(paths::examples(&table, &header))
+                .read_as(&table.format)
+        })?;
+        if let Some(tool) = tool {
+            let verdicts = tool.doubtful_rows(&table, &header, columns.text[0], columns.label[0]);
+            table.leave_out(skipped, verdicts);
+        }
+        Ok((table, header, columns))
+    }
+
     fn add_rows(
         &mut self,
         table: &Table,
@@ -321,24 +260,17 @@ impl Builder<'_> {
         } else {
             Some(self.targets.values.kind())
         };
-        let (form, kind) = cells.form(self.options, wanted)?;
+        let counts = cells.counts();
+        let (form, kind) = cells.form(&counts, self.options, wanted)?;
         if is_training {
             self.targets = TargetReader::new(self.options, kind);
         }
-        let answers = prodigy_answers(header).filter(|column| !columns.label.contains(column));
-        self.targets
-            .classes
-            .find_placeholders(rows.clone().map(|row| cells.first(row)));
+
+        self.targets.classes.find_placeholders(&counts);
         self.rows.reserve(table.len());
         for (row, text) in rows.zip(texts(table, header, &columns.text, columns.pair)) {
-            check_width(table, header, row)?;
-            let is_accepted = answers.is_none_or(|column| table.cell(row, column) == "accept");
-            let skipped = if is_accepted {
-                self.add_row(&cells, columns, form, row, text)?
-            } else {
-                Some(Skipped::NotAccepted)
-            };
-            if let Some(reason) = skipped {
+            header.check_width(table, row)?;
+            if let Some(reason) = self.add_row(&cells, columns, form, row, text)? {
                 summary
                     .skipped
                     .entry(reason)
@@ -404,9 +336,7 @@ impl Builder<'_> {
                 is_missing(table.cell(row, column)) || table.cell(row, column) == "NaT"
             })
         };
-        let skipped = if header.is_repeated_at(table, row) {
-            Some(Skipped::RepeatedHeader)
-        } else if text.is_empty() {
+        let skipped = if text.is_empty() {
             Some(Skipped::NoText)
         } else if !table.damaged.is_empty()
             && cells.first(row).contains(char::REPLACEMENT_CHARACTER)
@@ -423,12 +353,7 @@ impl Builder<'_> {
             return Ok(skipped);
         }
         if let Some(column) = columns.time.or(columns.fold) {
-            let place = || {
-                [
-                    format!("{} {}", table.unit(), table.place(row)),
-                    header.describe(column),
-                ]
-            };
+            let place = || [table.describe(row), header.describe(column)];
             self.places.push(table.cell(row, column), place);
         }
         self.ids
@@ -443,10 +368,10 @@ impl Builder<'_> {
         Ok(None)
     }
 
-    fn check_classes(&self, column: &str) -> Result<(), Cause> {
+    fn check_classes(&self, summary: &Summary) -> Result<(), Cause> {
         let classes = self.targets.classes.count();
         let rows = self.rows.len();
-        let column = format!("column {column}");
+        let column = format!("column {}", list(&summary.label));
         let only = match &self.targets.values {
             Values::Numbers(numbers) => numbers
                 .iter()
@@ -455,7 +380,11 @@ impl Builder<'_> {
             _ => (classes < 2).then(|| self.targets.classes.names().concat()),
         };
         if let Some(label) = only {
-            Err(Cause::OneClass { label, column })
+            Err(Cause::OneClass {
+                label,
+                column,
+                unlabelled: summary.skipped.get(&Skipped::NoLabel).map_or(0, Vec::len),
+            })
         } else if self.targets.values.kind().is_class() && 2 * classes > rows && classes > 8 {
             Err(Cause::IdColumn {
                 column,

@@ -1,14 +1,15 @@
 //! Finds what a table's labels are, and reads each row's: a class, several labels or a number.
 
 use foldhash::HashSet;
-use indexmap::IndexSet;
+use tenfold_common::parallel::parallel_map;
 use tenfold_common::target::{MAX_NUMBER, TargetKind, Targets, Values};
 use tenfold_common::text::{label_key, normalise};
 
-use super::classes::{Classes, Verdict, is_missing};
-use super::header::Header;
-use super::labelled::Skipped;
+use super::cells::flag;
+use super::classes::{Classes, Counts, Verdict, is_missing};
+use super::header::{Header, bare_name};
 use super::lists::{SIGNS, items, joined, split};
+use super::summary::Skipped;
 use super::table::{BETWEEN_ITEMS, Table};
 use super::{Cause, Options};
 
@@ -39,18 +40,6 @@ pub struct LabelCells<'a> {
     pub columns: &'a [usize],
 }
 
-pub fn flag(cell: &str) -> Option<bool> {
-    match cell {
-        "0" => Some(false),
-        "1" => Some(true),
-        _ => match label_key(cell).as_str() {
-            "0" | "false" | "no" => Some(false),
-            "1" | "true" | "yes" => Some(true),
-            _ => None,
-        },
-    }
-}
-
 /// With a decimal point or comma. Where it has both, the first marks thousands.
 fn number(cell: &str) -> Option<f64> {
     let plain = normalise(cell).replace('−', "-").replace(' ', "");
@@ -66,22 +55,41 @@ fn number(cell: &str) -> Option<f64> {
 }
 
 impl LabelCells<'_> {
-    fn rows(&self) -> impl Iterator<Item = usize> + Clone {
-        (self.header.first_data_row()..self.table.len())
-            .filter(|&row| !self.header.is_repeated_at(self.table, row))
+    fn rows(&self) -> std::ops::Range<usize> {
+        self.header.first_data_row()..self.table.len()
+    }
+
+    /// The rows of each of the first distinct cells.
+    pub fn counts(&self) -> Counts<'_> {
+        fn add<'a>(counts: &mut Counts<'a>, cell: &'a str, rows: usize) {
+            if let Some(count) = counts.get_mut(cell) {
+                *count += rows;
+            } else if counts.len() < JUDGED_CELLS {
+                counts.insert(cell, rows);
+            }
+        }
+        let starts = Vec::from_iter(self.rows().step_by(JUDGED_CELLS));
+        let parts = parallel_map(&starts, |&start| {
+            let mut counts = Counts::default();
+            for row in start..self.table.len().min(start + JUDGED_CELLS) {
+                add(&mut counts, self.first(row), 1);
+            }
+            counts
+        });
+        let mut counts = Counts::default();
+        for (cell, rows) in parts.into_iter().flatten() {
+            add(&mut counts, cell, rows);
+        }
+        counts
     }
 
     pub fn first(&self, row: usize) -> &str {
         self.table.cell(row, self.columns[0])
     }
 
-    fn place(&self, row: usize) -> String {
-        format!("{} {}", self.table.unit(), self.table.place(row))
-    }
-
     fn bad(&self, row: usize, column: usize, expected: &'static str) -> Cause {
         Cause::BadCell {
-            place: self.place(row),
+            place: self.table.describe(row),
             cell: self.table.cell(row, column).into(),
             column: self.header.describe(column),
             expected,
@@ -112,7 +120,7 @@ impl LabelCells<'_> {
         for &column in self.columns {
             let cell = self.table.cell(row, column);
             if !cell.is_empty() && flag(cell).ok_or_else(|| self.bad(row, column, "0 or 1"))? {
-                names.push(self.header.describe(column).trim_matches('"').to_owned());
+                names.push(bare_name(&self.header.describe(column)));
             }
         }
         Ok(Some(names))
@@ -121,15 +129,10 @@ impl LabelCells<'_> {
     /// `wanted` is the user's choice, or that for the training data.
     pub fn form(
         &self,
+        counts: &Counts,
         options: &Options,
         wanted: Option<TargetKind>,
     ) -> Result<(Form, TargetKind), Cause> {
-        let mut distinct = IndexSet::<_, foldhash::fast::RandomState>::default();
-        for row in self.rows() {
-            if distinct.len() < JUDGED_CELLS {
-                distinct.insert(self.first(row));
-            }
-        }
         // A cell that is mapped or dropped as a whole says nothing of the others.
         let named = options
             .labels
@@ -138,9 +141,9 @@ impl LabelCells<'_> {
             .chain(&options.drop);
         let named: HashSet<String> = named.map(|label| label_key(label)).collect();
         let is_telling = |cell: &&str| !is_missing(cell) && !named.contains(&label_key(cell));
-        let cells = Vec::from_iter(distinct.iter().copied().filter(is_telling));
+        let cells = Vec::from_iter(counts.keys().copied().filter(is_telling));
         let lists = Vec::from_iter(cells.iter().filter_map(|cell| items(cell)));
-        let is_real_list = distinct.iter().any(|cell| cell.contains(BETWEEN_ITEMS));
+        let is_real_list = counts.keys().any(|cell| cell.contains(BETWEEN_ITEMS));
         let has_several =
             lists.iter().any(|list| list.len() > 1) && (is_real_list || lists.len() == cells.len());
         let is_flags = |list: &Vec<&str>| {
@@ -210,7 +213,7 @@ impl LabelCells<'_> {
 
     /// Whether these distinct numbers are measurements, and neither the codes of classes nor ids.
     fn are_measured(&self, numbers: &[f64]) -> bool {
-        let rows = self.rows().count();
+        let rows = self.rows().len();
         let has_fractions = numbers.iter().any(|number| number.fract() != 0.0);
         let too_many_for_classes = 2 * numbers.len() > rows && 10 * numbers.len() < 9 * rows;
         numbers.len() > FEW_NUMBERS && (has_fractions || too_many_for_classes)
@@ -283,7 +286,7 @@ impl TargetReader {
             (Values::Labels(all), ..) => all.push(labels),
             (Values::Classes(all), [class], _) => all.push(*class),
             (Values::Classes(_), [], _) => return Ok(Some(Skipped::NoLabel)),
-            _ => return Err(Cause::SeveralLabels(cells.place(row), kind)),
+            _ => return Err(Cause::SeveralLabels(cells.table.describe(row), kind)),
         }
         Ok(None)
     }

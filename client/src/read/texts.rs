@@ -3,11 +3,12 @@
 
 use tenfold_common::dataset::TextColumns;
 
-use super::columns::{ColumnChooser, TEXT_NAMES, prose_words};
+use super::cells::{TEXT_NAMES, prose_words};
+use super::columns::ColumnChooser;
 use super::header::Header;
 use super::table::Table;
-use super::widths::check_width;
-use super::{Cause, Options, ReadError, Source, formats};
+
+use super::{Cause, Options, ReadError, Source, open, paths};
 use tenfold_common::parallel::parallel_map;
 use tenfold_common::text::list;
 use tenfold_common::text::{self, fold_case, normalise, printable};
@@ -103,8 +104,14 @@ pub fn read_texts(
 ) -> Result<Texts, ReadError> {
     let trained = trained.filter(|_| options.text.is_empty());
     let read = || -> Result<_, Cause> {
-        let table = formats::table(source, options)?;
-        let header = header_of(&table, options, trained)?;
+        let table = open::table(source, options)?;
+        let mut header = header_of(&table, options, trained)?;
+        let known = if let Some(TextColumns::Named(names)) = trained {
+            &names[..]
+        } else {
+            &[]
+        };
+        let table = paths::add_columns(table, &mut header, options.columns().chain(known))?;
         let chooser = ColumnChooser {
             table: &table,
             header: &header,
@@ -165,7 +172,7 @@ pub fn read_texts(
             texts: blanks,
         };
         for (row, text) in (header.first_data_row()..).zip(texts(&table, &header, &columns, pair)) {
-            check_width(&table, &header, row)?;
+            header.check_width(&table, row)?;
             let record = table.record(row) as usize - first_record;
             found.texts[record] = text;
             if let Some(id) = id {

@@ -1,28 +1,9 @@
-//! Rows that have more cells than their table has columns.
+//! Rows whose cells run past the named columns of their table.
 
 use super::Cause;
 use super::columns::Columns;
 use super::header::Header;
 use super::table::Table;
-
-/// A row that is too wide has a separator in its text, and its cells have slid out of their
-/// columns.
-pub fn check_width(table: &Table, header: &Header, row: usize) -> Result<(), Cause> {
-    let expected = header.names.len();
-    if table.row(row).len() > expected && table.cells_can_slide {
-        return Err(ragged(table, row, expected));
-    }
-    Ok(())
-}
-
-fn ragged(table: &Table, row: usize, expected: usize) -> Cause {
-    Cause::Ragged {
-        place: format!("{} {}", table.unit(), table.place(row)),
-        found: table.row(row).len(),
-        expected,
-    }
-    .read_as(&table.format)
-}
 
 /// The places of rows that have cells in unnamed columns at the end. Those are notes or the ends of
 /// texts, and harmless unless they are everywhere or have pushed the label out of its column.
@@ -47,7 +28,7 @@ pub fn spills(table: &Table, header: &Header, columns: &Columns) -> Result<Vec<u
         };
         wide.iter()
             .find(has_slid)
-            .map_or(Ok(()), |&row| Err(ragged(table, row, width)))?;
+            .map_or(Ok(()), |&row| Err(table.ragged(row, width)))?;
     }
     Ok(wide.into_iter().map(|row| table.place(row)).collect())
 }

@@ -15,7 +15,8 @@ use tenfold_common::text::printable;
 use tenfold_encoder::{Encoder, EncoderError, FILE_NAMES};
 
 use super::prepare::{Blobs, PrepareError};
-use crate::pretrained::{self, Found, Hub, PretrainedError};
+use crate::hub::Hub;
+use crate::pretrained::{self, Found, PretrainedError};
 
 /// Features are kept on disk, by the coordinator and by each worker that reads them.
 pub const MAX_FEATURE_GIB: f64 = 32.0;

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use toml::de::DeTable;
 
+use tenfold_common::models::Table;
 use tenfold_common::study::{Model, Protocol, Search};
 
 use super::keys::{DatasetKeys, SourceKeys, TopLevel, Word};
 use super::section::{Document, Item, Section, StudyError};
 use super::{line_up, models};
-use crate::read::{Cause, Location, Options, Source, decode, expand_home};
+use crate::home::expand_home;
+use crate::read::{Cause, Location, Options, Source, decode};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -63,7 +65,7 @@ impl DatasetEntry {
             "sha256": source.sha256,
             "inside": source.inside,
             "encoding": options.encoding.map(|encoding| encoding.name()),
-            "separator": options.separator.map(char::from),
+            "separator": options.separator,
             "header": options.header,
             "text": columns(&options.text),
             "pair": columns(options.pair.as_slice()),
@@ -74,7 +76,8 @@ impl DatasetEntry {
             "time": columns(options.time.as_slice()),
             "day_first": options.day_first,
             "fold": columns(options.fold.as_slice()),
-            "positive": self.positive,
+            "keep": (!options.keep.is_empty()).then(|| Table::from_iter(options.keep.iter().map(|(column, values)| (column.clone(), json!(values))))),
+        "positive": self.positive,
             "near_duplicates": options.near_duplicates,
         });
         // TOML has no null, so the keys that are not set drop out.
@@ -314,6 +317,11 @@ fn dataset(table: Item, folder: &Path) -> Result<DatasetEntry, StudyError> {
             .labels
             .into_iter()
             .map(|(label, class)| (label, class.0))
+            .collect(),
+        keep: keys
+            .keep
+            .into_iter()
+            .map(|(column, values)| (column, values.0))
             .collect(),
         drop: keys.drop.map(|words| words.0).unwrap_or_default(),
         near_duplicates: keys.near_duplicates,

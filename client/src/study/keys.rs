@@ -61,11 +61,11 @@ pub struct SearchKeys {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct SourceKeys {
-    /// A file, a folder, builtin:NAME or a URL.
+    /// A file, a folder, builtin:NAME, hf://OWNER/NAME or a URL.
     pub path: String,
     /// The file's checksum, which a URL needs.
     pub sha256: Option<Word>,
-    /// A file or folder of an archive, or a sheet of a workbook.
+    /// A file or folder of an archive, a sheet of a workbook, or a split.
     pub inside: Option<Word>,
 }
 
@@ -100,6 +100,10 @@ pub struct DatasetKeys {
     #[serde(default)]
     #[schemars(with = "Table")]
     pub labels: IndexMap<String, Word>,
+    /// Columns, each with a value or a list of them. Only rows that have one in each are read.
+    #[serde(default)]
+    #[schemars(with = "Table")]
+    pub keep: IndexMap<String, Words>,
     /// Labels whose rows are left out.
     pub drop: Option<Words>,
     pub encoding: Option<Word>,

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use tenfold_client::pretrained::{Found, Hub, find};
+use tenfold_client::hub::Hub;
+use tenfold_client::pretrained::{Found, find};
 use tenfold_common::features::{Arithmetic, FeatureKind, TextPooling, Usage};
 use tenfold_common::text;
 use tenfold_encoder::{Encoder, files_in};

@@ -180,7 +180,7 @@ fn input_past_a_limit_is_refused() {
 
 #[test]
 fn files_that_are_no_classes_are_not_read_as_classes() {
-    let layouts: [&[(&str, &[u8])]; 4] = [
+    let layouts: [&[(&str, &[u8])]; 3] = [
         &[
             ("data.csv", CSV),
             ("description.txt", b"about it"),
@@ -196,7 +196,6 @@ fn files_that_are_no_classes_are_not_read_as_classes() {
             ("train_neg.txt", b"dull"),
             ("test_pos.txt", b"good"),
         ],
-        &[("texts.txt", b"dull\nfine"), ("labels.txt", b"neg\npos")],
     ];
     for files in layouts {
         assert_says(&error_of(zip(files)), &["--inside"]);

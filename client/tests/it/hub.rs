@@ -1,16 +1,15 @@
 //! Downloads from a stand-in for the Hugging Face hub, on loopback.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
 
 use sha2::{Digest, Sha256};
-use tempfile::TempDir;
-use tenfold_client::pretrained::{Found, Hub, find};
+
+use tenfold_client::pretrained::{Found, find};
 
 use crate::assert_says;
 use crate::encoders::fixtures;
+use crate::server::Server;
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
@@ -61,39 +60,9 @@ fn answer(request: &str) -> Vec<u8> {
     [head.as_bytes(), &body[start..]].concat()
 }
 
-struct Server {
-    hub: Hub,
-    requests: Arc<Mutex<Vec<String>>>,
-    _cache: TempDir,
-}
-
 impl Server {
     fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let cache = tempfile::tempdir().unwrap();
-        let server = Self {
-            hub: Hub {
-                endpoint: format!("http://{}", listener.local_addr().unwrap()),
-                cache: cache.path().into(),
-                token: None,
-                is_offline: false,
-            },
-            requests: Arc::default(),
-            _cache: cache,
-        };
-        let requests = server.requests.clone();
-        let serve = move |mut stream: TcpStream| {
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let request = lines
-                .take_while(|line| !line.is_empty())
-                .collect::<Vec<_>>()
-                .join("\n");
-            let response = answer(&request);
-            requests.lock().unwrap().push(request);
-            let _ = stream.write_all(&response);
-        };
-        std::thread::spawn(move || listener.incoming().flatten().take(200).for_each(serve));
-        server
+        Self::answering(answer)
     }
 
     fn find(&self, name: &str, revision: Option<&str>) -> Result<Found, String> {

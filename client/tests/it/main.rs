@@ -1,10 +1,15 @@
+mod annotations;
+mod containers;
 mod copies;
+mod downloads;
 mod encoders;
 mod formats;
 mod hub;
+mod layouts;
 mod misreads;
 mod properties;
 mod public;
+mod server;
 mod study;
 mod tables;
 mod targets;
@@ -46,6 +51,42 @@ pub fn pairs(reading: &Reading) -> Vec<(&str, &str)> {
         .iter()
         .enumerate()
         .map(|(at, row)| (row.text.as_str(), class(at)))
+        .collect()
+}
+
+/// Twelve rows, of which the even ones are good. Their texts hold what troubles tables.
+pub fn reviews() -> Vec<(String, &'static str)> {
+    let text = |row: usize| {
+        [
+            "it's w# and fine",
+            "w# broke, so I'm \"done\"; ask @shop",
+            "the w# is @ home",
+        ][row % 3]
+            .replace('#', &row.to_string())
+    };
+    (0..12)
+        .map(|row| (text(row), ["good", "bad"][row % 2]))
+        .collect()
+}
+
+#[track_caller]
+pub fn assert_has_reviews(reading: &Reading) {
+    assert_eq!(
+        pairs(reading),
+        Vec::from_iter(
+            reviews()
+                .iter()
+                .map(|(text, label)| (text.as_str(), *label))
+        )
+    );
+}
+
+/// A line for each of the [`reviews`], from its number, text and label.
+pub fn lines_of(line: impl Fn(usize, &str, &str) -> String) -> String {
+    reviews()
+        .iter()
+        .enumerate()
+        .map(|(row, (text, label))| line(row, text, label) + "\n")
         .collect()
 }
 

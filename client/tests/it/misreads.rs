@@ -207,34 +207,7 @@ fn a_pair_of_texts_is_refused_unless_the_text_is_named() {
 }
 
 #[test]
-fn annotation_exports_and_other_formats_are_refused_by_name() {
-    let studio = rows("", |at| {
-        let result = format!(
-            r#"[{{"result": [{{"value": {{"choices": ["c{}"]}}}}]}}]"#,
-            at % 3
-        );
-        format!(
-            r#"{{"annotations": {result}, "file_upload": "part{}", "data": {{"text": "words {at}"}}}}"#,
-            at % 2
-        )
-    });
-    assert_says(&error_of(&studio), &["Label Studio", "--label"]);
-    assert_eq!(
-        read_with(&studio, &naming(&["data.text"], Some("file_upload")))
-            .unwrap()
-            .dataset
-            .targets
-            .names
-            .len(),
-        2
-    );
-    let spacy = rows("", |at| {
-        format!(
-            r#"{{"text": "words {at}", "cats": {{"a": {}, "b": 0}}}}"#,
-            at % 2
-        )
-    });
-    assert_says(&error_of(spacy), &["spaCy"]);
+fn other_formats_are_refused_by_name() {
     let arff = rows(
         "% notes\n@RELATION r\n@attribute text string\n@data\n",
         |at| format!("'words {at}',{}", at % 2),

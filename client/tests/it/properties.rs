@@ -5,6 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 use tenfold_client::read::Options;
 use tenfold_common::text::{normalise, tokens};
 
+use crate::containers::{FIXTURES, fixture};
 use crate::{gzip, pairs, read_with, tar, zip};
 
 fn config() -> Config {
@@ -33,7 +34,11 @@ fn awkward_text() -> impl Strategy<Value = String> {
 fn samples() -> Vec<Vec<u8>> {
     let csv = b"id,text,label\n1,\"a, \"\"b\"\"\nc\",x\n2,d \xc3\xa9,y\n3,f g,x\n";
     let files: &[(&str, &[u8])] = &[("a/1.txt", b"one"), ("b/2.txt", b"two")];
-    let fixtures: [&[u8]; 6] = [
+    let fixtures: [&[u8]; 10] = [
+ br#"[{"data": {"text": "a b"}, "annotations": [{"result": [{"value": {"choices": ["x"]}}]}]}, {"data": {"text": "c \ud83d"}, "n": NaN, "annotations": [{"result": [{"value": {"choices": ["y"]}}]}]}]"#,
+ br#"{"columns": ["text", "label"], "data": [["a b", 1], ["c d", 0]]}"#,
+ b"1 ::: x ::: 'a \\' b'\n2 ::: y ::: 'c'\n3 ::: x ::: 'd'\n",
+ b"1 a b\n0 c, d\n1 e\n0 f\n1 g\n0 h\n",
         csv,
         br#"[{"text": "a b", "label": 1}, {"text": ["c", {"d": 1}], "label": 0.0}]"#,
         b"__label__a one\n__label__b two\n",
@@ -45,6 +50,7 @@ fn samples() -> Vec<Vec<u8>> {
         .map(<[u8]>::to_vec)
         .into_iter()
         .chain([gzip(csv), zip(files), tar(files)])
+        .chain(FIXTURES.map(fixture))
         .collect()
 }
 
@@ -66,6 +72,24 @@ proptest! {
         }
         let reading = read_with(writer.into_inner().unwrap(), &Options::default()).map_err(TestCaseError::fail)?;
         let expected: Vec<(String, &str)> = labelled().map(|(text, label)| (normalise(text), label)).collect();
+        prop_assert_eq!(pairs(&reading), expected.iter().map(|(text, label)| (text.as_str(), *label)).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn tables_with_other_quotes_and_escapes_come_back_as_written(
+        texts in prop::collection::vec(awkward_text(), 4..30),
+        separator in prop::sample::select(vec![",", "\t", ";", ":::", "¦"]),
+        quote in prop::sample::select(vec!['"', '\'']),
+    ) {
+        let labelled = || texts.iter().map(|text| format!("{text} {quote}{separator} end")).zip(["no", "yes"].into_iter().cycle());
+        let mut file = format!("text{separator}label\n");
+        for (text, label) in labelled() {
+            let escaped = text.replace('\\', "\\\\").replace(quote, &format!("\\{quote}"));
+            file += &format!("{quote}{escaped}{quote}{separator}{label}\n");
+        }
+        let options = Options { separator: Some(separator.into()), ..Options::default() };
+        let reading = read_with(file, &options).map_err(TestCaseError::fail)?;
+        let expected: Vec<(String, &str)> = labelled().map(|(text, label)| (normalise(&text), label)).collect();
         prop_assert_eq!(pairs(&reading), expected.iter().map(|(text, label)| (text.as_str(), *label)).collect::<Vec<_>>());
     }
 

@@ -363,3 +363,29 @@ fn a_label_that_slid_into_an_unnamed_column_is_an_error() {
     }) + "good, honestly,1,\n";
     assert_says(&error_of(file), &["line 42", "quotes"]);
 }
+
+#[test]
+fn a_file_that_is_parsed_in_pieces_keeps_its_records_and_lines() {
+    let filler = "word ".repeat(20);
+    let row = |at: usize| format!("\"{filler}\r\n\"\"{at}\"\",\n\",{}\r\n", ["a", "b"][at % 2]);
+    let file = format!(
+        "text,label\r\n{}no label,\r\n",
+        String::from_iter((0..160_000).map(row))
+    );
+    let reading = read_with(
+        file,
+        &Options {
+            near_duplicates: Some(false),
+            ..Options::default()
+        },
+    )
+    .unwrap();
+    assert_eq!(reading.dataset.class_counts(), [80_000; 2]);
+    for (at, row) in reading.dataset.rows.iter().enumerate() {
+        assert!(row.record as usize == at && row.text.ends_with(&format!("\n\"{at}\",")));
+    }
+    assert_eq!(
+        Vec::from_iter(reading.summaries[0].skipped.values()),
+        [&[480_002]]
+    );
+}

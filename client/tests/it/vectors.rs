@@ -40,7 +40,7 @@ fn every_format_gives_the_exact_match_or_else_the_first_other_case() {
         glove.into(),
     ] {
         for bytes in [gzip(&file), file] {
-            let found = read(&bytes[..], &[2], |word| {
+            let found = read(std::io::Cursor::new(&bytes[..]), &[2], |word| {
                 ["and", "film", "absent"].contains(&word)
             })
             .unwrap();
@@ -57,8 +57,33 @@ fn every_format_gives_the_exact_match_or_else_the_first_other_case() {
 
 #[test]
 fn damaged_and_foreign_files_are_refused() {
-    let error = |bytes: &[u8]| read(bytes, &[], |_| true).unwrap_err().to_string();
+    let error = |bytes: &[u8]| {
+        read(std::io::Cursor::new(bytes), &[], |_| true)
+            .unwrap_err()
+            .to_string()
+    };
     assert_says(&error(&binary(b"")[..60]), &["vector 5", "cut off"]);
     assert_says(&error(b"a 1 2\nb 1 nan\n"), &["vector 2"]);
     assert_says(&error(b"text,label\nsome words,a\n"), &["not a word2vec"]);
+}
+
+#[test]
+fn a_zip_gives_the_file_of_the_wanted_width_and_a_fasttext_model_is_named() {
+    let zip = crate::zip(&[
+        ("README.txt", b"read 1\n"),
+        ("two.txt", b"and 1 2\n"),
+        ("three.txt", b"and 1 2 3\n"),
+    ]);
+    let open = |bytes: &[u8], widths: &[usize]| {
+        read(std::io::Cursor::new(bytes), widths, |_| true).map_err(|error| error.to_string())
+    };
+    assert_eq!(open(&zip, &[3]).unwrap().values, [1.0, 2.0, 3.0]);
+    assert_says(
+        &open(&zip, &[]).unwrap_err(),
+        &["two.txt, three.txt", "`embedding`"],
+    );
+    assert_says(
+        &open(b"\xba\x16\x4f\x2f\x0c\0", &[]).unwrap_err(),
+        &["fastText model", ".vec"],
+    );
 }

@@ -57,7 +57,8 @@ pub fn normalise(raw: &str) -> String {
     }
     let mut text = html_escape::decode_html_entities(raw);
     if !text.is_ascii() && is_nfkc_quick(text.chars()) != IsNormalized::Yes {
-        text = Cow::Owned(text.nfkc().collect());
+        // Some keyboards give an acute accent for an apostrophe, which NFKC would part from its word.
+        text = Cow::Owned(text.replace('´', "'").nfkc().collect());
     }
     let mut clean = String::with_capacity(text.len());
     let mut gap = None;

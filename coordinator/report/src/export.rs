@@ -50,11 +50,14 @@ impl<'a> Candidates<'a> {
             .map(|model| model.record))
     }
 
-    pub fn provenance(&self, model: &'a ModelRecord) -> Result<Provenance, Error> {
+    pub fn provenance(&self, model: &'a ModelRecord) -> Provenance {
         let folds = &self.0;
         let entry = &folds.record.study.datasets[folds.index];
-        let score = ModelReport::new(folds, model)?.score;
-        Ok(Provenance {
+        // Its checkpoints still make a model if some predictions have been lost.
+        let score = ModelReport::new(folds, model)
+            .ok()
+            .and_then(|report| report.score);
+        Provenance {
             version: folds.record.release.clone(),
             data: DataRecord {
                 hash: entry.data,
@@ -69,7 +72,7 @@ impl<'a> Candidates<'a> {
             scores: score
                 .map(|score| score.standing.metrics)
                 .unwrap_or_default(),
-        })
+        }
     }
 
     /// Each label's threshold if a row may have several, and the one that meets the goal if there is one.

@@ -199,7 +199,7 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
         model: model.name.clone(),
         dataset: dataset.name.clone(),
     })?;
-    let provenance = candidates.provenance(recorded)?;
+    let provenance = candidates.provenance(recorded);
     let data = candidates.dataset();
     let settings = Settings::try_from(winner.settings.clone())?;
     let mut orders = Vec::new();

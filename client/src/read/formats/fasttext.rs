@@ -1,7 +1,7 @@
 //! fastText's format: a text a line, with each label as a word that starts with `__label__`.
 
-use super::lines;
 use crate::read::Cause;
+use crate::read::decode::lines;
 use crate::read::table::{Table, list_cell};
 
 const PREFIX: &str = "__label__";

@@ -1,60 +1,47 @@
 //! Tells a source's format from its content, never from its name, and parses it into a table.
 
+mod arrow;
 mod delimited;
+mod dialect;
+pub mod documents;
+mod excel;
 mod fasttext;
-pub mod files;
+mod features;
 pub mod json;
 mod other;
 mod parquet;
-mod xlsx;
+mod parts;
+mod quotes;
+mod xls_limits;
 
+use bytes::Bytes;
+
+pub use self::parts::is_named_as_table;
 use super::archive::{self, Entry, Zip};
 use super::decode::Decoded;
-use super::download::{self, Checksum};
 use super::limits::MAX_NESTING;
 use super::table::Table;
-use super::{Cause, Location, Options, Source, builtin, decode};
-use tenfold_common::text::list;
-
-pub fn table(source: &Source, options: &Options) -> Result<Table, Cause> {
-    let path = match &source.location {
-        Location::Builtin(name) => return builtin::table(name),
-        Location::Url(url) => download::cached(url, source.sha256.as_deref())?,
-        Location::Path(path) => {
-            source
-                .sha256
-                .as_deref()
-                .map_or(Ok(()), |sha256| Checksum::Sha256(sha256).verify(path))?;
-            path.clone()
-        }
-    };
-    let reader = Reader {
-        options,
-        inside: source.inside.as_deref(),
-        depth: 0,
-    };
-    let table = if path.is_dir() {
-        reader.entries(archive::folder(&path)?)?
-    } else {
-        reader.bytes(archive::file(&path)?)?
-    };
-    if table.len() == 0 {
-        Err(Cause::Empty)
-    } else {
-        Ok(table)
-    }
-}
+use super::{Cause, Options, decode};
+use crate::compression::Compression;
 
 #[derive(Clone, Copy)]
-struct Reader<'a> {
+pub struct Reader<'a> {
     options: &'a Options,
     inside: Option<&'a str>,
     depth: usize,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    pub fn new(options: &'a Options, inside: Option<&'a str>) -> Self {
+        Self {
+            options,
+            inside,
+            depth: 0,
+        }
+    }
+
     /// Each layer of packing is freed before the next is opened.
-    fn bytes(self, bytes: Vec<u8>) -> Result<Table, Cause> {
+    pub fn bytes(self, bytes: Bytes) -> Result<Table, Cause> {
         let deeper = Self {
             depth: self.depth + 1,
             ..self
@@ -67,36 +54,46 @@ impl Reader<'_> {
         };
         if self.depth > MAX_NESTING {
             Err(Cause::TooDeep)
-        } else if archive::is_gzip(&bytes) {
-            let unpacked = archive::gunzip(&bytes)?;
+        } else if let Some(compression) = Compression::of(&bytes) {
+            let unpacked = archive::decompress(&bytes, compression)?;
             drop(bytes);
-            deeper.bytes(unpacked).map(within("gzip"))
+            deeper
+                .bytes(unpacked.into())
+                .map(within(compression.name()))
         } else if archive::is_tar(&bytes) {
             let entries = archive::tar(&bytes)?;
             drop(bytes);
             deeper.entries(entries).map(within("tar"))
         } else if archive::is_zip(&bytes) {
             let zip = Zip::open(&bytes)?;
-            if zip.is_workbook() {
-                return guarded("xlsx", || xlsx::read(&bytes, self.inside));
+            if zip.holds("xl/workbook.xml") {
+                return guarded("xlsx", || excel::read_xlsx(&bytes, self.inside));
             }
+            other::refuse_zip(&zip)?;
             let entries = zip.entries()?;
             drop(bytes);
             deeper.entries(entries).map(within("zip"))
-        } else if let Some(wanted) = self.inside {
+        } else if bytes.starts_with(b"\xd0\xcf\x11\xe0") {
+            guarded("xls", || excel::read_xls(&bytes, self.inside))
+        } else if parquet::starts(&bytes) {
+            self.refuse_inside()?;
+            parquet_shards(vec![bytes.into()])
+        } else if arrow::starts(&bytes) {
+            self.refuse_inside()?;
+            guarded("Arrow", || arrow::read(vec![bytes.into()], None))
+        } else {
+            other::refuse_binary(&bytes)?;
+            self.text(&bytes)
+        }
+    }
+
+    fn refuse_inside(self) -> Result<(), Cause> {
+        self.inside.map_or(Ok(()), |wanted| {
             Err(Cause::NoSuchPart {
                 wanted: wanted.into(),
                 found: "a single table".into(),
             })
-        } else if bytes.starts_with(b"PAR1\x15")
-            || bytes.starts_with(b"PAR1") && bytes.ends_with(b"PAR1")
-        {
-            guarded("Parquet", || parquet::read(vec![bytes]))
-        } else if bytes.starts_with(b"\xd0\xcf\x11\xe0") {
-            Err(Cause::OldExcel)
-        } else {
-            self.text(&bytes)
-        }
+        })
     }
 
     fn text(self, bytes: &[u8]) -> Result<Table, Cause> {
@@ -111,55 +108,54 @@ impl Reader<'_> {
                 encoding.name()
             );
         }
-        if self.options.separator.is_none() {
-            other::refuse(&text)?;
+        let separator = self.options.separator.as_deref();
+        if separator.is_none() {
+            other::refuse_text(&text)?;
         }
-        let mut table = match self.options.separator {
-            None if json::starts(&text) => json::read(&text)?,
-            None if fasttext::starts(&text) => fasttext::read(&text)?,
-            separator => delimited::read(&text, separator)?,
+        let mut table = if separator.is_none() && json::starts(&text) {
+            json::read(&text, self.inside)?
+        } else {
+            self.refuse_inside()?;
+            match separator {
+                None if fasttext::starts(&text) => fasttext::read(&text)?,
+                _ => delimited::read(&text, separator)?,
+            }
         };
         table.format = format!("{}, {}", table.format, encoding.name());
         table.damaged = damaged.iter().map(|line| format!("line {line}")).collect();
         Ok(table)
     }
 
-    fn entries(self, mut entries: Vec<Entry>) -> Result<Table, Cause> {
-        if let Some(wanted) = self.inside {
-            let part = format!("/{}/", wanted.trim_matches('/'));
-            let matches = |entry: &Entry| {
-                format!("/{}/", entry.path).contains(&part)
-                    || parquet::shard_of(entry.name()) == Some(wanted)
-            };
-            if !entries.iter().any(matches) {
-                return Err(Cause::NoSuchPart {
-                    wanted: wanted.into(),
-                    found: list(entries.iter().map(|entry| &entry.path)),
-                });
-            }
-            entries.retain(matches);
+    pub fn entries(self, mut entries: Vec<Entry>) -> Result<Table, Cause> {
+        // `inside` may be meant for the only file, such as a workbook.
+        let inside = self
+            .inside
+            .filter(|wanted| entries.len() == 1 && !parts::is_named(&entries[0], wanted));
+        if let Some(wanted) = self.inside.filter(|_| inside.is_none()) {
+            entries = parts::choose(entries, wanted)?;
         }
-        let split = entries
-            .first()
-            .and_then(|entry| parquet::shard_of(entry.name()));
-        let is_shard = |entry: &Entry| {
-            parquet::shard_of(entry.name()) == split && entry.path.len() == entries[0].path.len()
+        let file = |entry: Entry| {
+            Self { inside, ..self }
+                .bytes(entry.bytes.into())
+                .map_err(Cause::inside(&entry.path))
         };
-        if split.is_some() && entries.iter().all(is_shard) {
-            return guarded("Parquet", || {
-                parquet::read(entries.into_iter().map(|entry| entry.bytes).collect())
-            });
+        if let Some(saved) = parts::saved_dataset(&mut entries)? {
+            return guarded("Arrow", || arrow::read(saved.shards, saved.features));
+        } else if parts::are_shards(&entries) {
+            return parquet_shards(entries.into_iter().map(|entry| entry.bytes).collect());
         }
         match <[Entry; 1]>::try_from(entries) {
-            Ok([only]) => Self {
-                inside: None,
-                ..self
+            Ok([only]) => file(only),
+            Err(entries) if parts::are_tables(&entries) => {
+                parts::table_per_class(entries, self.options, file)
             }
-            .bytes(only.bytes)
-            .map_err(Cause::inside(&only.path)),
-            Err(entries) => files::read(&entries, self.options.encoding),
+            Err(entries) => documents::read(&entries, self.options.encoding),
         }
     }
+}
+
+pub fn parquet_shards(shards: Vec<Vec<u8>>) -> Result<Table, Cause> {
+    guarded("Parquet", || parquet::read(shards))
 }
 
 /// The name of threads whose panics are turned into errors, so that a panic hook can keep quiet
@@ -179,13 +175,4 @@ fn guarded(
             .join()
             .unwrap_or_else(|_| Err(Cause::damaged(format)("its structure is broken")))
     })
-}
-
-/// Lines that end in LF, CRLF or CR, numbered from 1. U+0085 and the like occur inside texts and
-/// end nothing.
-pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(
-        text.lines()
-            .flat_map(|line| line.trim_end_matches('\r').split('\r')),
-    )
 }

@@ -1,4 +1,4 @@
-//! Parquet, with the class names that Hugging Face datasets keep in its metadata.
+//! Parquet.
 
 use std::borrow::Cow;
 
@@ -7,20 +7,13 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use serde_json::Value;
 
+use super::features;
 use crate::read::Cause;
 use crate::read::limits::{MAX_BYTES, MAX_ROWS};
-use crate::read::table::{Table, list_cell};
+use crate::read::table::{Table, json_cell};
 
-/// The hub cuts a large split into shards such as `train-00000-of-00002.parquet`. Returns the
-/// split's name.
-pub fn shard_of(name: &str) -> Option<&str> {
-    Some(
-        name.strip_suffix(".parquet")?
-            .rsplit_once("-of-")?
-            .0
-            .rsplit_once('-')?
-            .0,
-    )
+pub fn starts(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"PAR1\x15") || bytes.starts_with(b"PAR1") && bytes.ends_with(b"PAR1")
 }
 
 pub fn read(shards: Vec<Vec<u8>>) -> Result<Table, Cause> {
@@ -53,14 +46,7 @@ fn append(table: &mut Table, bytes: Vec<u8>) -> Result<(), Cause> {
         .map(|field| field.name().to_owned())
         .collect();
     let features = features(metadata).unwrap_or_default();
-    let class_names: Vec<_> = names
-        .iter()
-        .map(|name| {
-            features[name]["names"]
-                .as_array()
-                .or(features[name]["feature"]["names"].as_array())
-        })
-        .collect();
+    let class_names = features::class_names(&features, &names);
     if *table.names.get_or_insert_with(|| names.clone()) != names {
         return Err(Cause::damaged("Parquet")(
             "its shards have different columns",
@@ -78,51 +64,48 @@ fn append(table: &mut Table, bytes: Vec<u8>) -> Result<(), Cause> {
         let cells = row
             .get_column_iter()
             .zip(&class_names)
-            .map(|((_, field), classes)| match classes {
-                Some(classes) => named(field, classes),
-                None => cell(field),
-            });
+            .map(|((_, field), classes)| features::named(cell(field), *classes));
         table.push(number, cells)?;
     }
     Ok(())
-}
-
-/// A class or a list of them, by name. Unlabelled rows have the class -1.
-fn named<'a>(field: &Field, classes: &'a [Value]) -> Cow<'a, str> {
-    if let Field::ListInternal(list) = field {
-        return list_cell(&Vec::from_iter(
-            list.elements().iter().map(|item| named(item, classes)),
-        ))
-        .into();
-    }
-    let name = cell(field)
-        .parse()
-        .ok()
-        .and_then(|at: usize| classes.get(at)?.as_str());
-    name.unwrap_or("").into()
 }
 
 fn features(metadata: &FileMetaData) -> Option<Value> {
     let entry = metadata
         .key_value_metadata()?
         .iter()
-        .find(|entry| entry.key == "huggingface")?;
-    serde_json::from_str::<Value>(entry.value.as_ref()?)
-        .ok()?
-        .pointer("/info/features")
-        .cloned()
+        .find(|entry| entry.key == features::KEY)?;
+    features::from_metadata(entry.value.as_ref()?)
 }
 
 fn cell(field: &Field) -> Cow<'_, str> {
     match field {
-        Field::Null | Field::Group(_) | Field::MapInternal(_) => "".into(),
+        Field::Null => "".into(),
         Field::Str(text) => text.into(),
         Field::Bytes(bytes) => bytes.as_utf8().unwrap_or("").into(),
         Field::Float(number) => number.to_string().into(),
         Field::Double(number) => number.to_string().into(),
-        Field::ListInternal(list) => {
-            list_cell(&Vec::from_iter(list.elements().iter().map(cell))).into()
+        Field::ListInternal(_) | Field::Group(_) | Field::MapInternal(_) => {
+            json_cell(&nested(field)).into_owned().into()
         }
         other => other.to_string().into(),
+    }
+}
+
+fn nested(field: &Field) -> Value {
+    match field {
+        Field::Null => Value::Null,
+        Field::Bool(flag) => (*flag).into(),
+        Field::ListInternal(list) => list.elements().iter().map(nested).collect(),
+        Field::Group(row) => row
+            .get_column_iter()
+            .map(|(name, member)| (name.clone(), nested(member)))
+            .collect(),
+        Field::MapInternal(map) => map
+            .entries()
+            .iter()
+            .map(|(key, member)| (cell(key).into_owned(), nested(member)))
+            .collect(),
+        plain => cell(plain).into(),
     }
 }

@@ -1,56 +1,41 @@
-//! Datasets whose classes are the names of folders or files.
+//! Datasets of plain text files: a folder or a file for each class, or one of texts and one of labels.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use super::{fasttext, json, lines};
+use super::parts::{is_named_as_table, several};
+use super::{fasttext, json};
 use crate::read::archive::Entry;
+use crate::read::cells::{has_part, is_division};
+use crate::read::decode::lines;
 use crate::read::table::Table;
 use crate::read::{Cause, Encoding, decode};
-use tenfold_common::text::list;
 
-/// Names that divide a dataset and are no classes.
-const DIVISIONS: [&str; 9] = [
-    "train",
-    "training",
-    "test",
-    "testing",
-    "dev",
-    "val",
-    "valid",
-    "validation",
-    "eval",
-];
 const UNLABELLED: [&str; 3] = ["unsup", "unlabeled", "unlabelled"];
-const TABLES: [&str; 8] = [
-    "csv", "tsv", "json", "jsonl", "xlsx", "parquet", "gz", "zip",
+const LABEL_FILES: [&str; 7] = [
+    "label", "labels", "class", "classes", "target", "targets", "y",
 ];
-
-fn is_among(name: &str, names: &[&str]) -> bool {
-    names.iter().any(|known| name.eq_ignore_ascii_case(known))
-}
-
-pub fn is_named_as_table(name: &str) -> bool {
-    name.rsplit_once('.')
-        .is_some_and(|(_, end)| is_among(end, &TABLES))
-}
-
-fn is_division(name: &str) -> bool {
-    name.split(['_', '-', '.', ' '])
-        .any(|part| is_among(part, &DIVISIONS))
-}
+const TEXT_FILES: [&str; 10] = [
+    "text",
+    "texts",
+    "sentence",
+    "sentences",
+    "reviews",
+    "tweets",
+    "data",
+    "input",
+    "in",
+    "x",
+];
 
 pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Table, Cause> {
-    let several = || Cause::SeveralParts {
-        found: list(entries.iter().map(|entry| &entry.path)),
-    };
-    let is_table = |entry: &&Entry| is_named_as_table(entry.name());
     if entries.is_empty() {
         return Err(Cause::Empty);
-    } else if 2 * entries.iter().filter(is_table).count() >= entries.len() {
-        return Err(several());
+    }
+    if let Some(files) = parallel_files(entries) {
+        return line_by_line(files, encoding);
     }
     if let Some(documents) = by_folder(entries) {
         // A folder of notes beside a folder of classes is no class.
@@ -68,7 +53,7 @@ pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Ta
             .filter(|(_, entry)| Some(depth(entry)) == deepest)
             .count();
         if classes(true) != classes(false) && 2 * deep > documents.len() {
-            return Err(several());
+            return Err(several(entries));
         }
         if documents.len() < entries.len() {
             tracing::info!(
@@ -97,13 +82,53 @@ pub fn read(entries: &[Entry], encoding: Option<&'static Encoding>) -> Result<Ta
     };
     if files.iter().any(|(class, entry)| {
         is_division(class)
-            || is_among(class, &["label", "labels"])
-            || is_table(entry)
+            || has_part(class, &["label", "labels"])
+            || is_named_as_table(entry.name())
             || !entry.bytes.is_empty() && has_labels(entry)
     }) {
-        return Err(several());
+        return Err(several(entries));
     }
     file_per_class(&files, encoding)
+}
+
+/// The file of texts and that of their labels, if there is one of each.
+fn parallel_files(entries: &[Entry]) -> Option<[&Entry; 2]> {
+    let (labels, mut texts): (Vec<_>, Vec<_>) = entries
+        .iter()
+        .partition(|entry| has_part(entry.name(), &LABEL_FILES));
+    if texts.len() > 1 {
+        texts.retain(|entry| has_part(entry.name(), &TEXT_FILES));
+    }
+    match (&texts[..], &labels[..]) {
+        ([texts], [labels]) if texts.folder() == labels.folder() && entries.len() <= 4 => {
+            Some([texts, labels])
+        }
+        _ => None,
+    }
+}
+
+fn line_by_line(
+    [texts, labels]: [&Entry; 2],
+    encoding: Option<&'static Encoding>,
+) -> Result<Table, Cause> {
+    let mut table = Table::labelled("a file of texts and one of labels", "line");
+    let all_texts = text_of(texts, encoding, &mut table)?;
+    let all_labels = text_of(labels, encoding, &mut table)?;
+    // Blank lines at the end may be missing texts, or nothing.
+    let counts = |text: &str| lines(text.trim_end()).count()..=lines(text).count();
+    let (text_lines, label_lines) = (counts(&all_texts), counts(&all_labels));
+    if text_lines.start() > label_lines.end() || label_lines.start() > text_lines.end() {
+        return Err(Cause::UnevenFiles {
+            texts: texts.path.clone(),
+            text_lines: *text_lines.start(),
+            labels: labels.path.clone(),
+            label_lines: *label_lines.start(),
+        });
+    }
+    for ((number, text), (_, label)) in lines(&all_texts).zip(lines(&all_labels)) {
+        table.push(number, [label, text])?;
+    }
+    Ok(table)
 }
 
 /// Each file's class: its folder at the first level where folders differ. Folders such as `train`
@@ -121,7 +146,11 @@ fn by_folder(entries: &[Entry]) -> Option<Vec<(&str, &Entry)>> {
             .iter()
             .filter_map(|entry| Some((folders(entry).nth(level)?, entry)));
         let classed: Vec<_> = classed
-            .filter(|(class, _)| !is_among(class, &UNLABELLED))
+            .filter(|(class, _)| {
+                !UNLABELLED
+                    .iter()
+                    .any(|name| class.eq_ignore_ascii_case(name))
+            })
             .collect();
         let classes: BTreeSet<&str> = classed.iter().map(|(class, _)| *class).collect();
         if classes.is_empty() {

@@ -1,24 +1,20 @@
-//! Files of a model on the Hugging Face hub, fetched into the cache that its own libraries use.
+//! Files of a model or a dataset on the Hugging Face hub, fetched into the cache that its own libraries use.
 
-use std::fs::{self, File};
-use std::io::{self, Seek};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+pub mod datasets;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+
 use ureq::http::{Response, StatusCode};
-use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, RequestBuilder};
 
-use crate::read::download::Checksum;
-use crate::read::expand_home;
+use crate::download::{Checksum, Download, DownloadError, agent, create};
+use crate::home::expand_home;
 
-const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
-/// A download is cut after this long and then resumed, so that one that has stalled is noticed.
-const STRETCH: Duration = Duration::from_secs(45);
 const MAX_REDIRECTS: usize = 5;
 
-/// Each message follows the model's name.
+/// Each message follows the name of the model or dataset.
 #[derive(Debug, thiserror::Error)]
 pub enum HubError {
     #[error("{0} is not in the Hugging Face cache, and HF_HUB_OFFLINE is set")]
@@ -26,7 +22,7 @@ pub enum HubError {
     #[error("it is not in the Hugging Face cache, and {0} cannot be reached ({1})")]
     Unreachable(String, String),
     #[error(
-        "it is no folder, and {0} has no such model for you ({1}); check the name, and for a private model set HF_TOKEN"
+        "it is no folder, and {0} has no such model or dataset for you ({1}); check the name, and for a private one set HF_TOKEN"
     )]
     Unknown(String, StatusCode),
     #[error("it is gated: accept its terms on its page at {0}, and set HF_TOKEN")]
@@ -52,7 +48,8 @@ pub struct Snapshot<'a> {
     hub: &'a Hub,
     agent: Agent,
     name: &'a str,
-    /// The model's folder in the cache.
+    url: String,
+    /// Its folder in the cache.
     root: PathBuf,
     pub commit: String,
     /// Whether only the cache is used.
@@ -65,7 +62,6 @@ struct Remote {
     commit: Option<String>,
     /// A hash of its content.
     etag: Option<String>,
-    bytes: Option<u64>,
 }
 
 fn is_hex(text: &str, lengths: &[usize]) -> bool {
@@ -111,19 +107,12 @@ impl Hub {
         if !is_plain_name(revision) {
             return Err(HubError::NoRevision(revision.into()));
         }
-        let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-        let config = Agent::config_builder()
-            .tls_config(tls.build())
-            .user_agent(concat!("tenfold/", env!("CARGO_PKG_VERSION")))
-            .http_status_as_error(false)
-            .timeout_resolve(Some(ANSWER_PATIENCE))
-            .timeout_connect(Some(ANSWER_PATIENCE))
-            .timeout_recv_response(Some(2 * ANSWER_PATIENCE))
-            .timeout_recv_body(Some(STRETCH));
+
         let mut snapshot = Snapshot {
             hub: self,
-            agent: config.build().into(),
+            agent: agent(),
             name,
+            url: format!("{}/{name}", self.endpoint),
             root: self
                 .cache
                 .join(format!("models--{}", name.replace('/', "--"))),
@@ -154,6 +143,30 @@ impl Hub {
         Ok(snapshot)
     }
 
+    fn authorised<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+        // Redirects to other hosts do not get the token.
+
+        match &self.token {
+            Some(token) => request.header("authorization", format!("Bearer {token}")),
+            None => request,
+        }
+    }
+
+    /// False if only the file is missing.
+    fn is_found(&self, response: &Response<Body>, revision: &str) -> Result<bool, HubError> {
+        let status = response.status();
+        match (status.as_u16(), header(response, "x-error-code")) {
+            (_, Some("GatedRepo")) => Err(HubError::Gated(self.shown())),
+            (_, Some("RevisionNotFound")) => Err(HubError::NoRevision(revision.into())),
+            (401 | 403, _) | (_, Some("RepoNotFound")) => {
+                Err(HubError::Unknown(self.shown(), status))
+            }
+            (404, _) => Ok(false),
+            (400.., _) => Err(HubError::Unreachable(self.shown(), status.to_string())),
+            _ => Ok(true),
+        }
+    }
+
     /// The endpoint without any password in it.
     fn shown(&self) -> String {
         self.endpoint
@@ -162,12 +175,6 @@ impl Hub {
             .unwrap_or_default()
             .to_owned()
     }
-}
-
-/// Opens a file to append to, and makes its folder.
-fn create(path: &Path) -> io::Result<File> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    File::options().create(true).append(true).open(path)
 }
 
 impl Snapshot<'_> {
@@ -189,24 +196,15 @@ impl Snapshot<'_> {
         })
     }
 
-    fn authorised<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
-        // A file's size must be that of its bytes. Redirects to other hosts do not get the token.
-        let request = request.header("accept-encoding", "identity");
-        match &self.hub.token {
-            Some(token) => request.header("authorization", format!("Bearer {token}")),
-            None => request,
-        }
-    }
-
     /// `None` if the model has no such file.
     fn describe(&self, file: &str) -> Result<Option<Remote>, HubError> {
-        let endpoint = &self.hub.endpoint;
         let unreachable = |cause: String| HubError::Unreachable(self.hub.shown(), cause);
         let revision = self.commit.replace('/', "%2F");
-        let mut url = format!("{endpoint}/{}/resolve/{revision}/{file}", self.name);
+        let mut url = format!("{}/resolve/{revision}/{file}", self.url);
         for _ in 0..MAX_REDIRECTS {
             let request = self.agent.head(&url).config().max_redirects(0).build();
             let response = self
+                .hub
                 .authorised(request)
                 .call()
                 .map_err(|error| unreachable(error.to_string()))?;
@@ -223,21 +221,12 @@ impl Snapshot<'_> {
                 url.replace_range(path_start.., path);
                 continue;
             }
-            match (status.as_u16(), header("x-error-code")) {
-                (_, Some("GatedRepo")) => return Err(HubError::Gated(self.hub.shown())),
-                (_, Some("RevisionNotFound")) => {
-                    return Err(HubError::NoRevision(self.commit.clone()));
-                }
-                (401 | 403, _) | (_, Some("RepoNotFound")) => {
-                    return Err(HubError::Unknown(self.hub.shown(), status));
-                }
-                (404, _) => return Ok(None),
-                (400.., _) => return Err(unreachable(status.to_string())),
-                _ => {}
+            if !self.hub.is_found(&response, &self.commit)? {
+                return Ok(None);
             }
             let etag = header("x-linked-etag").or(header("etag"));
             let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
-            let length = header("content-length").filter(|_| status.is_success());
+
             return Ok(Some(Remote {
                 commit: header("x-repo-commit")
                     .filter(|commit| is_hex(commit, &[40]))
@@ -245,9 +234,7 @@ impl Snapshot<'_> {
                 etag: etag
                     .filter(|etag| is_hex(etag, &[40, 64]))
                     .map(str::to_owned),
-                bytes: header("x-linked-size")
-                    .or(length)
-                    .and_then(|bytes| bytes.parse().ok()),
+
                 url,
             }));
         }
@@ -255,7 +242,7 @@ impl Snapshot<'_> {
     }
 
     /// Brings a file into [`Self::folder`], and returns whether the model has it.
-    pub fn fetch(&self, file: &str) -> Result<bool, HubError> {
+    pub fn fetch(&self, file: &str, is_optional: bool) -> Result<bool, HubError> {
         let path = self.folder().join(file);
         let absence = self.root.join(".no_exist").join(&self.commit).join(file);
         if path.exists() || absence.exists() {
@@ -268,7 +255,7 @@ impl Snapshot<'_> {
         }
         let Some(remote) = self.describe(file)? else {
             // A file that must be there is asked for again, in case a mirror has erred.
-            if super::conventions::FILES.contains(&file) {
+            if is_optional {
                 let _ = create(&absence);
             }
             return Ok(false);
@@ -305,72 +292,29 @@ impl Snapshot<'_> {
         Ok(true)
     }
 
-    /// Leaves at `blob` the whole file or nothing. What has arrived stays beside it, to be resumed.
-    fn download(&self, file: &str, remote: &Remote, blob: &Path) -> Result<(), HubError> {
-        let unwritable = |error| HubError::Cache(self.hub.cache.clone(), error);
-        let failed = |cause: String| HubError::Download(file.into(), cause);
-        let partial_path = blob.with_added_extension("incomplete");
-        let mut partial = create(&partial_path).map_err(unwritable)?;
-        let bar = progress_bar(self.name, file, remote.bytes);
-        let mut most = 0;
-        while let Err(cause) = self.resume(remote, &mut partial, &bar) {
-            if bar.position() <= most {
-                return Err(failed(cause));
-            }
-            most = bar.position();
-        }
-        let sha256 = remote.etag.as_deref().filter(|etag| etag.len() == 64);
-        if let Some(Err(cause)) = sha256.map(|hex| Checksum::Sha256(hex).verify(&partial_path)) {
-            fs::remove_file(partial_path).map_err(unwritable)?;
-            return Err(failed(format!("it arrived cut off or damaged: {cause}")));
-        }
-        partial
-            .sync_all()
-            .and_then(|()| fs::rename(partial_path, blob))
-            .map_err(unwritable)
+    fn download(
+        &self,
+        file: &str,
+        remote: &Remote,
+        blob: &std::path::Path,
+    ) -> Result<(), HubError> {
+        let download = Download {
+            name: &format!("{file} of {}", self.name),
+            request: &|| self.hub.authorised(self.agent.get(&remote.url)),
+            checksum: remote
+                .etag
+                .as_deref()
+                .filter(|etag| etag.len() == 64)
+                .map(Checksum::Sha256),
+            max_bytes: tenfold_proto::MAX_BLOB_BYTES,
+        };
+        download.save(blob).map_err(|error| match error {
+            DownloadError::Disk(error) => HubError::Cache(self.hub.cache.clone(), error),
+            DownloadError::Checksum { .. } => HubError::Download(
+                file.into(),
+                format!("it arrived cut off or damaged: {error}"),
+            ),
+            DownloadError::Transfer(cause) => HubError::Download(file.into(), cause),
+        })
     }
-
-    fn resume(&self, remote: &Remote, partial: &mut File, bar: &ProgressBar) -> Result<(), String> {
-        let describe = |error: io::Error| error.to_string();
-        let mut start = partial.seek(io::SeekFrom::End(0)).map_err(describe)?;
-        let mut request = self.authorised(self.agent.get(&remote.url));
-        if start > 0 && remote.bytes.is_some_and(|bytes| start < bytes) {
-            request = request.header("range", format!("bytes={start}-"));
-        }
-        let mut response = request.call().map_err(|error| error.to_string())?;
-        match response.status() {
-            StatusCode::PARTIAL_CONTENT => {}
-            StatusCode::OK => start = 0,
-            other => return Err(other.to_string()),
-        }
-        partial.set_len(start).map_err(describe)?;
-        bar.set_position(start);
-        let body = response
-            .body_mut()
-            .with_config()
-            .limit(tenfold_proto::MAX_BLOB_BYTES)
-            .reader();
-        let copied = io::copy(&mut bar.wrap_read(body), partial);
-        let arrived = bar.position();
-        match (copied, remote.bytes) {
-            (Ok(_), Some(bytes)) if arrived != bytes => {
-                Err(format!("it was cut off at {arrived} of {bytes} bytes"))
-            }
-            (Ok(_), _) => Ok(()),
-            (Err(error), _) => Err(format!("it was cut off at {arrived} bytes ({error})")),
-        }
-    }
-}
-
-/// It shows on a terminal, for a file that is worth waiting for.
-fn progress_bar(model: &str, file: &str, bytes: Option<u64>) -> ProgressBar {
-    let Some(bytes) = bytes.filter(|&bytes| bytes > 5_000_000) else {
-        return ProgressBar::hidden();
-    };
-    tracing::info!("downloading {file} of {model} ({} MB)", bytes / 1_000_000);
-    let template =
-        "{bar:30} {decimal_bytes}/{decimal_total_bytes}  {decimal_bytes_per_sec}  {eta} left";
-    ProgressBar::new(bytes)
-        .with_style(ProgressStyle::with_template(template).expect("the template is valid"))
-        .with_finish(ProgressFinish::AndClear)
 }

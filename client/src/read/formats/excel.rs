@@ -2,17 +2,44 @@
 
 use std::io::Cursor;
 
-use calamine::{Data, Reader, Xlsx};
+use calamine::{Data, Reader, Xls, XlsError, Xlsx};
 
+use super::xls_limits;
 use crate::read::Cause;
 use crate::read::limits::MAX_COLUMNS;
 use crate::read::table::Table;
 use tenfold_common::text::list;
 
+pub fn read_xlsx(bytes: &[u8], chosen: Option<&str>) -> Result<Table, Cause> {
+    let workbook = Xlsx::new(Cursor::new(bytes)).map_err(Cause::damaged("xlsx"))?;
+    read(workbook, chosen, xlsx_sheet)
+}
+
+pub fn read_xls(bytes: &[u8], chosen: Option<&str>) -> Result<Table, Cause> {
+    xls_limits::check(bytes)?;
+    let workbook = Xls::new(Cursor::new(bytes)).map_err(|error| match error {
+        XlsError::Password => xls_limits::LOCKED,
+        _ => Cause::damaged("xls")(error),
+    })?;
+    read(workbook, chosen, |workbook, name| {
+        let range = workbook
+            .worksheet_range(name)
+            .map_err(Cause::damaged("xls"))?;
+        let (top, left) = range.start().unwrap_or_default();
+        let cells = range.used_cells().map(|(row, column, value)| {
+            Ok(((top + row as u32, left + column as u32), value.clone()))
+        });
+        sheet(format!("xls, sheet {name}"), cells)
+    })
+}
+
 /// Reads the chosen sheet, or else the one that dwarfs the others, which are then notes or
 /// summaries.
-pub fn read(bytes: &[u8], chosen: Option<&str>) -> Result<Table, Cause> {
-    let mut workbook = Xlsx::new(Cursor::new(bytes)).map_err(Cause::damaged("xlsx"))?;
+fn read<'a, W: Reader<Cursor<&'a [u8]>>>(
+    mut workbook: W,
+    chosen: Option<&str>,
+    sheet: impl Fn(&mut W, &str) -> Result<Table, Cause>,
+) -> Result<Table, Cause> {
     let worksheets = workbook
         .sheets_metadata()
         .iter()
@@ -46,20 +73,36 @@ pub fn read(bytes: &[u8], chosen: Option<&str>) -> Result<Table, Cause> {
 }
 
 /// Cell by cell: the library's ranges are dense, so one stray cell far away would fill the memory.
-fn sheet(workbook: &mut Xlsx<Cursor<&[u8]>>, name: &str) -> Result<Table, Cause> {
+fn xlsx_sheet(workbook: &mut Xlsx<Cursor<&[u8]>>, name: &str) -> Result<Table, Cause> {
     let mut cells = workbook
         .worksheet_cells_reader(name)
         .map_err(Cause::damaged("xlsx"))?;
-    let mut table = Table::new(format!("xlsx, sheet {name}"), "row");
+    let next = || {
+        let cell = cells
+            .next_cell()
+            .map_err(Cause::damaged("xlsx"))
+            .transpose()?;
+        Some(cell.map(|cell| (cell.get_position(), cell.get_value().clone().into())))
+    };
+    sheet(format!("xlsx, sheet {name}"), std::iter::from_fn(next))
+}
+
+/// Each cell comes with its row and its column, from 0, in the order of the rows.
+fn sheet(
+    format: String,
+    cells: impl Iterator<Item = Result<((u32, u32), Data), Cause>>,
+) -> Result<Table, Cause> {
+    let mut table = Table::new(format, "row");
     let mut number = 0;
     let mut row = Vec::new();
-    while let Some(cell) = cells.next_cell().map_err(Cause::damaged("xlsx"))? {
-        let at = cell.get_position().0 as usize + 1;
-        let column = cell.get_position().1 as usize;
+    for cell in cells {
+        let ((at, column), value) = cell?;
+        let at = at as usize + 1;
+        let column = column as usize;
         if at != number {
             add_row(&mut table, std::mem::replace(&mut number, at), &mut row)?;
         }
-        match Data::from(cell.get_value().clone()) {
+        match value {
             Data::Empty | Data::Error(_) => {}
             _ if column >= MAX_COLUMNS => return Err(Cause::TooManyCells),
             value => {
