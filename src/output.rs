@@ -55,6 +55,11 @@ pub fn results(results: &Results) -> String {
                     .join("\n"),
             );
         }
+        let curve = results
+            .curves
+            .iter()
+            .find(|curve| curve.dataset == dataset.name);
+        blocks.extend(curve.map(|curve| printable(&curve.conclusion)));
         blocks.push(printable(&dataset.conclusion));
     }
     blocks.extend(

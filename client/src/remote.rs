@@ -177,6 +177,7 @@ pub async fn fetch_report(
             File::Csv => "summary.csv".into(),
             File::Markdown => "summary.md".into(),
             File::Latex => "summary.tex".into(),
+            File::LabelIssues => format!("label-issues/{}.csv", file_name(&chunk.dataset)),
             File::Study => repeat::FILE_NAME.into(),
             File::Predictions => predictions_file(&chunk.dataset),
         });

@@ -15,6 +15,7 @@ pub mod parallel;
 pub mod provenance;
 pub mod record;
 pub mod resources;
+pub mod row_notes;
 pub mod seed;
 pub mod selection;
 pub mod status;

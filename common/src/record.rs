@@ -109,10 +109,11 @@ impl StudyRecord {
         &self.study.datasets[record.dataset].models[record.model]
     }
 
+    /// Those that are compared.
     pub fn models_on(&self, dataset: usize) -> impl Iterator<Item = &ModelRecord> {
         self.models
             .iter()
-            .filter(move |model| model.dataset == dataset)
+            .filter(move |model| model.dataset == dataset && !self.model(model).is_for_curve)
     }
 
     /// The variants that a model's score is picked among. On a fixed test set the winner was picked

@@ -79,10 +79,20 @@ fn new_token() -> Token {
 }
 
 impl Credentials {
-    pub fn generate() -> Result<Self, CredentialsError> {
-        let made = rcgen::generate_simple_self_signed(
-            [SERVER_NAME, "localhost", "127.0.0.1"].map(String::from),
-        )?;
+    /// Its certificate is also for these `hosts`.
+    pub fn generate(hosts: &[&str]) -> Result<Self, CredentialsError> {
+        let hosts = hosts
+            .iter()
+            .filter(|host| host.is_ascii())
+            .map(|host| host.trim_matches(['[', ']']));
+        let names = indexmap::IndexSet::<_>::from_iter(
+            [SERVER_NAME, "localhost", "127.0.0.1"]
+                .into_iter()
+                .chain(hosts),
+        );
+        let made = rcgen::generate_simple_self_signed(Vec::from_iter(
+            names.into_iter().map(String::from),
+        ))?;
         let certificate = made.cert.pem();
         let key = made.signing_key.serialize_pem();
         Ok(Self {
@@ -97,7 +107,12 @@ impl Credentials {
 
     /// Reads what `folder` holds, and writes there whatever is missing. With `update`, the access
     /// files are brought up to date as well; without, they are the operator's and stay as they are.
-    pub fn load(folder: &Path, address: &str, update: bool) -> Result<Self, CredentialsError> {
+    pub fn load(
+        folder: &Path,
+        address: &str,
+        hosts: &[&str],
+        update: bool,
+    ) -> Result<Self, CredentialsError> {
         let in_file = |name: &str| {
             let path = folder.join(name);
             move |error| CredentialsError::File(path, error)
@@ -110,7 +125,7 @@ impl Credentials {
             Err(error) if error.is_missing() => Ok(None),
             found => found.map(Some),
         };
-        let mut credentials = Self::generate()?;
+        let mut credentials = Self::generate(hosts)?;
         let found = [access(USER_ACCESS)?, access(WORKER_ACCESS)?];
         match (read(CERTIFICATE)?, read(KEY)?) {
             (Some(certificate), Some(key)) => {

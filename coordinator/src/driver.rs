@@ -33,6 +33,8 @@ pub struct Signals {
     pub garbage: Notify,
     /// The last failure of each kind of write, until such a write succeeds.
     failures: Mutex<BTreeMap<Write, Error>>,
+    /// Each moment at which the driver's clock stood still, and for how long.
+    standstills: Mutex<Vec<(Time, Duration)>>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +66,19 @@ impl Signals {
         if let Ok(()) | Err(Error::Storage(_)) = result {
             self.note(Write::Blob, result.clone().err());
         }
+    }
+
+    /// When a moment by the driver's clock was, by the clock on the wall.
+    pub fn wall_time(&self, at: Time) -> Time {
+        let standstills = self
+            .standstills
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        at + standstills
+            .iter()
+            .filter(|(start, _)| *start < at)
+            .map(|(_, length)| *length)
+            .sum::<Duration>()
     }
 
     pub fn storage_error(&self) -> Option<Error> {
@@ -229,9 +244,15 @@ impl Driver {
         while !self.stopping && queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
             // Time in which the coordinator itself stood still, suspended or busy, is not held
             // against its workers.
-            now += std::mem::replace(&mut last, Instant::now())
-                .elapsed()
-                .min(5 * TICK);
+            let passed = std::mem::replace(&mut last, Instant::now()).elapsed();
+            if passed > 5 * TICK {
+                signals
+                    .standstills
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .push((now, passed - 5 * TICK));
+            }
+            now += passed.min(5 * TICK);
             let mut waiting = jobs.drain(..);
             let mut after = Vec::new();
             let changes = self.db.changes();

@@ -28,7 +28,7 @@ use self::scheduler::Policy;
 use self::service::Shared;
 pub use self::state::LOCAL_ACCESS;
 use self::state::StateFolder;
-use self::store::OpenError;
+use self::store::{Db, OpenError};
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -110,6 +110,30 @@ async fn listen(address: &str) -> Result<(TcpListener, SocketAddr), StartError> 
         .map_err(|error| StartError::Listen(address.into(), error))
 }
 
+/// Port 0 stands for the one that this state folder's dashboard last had, so that links and open pages outlive
+/// a restart. If that is taken, it gets another.
+async fn listen_for_dashboard(
+    wanted: &str,
+    db: &Db,
+) -> Result<(TcpListener, SocketAddr), StartError> {
+    const KEY: &str = "dashboard_port";
+    const USUAL_PORT: u16 = 7011;
+    let host = without_port(wanted);
+    if host == wanted {
+        return listen(&format!("{host}:{USUAL_PORT}")).await;
+    } else if !wanted.ends_with(":0") {
+        return listen(wanted).await;
+    } else if let Some(port) = db.setting(KEY).map_err(error::Error::from)?
+        && let Ok(found) = listen(&format!("{host}:{port}")).await
+    {
+        return Ok(found);
+    }
+    let (listener, address) = listen(wanted).await?;
+    db.set(KEY, &address.port().to_string())
+        .map_err(error::Error::from)?;
+    Ok((listener, address))
+}
+
 fn on_this_machine(address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         SocketAddr::new(Ipv4Addr::LOCALHOST.into(), address.port())
@@ -145,6 +169,7 @@ fn cluster_credentials(
     cluster: &Cluster,
     folder: &StateFolder,
     address: SocketAddr,
+    names: &[&str],
 ) -> Result<Credentials, CredentialsError> {
     let home = cluster.credentials.as_ref().unwrap_or(&folder.path);
     cluster
@@ -156,7 +181,7 @@ fn cluster_credentials(
         Some(host) => format!("{host}:{}", address.port()),
         None => from_elsewhere(address, None),
     };
-    Credentials::load(home, &advertised, cluster.credentials.is_none())
+    Credentials::load(home, &advertised, names, cluster.credentials.is_none())
 }
 
 impl Coordinator {
@@ -172,18 +197,38 @@ impl Coordinator {
         blobs.check().await?;
         let (listener, address) =
             listen(cluster.map_or("127.0.0.1:0", |cluster| &cluster.listen)).await?;
-        let web = futures::future::OptionFuture::from(config.web.as_deref().map(listen))
-            .await
-            .transpose()?;
-        let credentials = cluster.map_or_else(Credentials::generate, |cluster| {
-            cluster_credentials(cluster, &folder, address)
-        })?;
+        let web = match &config.web {
+            Some(wanted) => Some(listen_for_dashboard(wanted, &db).await?),
+            None => None,
+        };
         let host = cluster
             .and_then(|cluster| cluster.advertise.as_deref())
             .map(without_port);
+        let web_host = web
+            .as_ref()
+            .map(|(_, address)| from_elsewhere(*address, host));
+        // The certificate names the host of the dashboard's link, for browsers.
+        let own_name = gethostname::gethostname().to_string_lossy().into_owned();
+        let names = Vec::from_iter(
+            [
+                Some(own_name.as_str()),
+                host,
+                web_host.as_deref().map(without_port),
+            ]
+            .into_iter()
+            .flatten(),
+        );
+        let credentials = match cluster {
+            Some(cluster) => cluster_credentials(cluster, &folder, address, &names)?,
+            None => Credentials::generate(&names)?,
+        };
         let dashboard = web
             .as_ref()
-            .map(|(_, address)| web::link(*address, &from_elsewhere(*address, host), &credentials));
+            .zip(web_host.as_ref())
+            .map(|((_, address), host)| {
+                web::Dashboard::new(*address, host, &credentials, cluster.is_none())
+            });
+
         let (driver, driver_ended) =
             Handle::spawn(db, config.policy, cluster.is_none()).map_err(in_folder)?;
         let shared = Arc::new(Shared::new(
@@ -221,7 +266,7 @@ impl Coordinator {
     }
 
     pub fn dashboard(&self) -> Option<&str> {
-        self.shared.dashboard.as_deref()
+        Some(&self.shared.dashboard.as_ref()?.link)
     }
 
     /// Returns only if a part of the coordinator has died.
@@ -243,6 +288,14 @@ impl Coordinator {
 
     /// Collects what has become garbage, and closes the database.
     pub async fn stop(mut self, collect: bool) {
+        if self
+            .shared
+            .dashboard
+            .as_ref()
+            .is_some_and(|dashboard| dashboard.ends_with_its_run)
+        {
+            web::see_off(&self.shared).await;
+        }
         self.servers.shutdown().await;
         if collect && let Err(error) = self.shared.collect().await {
             tracing::warn!("unused blobs were not removed: {error}");

@@ -42,7 +42,9 @@ def as_command(name: str, settings: dict[str, Any], inputs: Inputs) -> dict[str,
         return [written(key, value) for value in values]
 
     params = {key: written(key, value) for key, value in settings.pop("params", {}).items()}
-    sweep = {key: swept(key, values) for key, values in settings.pop("sweep", {}).items()}
+    sweep = dict(settings.pop("sweep", {}))
+    shares = sweep.pop("train_share", None)
+    sweep = {key: swept(key, values) for key, values in sweep.items()}
     files = [
         inputs.add(SCRIPT.name, SCRIPT.read_bytes()),
         inputs.add("estimator.pickle", pickled(name, estimator, objects)),
@@ -53,7 +55,7 @@ def as_command(name: str, settings: dict[str, Any], inputs: Inputs) -> dict[str,
         "predict": ["{python}", SCRIPT.name, "predict"],
         "files": files + list(settings.get("files", [])),
         "params": params,
-        "sweep": {"params": sweep} if sweep else None,
+        "sweep": {"params": sweep, "train_share": shares} if sweep or shares is not None else None,
     }
 
 

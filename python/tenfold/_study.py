@@ -76,8 +76,8 @@ class Study:
         self.table["models"] = {}
         if names := [part.strip() for part in parts if isinstance(part, str)]:
             line_up = tomllib.loads(_program.run(["line-up", "--", *names]).checked())
-            self.table["models"] = line_up["models"]
-            self.table["defaults"] = line_up["defaults"] | self.table.get("defaults", {})
+            defaults = line_up["defaults"] | self.table.get("defaults", {})
+            self.table = line_up | self.table | {"models": line_up["models"], "defaults": defaults}
         for part in parts:
             if isinstance(part, Mapping):
                 self.table["models"] |= {name: self.model(name, model) for name, model in part.items()}

@@ -49,6 +49,9 @@ pub struct Reading {
     /// Give it several times to join rows that share a value in any of them
     #[arg(long, value_name = "COLUMN")]
     pub group: Vec<String>,
+    /// A column for each of whose values the report gives scores. Give it several times for more
+    #[arg(long, value_name = "COLUMN")]
+    pub slices: Vec<String>,
     /// Read only the rows with this value in this column. Give it several times for more values or columns
     #[arg(long, value_name = "COLUMN=VALUE", value_parser = condition)]
     pub keep: Vec<(String, String)>,
@@ -127,6 +130,7 @@ impl Reading {
             group: self.group.clone(),
             near_duplicates: self.near_duplicates,
             keep: self.kept_values(),
+            slices: self.slices.clone(),
             ..self.format.options(&self.text)
         };
         DatasetEntry {

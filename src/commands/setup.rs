@@ -80,6 +80,7 @@ pub fn init(args: &Init) -> Result<(), Fault> {
             .unwrap_or(CrossValidation::default().folds),
         size = reading.dataset.describe(),
         keys = entry.table().to_string().trim_end(),
+        top_level = line_up::top_level(&args.comparing.models),
         models = line_up::tables(&args.comparing.models)
     );
     // Freeing a million texts one by one takes longer than ending the process.
@@ -106,7 +107,7 @@ pub fn completions(shell: clap_complete::Shell) -> Result<(), Fault> {
 
 /// For the Python package, which adds its own models to them.
 pub fn line_up(names: &[String]) -> Result<(), Fault> {
-    Ok(print(line_up::tables(names))?)
+    Ok(print(line_up::study(names))?)
 }
 
 pub fn schema() -> Result<(), Fault> {

@@ -48,6 +48,7 @@ pub struct Columns {
     pub pair: Option<usize>,
     pub label: Vec<usize>,
     pub group: Vec<usize>,
+    pub slices: Vec<usize>,
     pub id: Option<usize>,
     pub time: Option<usize>,
     pub fold: Option<usize>,
@@ -56,7 +57,7 @@ pub struct Columns {
 impl Columns {
     pub fn all(&self) -> impl Iterator<Item = usize> {
         let single = [self.pair, self.id, self.time, self.fold];
-        let lists = [&self.text, &self.label, &self.group];
+        let lists = [&self.text, &self.label, &self.group, &self.slices];
         lists
             .into_iter()
             .flatten()
@@ -97,6 +98,7 @@ impl ColumnChooser<'_> {
             pair: named(&options.pair)?,
             label: all(&options.label)?,
             group: all(&options.group)?,
+            slices: all(&options.slices)?,
             id: named(&options.id)?,
             time: named(&options.time)?,
             fold: named(&options.fold)?,
@@ -142,7 +144,10 @@ impl ColumnChooser<'_> {
         {
             return Err(Cause::LabelIsText(self.header.describe(label)));
         } else if columns.label.is_empty() {
-            columns.label = self.labels(&[&taken[..], &columns.text].concat())?;
+            // One may want scores for each class, but a column of slices is the last to be taken for the label.
+            let without =
+                |slices: &[usize]| self.labels(&[&taken[..], &columns.text, slices].concat());
+            columns.label = without(&columns.slices).or_else(|_| without(&[]))?;
             taken.extend(&columns.label);
         }
         self.check_guessed_text(options, columns.text[0], &taken)?;

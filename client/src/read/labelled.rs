@@ -6,6 +6,7 @@ use super::columns::{ColumnChooser, Columns};
 use super::header::Header;
 use super::limits::MAX_CLASSES;
 use super::places::{Cells, Groups};
+use super::row_notes::NoteTaker;
 use super::summary::{Reading, Skipped, Skips, Summary};
 use super::table::Table;
 use super::targets::{Form, LabelCells, TargetReader};
@@ -53,6 +54,7 @@ fn build(
         groups: Groups::default(),
         rows: Vec::new(),
         ids: Vec::new(),
+        notes: NoteTaker::new(&options.slices),
         places: Cells::default(),
         warnings: Vec::new(),
         chosen: None,
@@ -80,6 +82,7 @@ fn build(
         groups,
         rows,
         ids,
+        notes,
         places,
         mut warnings,
         ..
@@ -96,16 +99,20 @@ fn build(
         ..Dataset::new(rows, targets.targets())
     };
     groups.settle(&mut dataset);
+    let mut row_notes = notes.finish();
     if options.time.is_some() {
         dataset.splitting = places.as_times(options.day_first).map_err(at(source))?;
     } else if options.fold.is_some() {
-        places.give_folds(&mut dataset).map_err(at(source))?;
+        places
+            .give_folds(&mut dataset, &mut row_notes)
+            .map_err(at(source))?;
     }
     if options.near_duplicates != Some(false) {
         dataset.find_near_copies();
     }
     Ok(Reading {
         dataset,
+        row_notes,
         summaries,
         merges: classes.merges(),
         warnings,
@@ -118,6 +125,7 @@ struct Builder<'a> {
     groups: Groups,
     rows: Vec<Row>,
     ids: Vec<String>,
+    notes: NoteTaker,
     /// The rows' times, or their folds.
     places: Cells,
     warnings: Vec<String>,
@@ -268,6 +276,17 @@ impl Builder<'_> {
 
         self.targets.classes.find_placeholders(&counts);
         self.rows.reserve(table.len());
+        // A test set is told from the training data by its file's name.
+        let source = if is_training {
+            String::new()
+        } else {
+            summary
+                .source
+                .rsplit('/')
+                .next()
+                .unwrap_or_default()
+                .to_owned()
+        };
         for (row, text) in rows.zip(texts(table, header, &columns.text, columns.pair)) {
             header.check_width(table, row)?;
             if let Some(reason) = self.add_row(&cells, columns, form, row, text)? {
@@ -276,6 +295,8 @@ impl Builder<'_> {
                     .entry(reason)
                     .or_default()
                     .push(table.place(row));
+            } else {
+                self.notes.add(table, row, &source, &columns.slices);
             }
             if self.targets.classes.count() > MAX_CLASSES {
                 return Err(Cause::TooManyClasses(format!(

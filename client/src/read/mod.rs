@@ -5,7 +5,7 @@
 //! 1. `source`, `error`, `limits`, `summary`, `cells`, `decode`, `table` and `header`: the shared types.
 //! 2. `archive`, `cache`, `formats`, `builtin` and `open`: from a [`Source`] to a table of cells.
 //! 3. `paths`, `annotations`, `columns` and `widths`: which columns and rows count.
-//! 4. `lists`, `classes`, `targets`, `dates`, `places` and `texts`: what their cells mean.
+//! 4. `lists`, `classes`, `targets`, `dates`, `places`, `row_notes` and `texts`: what their cells mean.
 //! 5. `labelled` and `stream`, which put those together.
 
 mod annotations;
@@ -26,6 +26,7 @@ mod lists;
 mod open;
 mod paths;
 mod places;
+mod row_notes;
 mod source;
 mod stream;
 mod summary;

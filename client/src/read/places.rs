@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexSet;
 use tenfold_common::dataset::{Dataset, Splitting};
 use tenfold_common::folds::Role;
+use tenfold_common::row_notes::RowNotes;
 use tenfold_common::text::label_key;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -137,7 +138,7 @@ impl Cells {
     }
 
     /// Gives the dataset its folds. With one test set, it puts the rows in the order of their roles.
-    pub fn give_folds(&self, dataset: &mut Dataset) -> Result<(), Cause> {
+    pub fn give_folds(&self, dataset: &mut Dataset, notes: &mut RowNotes) -> Result<(), Cause> {
         let roles = Vec::from_iter(self.distinct.iter().map(|cell| role(cell)));
         let mut roles: Vec<Role> = if roles.iter().any(Option::is_some) {
             let known = roles
@@ -182,6 +183,7 @@ impl Cells {
             .filter_map(|&row| dataset.ids.get(row as usize).cloned())
             .collect();
         dataset.targets.values = dataset.targets.values.select(&order);
+        notes.reorder(&order);
         Ok(())
     }
 }

@@ -105,6 +105,8 @@ pub struct Options {
     pub target: Option<TargetKind>,
     /// Rows that share a value in any of them are one group.
     pub group: Vec<Column>,
+    /// The report gives scores for each of their values.
+    pub slices: Vec<Column>,
     pub id: Option<Column>,
     /// Whether a table of texts to label may lack that column.
     pub is_id_optional: bool,
@@ -170,7 +172,9 @@ impl Options {
         let single = [&self.pair, &self.id, &self.time, &self.fold]
             .into_iter()
             .flatten();
-        let lists = [&self.text, &self.label, &self.group].into_iter().flatten();
+        let lists = [&self.text, &self.label, &self.group, &self.slices]
+            .into_iter()
+            .flatten();
         lists
             .chain(single)
             .chain(self.keep.iter().map(|(column, _)| column))

@@ -5,10 +5,12 @@ use std::fmt;
 
 use serde::Serialize;
 use tenfold_common::dataset::{Dataset, TextColumns};
+use tenfold_common::row_notes::{RowNotes, Unit};
 use tenfold_common::text::list;
 
 pub struct Reading {
     pub dataset: Dataset,
+    pub row_notes: RowNotes,
     /// One for the data, and then one for a fixed test set.
     pub summaries: Vec<Summary>,
     /// Classes that are made of several labels.
@@ -33,8 +35,8 @@ pub struct Summary {
     pub id: Option<String>,
     pub time: Option<String>,
     pub fold: Option<String>,
-    /// What the places of skipped rows count, such as "line".
-    pub unit: &'static str,
+    /// What the places of skipped rows count.
+    pub unit: Unit,
     pub skipped: Skips,
 }
 

@@ -3,6 +3,7 @@
 use std::borrow::{Borrow, Cow};
 
 use serde_json::Value;
+use tenfold_common::row_notes::Unit;
 
 use super::Cause;
 use super::limits::{MAX_BYTES, MAX_CELLS, MAX_COLUMNS, MAX_ROWS, MAX_TEXT_BYTES};
@@ -14,8 +15,10 @@ pub struct Table {
     pub format: String,
     /// Set by formats that name their columns outside the rows.
     pub names: Option<Vec<String>>,
-    /// What a row's place is counted in, such as "line".
-    unit: &'static str,
+    /// If its rows come from several files: each of those, with its first record.
+    files: Vec<(u32, String)>,
+    /// What a row's place is counted in.
+    unit: Unit,
     /// There are several if it was parsed in pieces.
     parts: Vec<Part>,
     rows: Vec<Row>,
@@ -82,7 +85,7 @@ pub fn json_cell(value: &Value) -> Cow<'_, str> {
 pub const TOP_ROWS: usize = 20;
 
 impl Table {
-    pub fn new(format: impl Into<String>, unit: &'static str) -> Self {
+    pub fn new(format: impl Into<String>, unit: Unit) -> Self {
         let part = Part {
             text: String::new(),
             cells: vec![0],
@@ -98,6 +101,7 @@ impl Table {
             top_widths,
             questions: Vec::new(),
             not_guessed: Vec::new(),
+            files: Vec::new(),
             record_count: 0,
             cells_can_slide: false,
             has_made_up_columns: false,
@@ -107,7 +111,7 @@ impl Table {
     }
 
     /// For formats that hold just a label and a text.
-    pub fn labelled(format: impl Into<String>, unit: &'static str) -> Self {
+    pub fn labelled(format: impl Into<String>, unit: Unit) -> Self {
         Self {
             names: Some(vec!["label".into(), "text".into()]),
             has_made_up_columns: true,
@@ -118,6 +122,19 @@ impl Table {
     /// Reserving the room at once avoids growth by doubling, which would touch twice the memory.
     pub fn reserve(&mut self, bytes: usize) {
         self.parts[0].text.reserve(bytes);
+    }
+
+    /// The records that follow come from this file.
+    pub fn begin_file(&mut self, name: &str) {
+        self.files.push((self.record_count as u32, name.into()));
+    }
+
+    /// Empty if there is only one.
+    pub fn file_of(&self, row: usize) -> &str {
+        let later = self
+            .files
+            .partition_point(|(first, _)| *first <= self.record(row));
+        self.files[..later].last().map_or("", |(_, name)| name)
     }
 
     /// Adds a record, with its cells trimmed.
@@ -247,7 +264,7 @@ impl Table {
         }
     }
 
-    pub fn unit(&self) -> &'static str {
+    pub fn unit(&self) -> Unit {
         self.unit
     }
 

@@ -27,6 +27,8 @@ pub struct StudyFile {
     pub datasets: Vec<DatasetEntry>,
     /// Their vectors and files have yet to be read.
     pub models: Vec<Model>,
+    /// The model that is also trained on fewer rows.
+    pub curve: Option<String>,
     /// Where relative paths start.
     pub folder: PathBuf,
     /// All of it, as it was written.
@@ -77,6 +79,7 @@ impl DatasetEntry {
             "day_first": options.day_first,
             "fold": columns(options.fold.as_slice()),
             "keep": (!options.keep.is_empty()).then(|| Table::from_iter(options.keep.iter().map(|(column, values)| (column.clone(), json!(values))))),
+        "slices": columns(&options.slices),
         "positive": self.positive,
             "near_duplicates": options.near_duplicates,
         });
@@ -129,6 +132,7 @@ impl StudyFile {
         let keys: TopLevel = top.parse(None)?;
         let mut folder = path.parent().unwrap_or(Path::new("")).to_owned();
         folder.extend(keys.folder.as_deref().map(expand_home));
+        let curve = keys.curve.clone();
         let protocol = protocol(top, keys, Location::Path(path.into()).stem())?;
         let entries = |key: &str, example: &str| {
             let items: Vec<Item> = top
@@ -162,8 +166,14 @@ impl StudyFile {
             defaults,
             &protocol.search,
         )?;
+        let can_draw =
+            |model: &Model| Some(&model.name) == curve.as_ref() && model.sweep.is_empty();
+        if let Some(item) = top.item("curve").filter(|_| !models.iter().any(can_draw)) {
+            return Err(item.must_be("the name of one of the models that has no sweep"));
+        }
         Ok(Self {
             protocol,
+            curve,
             has_metric: top.item("metric").is_some(),
             has_rope: top.item("rope").is_some(),
             datasets,
@@ -178,7 +188,7 @@ impl StudyFile {
     /// The study that a bare dataset gets, with these of the [`line_up::names`].
     pub fn line_up(dataset: DatasetEntry, models: &[String]) -> Self {
         let mut study = Self::parse(
-            &format!("datasets.data.path = 'data'\n{}", line_up::tables(models)),
+            &format!("datasets.data.path = 'data'\n{}", line_up::study(models)),
             Path::new(""),
         )
         .expect("the line-up is valid");
@@ -323,6 +333,7 @@ fn dataset(table: Item, folder: &Path) -> Result<DatasetEntry, StudyError> {
             .into_iter()
             .map(|(column, values)| (column, values.0))
             .collect(),
+        slices: keys.slices.map(|words| words.0).unwrap_or_default(),
         drop: keys.drop.map(|words| words.0).unwrap_or_default(),
         near_duplicates: keys.near_duplicates,
     };

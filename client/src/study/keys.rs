@@ -31,6 +31,8 @@ pub struct TopLevel {
     /// The kind of device that networks must train on.
     pub device: Option<DeviceKind>,
     pub checkpoints: Option<Retention>,
+    /// A model that is also trained on fewer rows, to show whether more labels would help.
+    pub curve: Option<String>,
     #[serde(default)]
     pub cv: CrossValidation,
     #[serde(default)]
@@ -94,6 +96,8 @@ pub struct DatasetKeys {
     /// A column whose rows stay on one side of every split. With a list, so do rows that share a value in any
     /// of them.
     pub group: Option<Words>,
+    /// Columns, such as a channel or a language, for each of whose values the report gives scores.
+    pub slices: Option<Words>,
     /// The class that precision, recall and f1 are of.
     pub positive: Option<Word>,
     /// Labels, and the classes that they become.

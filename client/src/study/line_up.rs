@@ -68,6 +68,21 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     models.chain(GROUPS.iter().map(|(name, _)| *name))
 }
 
+/// The default group also shows whether more labels would help, with a model that is quick.
+pub fn top_level(chosen: &[String]) -> &'static str {
+    let is_default = chosen.is_empty() || chosen.iter().any(|name| name == DEFAULT);
+    if is_default {
+        "curve = \"linear\"        # also trained on fewer rows, to show whether more labels would help\n"
+    } else {
+        ""
+    }
+}
+
+/// All of a study file but its datasets.
+pub fn study(chosen: &[String]) -> String {
+    top_level(chosen).to_owned() + &tables(chosen)
+}
+
 /// The tables of the chosen models and groups, or of the default group if there are none. An
 /// encoder or nbsvm is optional unless the user named it.
 pub fn tables(chosen: &[String]) -> String {

@@ -133,6 +133,7 @@ pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
     for (entry, reading) in file.datasets.iter().zip(readings) {
         let Reading {
             dataset,
+            row_notes,
             mut summaries,
             ..
         } = reading;
@@ -144,7 +145,11 @@ pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
         let own_models = fitting
             .iter()
             .map(|model| with_recommended(model, &dataset, &file.protocol));
-        let kept = encoders.attach(own_models.collect(), &dataset, &mut blobs)?;
+        let mut kept = encoders.attach(own_models.collect(), &dataset, &mut blobs)?;
+        let drawn = kept
+            .iter()
+            .find(|model| Some(&model.name) == file.curve.as_ref());
+        kept.extend(drawn.map(Model::curve_points).into_iter().flatten());
         let summary = summaries.remove(0);
         let bare = |column: String| bare_name(&column);
         let rope = |spread: f64| {
@@ -158,6 +163,7 @@ pub fn prepare(file: &StudyFile) -> Result<Prepared, PrepareError> {
         datasets.push(StudyDataset {
             name: entry.name.clone(),
             data: blobs.add(dataset.encode()),
+            row_notes: Some(blobs.add(row_notes.encode())),
             positive,
             text_columns: summary.text_columns,
             pair_column: summary.pair.map(bare),

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use tenfold_common::allowed::Allowed;
+use tenfold_common::models::TRAIN_SHARE;
 use tenfold_common::study::{Dimension, Domain, MAX_TRIALS, Method, Model, Search};
 
 use super::keys::RangeKeys;
@@ -34,7 +35,7 @@ pub fn parse(sweep: Item, model: &mut Model, search: &Search) -> Result<(), Stud
                     .items()
                     .map(|param| (as_param(param), param)),
             ),
-            key if !is_command || matches!(key, "command" | "files") => {
+            key if !is_command || matches!(key, "command" | "files" | TRAIN_SHARE) => {
                 items.push((key.to_owned(), item))
             }
             _ => items.push((as_param(item), item)),

@@ -2,6 +2,7 @@
 
 mod bundles;
 mod deal;
+mod share;
 mod time;
 
 use std::collections::BTreeMap;

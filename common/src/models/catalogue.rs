@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use super::{Spec, Table};
+use super::{Spec, TRAIN_SHARE, Table};
 use crate::allowed::{Allowed, properties, schema_of};
 
 pub struct Kind {
@@ -48,7 +48,14 @@ impl Kind {
         let plain: Spec =
             serde_json::from_value(json!({"kind": name})).expect("every setting has a default");
         let own = properties(schema).filter(|(key, _)| *key != "kind");
-        let settings = own.map(|(key, schema)| Setting::new(key, schema)).collect();
+        let mut settings = Vec::from_iter(own.map(|(key, schema)| Setting::new(key, schema)));
+        settings.push(Setting::new(
+            TRAIN_SHARE,
+            &json!({
+             "description": "The share of each fold's training rows that it learns from.",
+             "anyOf": [{"type": "number", "minimum": 0.001, "maximum": 1}, {"const": false}],
+            }),
+        ));
         Self {
             name,
             defaults: plain.to_table(),
@@ -100,7 +107,10 @@ impl Setting {
 impl Spec {
     pub(super) fn to_table(&self) -> Table {
         match serde_json::to_value(self) {
-            Ok(Value::Object(table)) => table,
+            Ok(Value::Object(mut table)) => {
+                table.insert(TRAIN_SHARE.into(), Value::Null);
+                table
+            }
             _ => unreachable!("a spec is a table of plain values"),
         }
     }

@@ -28,6 +28,9 @@ use crate::resources::Resources;
 use crate::target::TargetKind;
 use crate::task::Outcome;
 
+/// The one setting that every kind of model has. It changes the split, so no family sees it.
+pub const TRAIN_SHARE: &str = "train_share";
+
 /// Settings by their keys, as in a study file.
 pub type Table = Map<String, Value>;
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::command::INCIDENTAL;
 use super::pretrained::{NAMES, RESOLVED};
-use super::{Family, Kind, Setting, Spec, Table};
+use super::{Family, Kind, Setting, Spec, TRAIN_SHARE, Table};
 use crate::hash::Hash;
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -57,6 +57,9 @@ impl TryFrom<Table> for Settings {
                 None => return Err(SettingsError::UnknownKey(key.clone())),
             }
         }
+        let share = table
+            .shift_remove(TRAIN_SHARE)
+            .and_then(|share| share.as_f64());
         let mut spec: Spec = serde_json::from_value(table.into())
             .map_err(|error| SettingsError::WrongType(error.into()))?;
         if let Some(fault) = spec.family().fault() {
@@ -66,6 +69,7 @@ impl TryFrom<Table> for Settings {
             encoder.complete();
         }
         let mut table = spec.to_table();
+        table[TRAIN_SHARE] = share.filter(|&share| share < 1.0).into();
         table.retain(|key, _| spec.family().unused(key).is_none());
         let changed: BTreeMap<&String, &Value> = table
             .iter()
@@ -101,6 +105,10 @@ impl Settings {
 
     pub fn kind(&self) -> &str {
         self.0.table["kind"].as_str().unwrap_or_default()
+    }
+
+    pub fn train_share(&self) -> Option<f64> {
+        self.0.table[TRAIN_SHARE].as_f64()
     }
 
     /// The settings in force. One that may be unset is null when it is.

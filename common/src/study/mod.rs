@@ -196,6 +196,9 @@ pub enum Method {
 pub struct StudyDataset {
     pub name: String,
     pub data: Hash,
+    /// Its [`crate::row_notes::RowNotes`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub row_notes: Option<Hash>,
     /// The class that precision, recall and F1 are of.
     pub positive: Option<u32>,
     /// What an exported model looks for in the tables that it labels.
@@ -245,6 +248,7 @@ impl Study {
         let mut blobs = BTreeSet::new();
         for dataset in &self.datasets {
             blobs.insert(dataset.data);
+            blobs.extend(dataset.row_notes);
             blobs.extend(dataset.models.iter().flat_map(Model::inputs));
         }
         blobs

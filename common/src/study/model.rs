@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::allowed::Allowed;
 use crate::hash::Hash;
-use crate::models::{Kind, Setting, Settings, SettingsError, Table};
+use crate::models::{Kind, Setting, Settings, SettingsError, TRAIN_SHARE, Table};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Model {
@@ -22,6 +22,9 @@ pub struct Model {
     /// Trains on only this many of the study's repeats.
     pub repeats: Option<u32>,
     pub attachments: Vec<Attachment>,
+    /// Whether it only gives a point of the curve of score against training rows. It is then not ranked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_curve: bool,
     /// Whether the client leaves it out if its encoder cannot be downloaded.
     #[serde(skip)]
     pub is_optional: bool,
@@ -270,6 +273,19 @@ impl Model {
             };
         }
         table
+    }
+
+    /// Itself on smaller shares of the training rows.
+    pub fn curve_points(&self) -> [Self; 3] {
+        [0.125, 0.25, 0.5].map(|share| {
+            let mut point = Self {
+                name: format!("{}[{TRAIN_SHARE}={share}]", self.name),
+                is_for_curve: true,
+                ..self.clone()
+            };
+            point.table.insert(TRAIN_SHARE.into(), share.into());
+            point
+        })
     }
 
     pub fn is_swept(&self, key: &str) -> bool {

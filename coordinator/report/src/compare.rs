@@ -98,7 +98,7 @@ fn shared_folds<'a>(a: &'a ModelScore, b: &'a ModelScore) -> (&'a FoldScores, &'
 }
 
 /// A's score minus B's.
-fn gap(folds: &Folds, a: &FoldScores, b: &FoldScores) -> TEstimate {
+pub fn gap(folds: &Folds, a: &FoldScores, b: &FoldScores) -> TEstimate {
     let evidence = a.evidence.minus(&b.evidence);
     let gap = if folds.layout.fixed_test {
         TEstimate::over_rows_and_seeds(

@@ -7,7 +7,7 @@ use tenfold_common::metrics::{Estimate, Metric, Objective, scorer};
 
 use crate::folds::TestUnits;
 use crate::scoring::metrics_for;
-use crate::stats::rows::{DOUBTFUL_ROWS, RowEvidence};
+use crate::stats::rows::estimate;
 
 /// What a model says of every row of a dataset.
 pub struct Answers {
@@ -40,24 +40,13 @@ pub fn scores(
             .filter(|_| !metric.reads_probabilities())
             .unwrap_or(&by_outputs);
         let objective = Objective::new(metric, positive);
-        if !scored.can_score(objective) {
-            continue;
-        }
-        let score = scored.score(objective);
-        let mut evidence = RowEvidence {
-            score,
-            influences: vec![0.0; units.count],
-            reach: scored.reach(objective, score, DOUBTFUL_ROWS * units.rows_per_text),
-        };
-        for (&unit, influence) in units.of_rows.iter().zip(scored.influences(objective)) {
-            evidence.influences[unit as usize] += influence;
-        }
-        let exact = Estimate {
-            mean: score,
-            low: score,
-            high: score,
-        };
-        scores.insert(metric, evidence.widen(exact).within_range(metric));
+        let score = estimate(
+            &**scored,
+            objective,
+            units.of_rows.iter().copied(),
+            units.rows_per_text,
+        );
+        scores.extend(score.map(|score| (metric, score)));
     }
     scores
 }

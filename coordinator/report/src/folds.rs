@@ -8,6 +8,7 @@ use tenfold_common::folds::{self, Role, Split};
 use tenfold_common::layout::Layout;
 use tenfold_common::metrics::Metric;
 use tenfold_common::record::{StudyRecord, TaskResult, VariantRecord};
+use tenfold_common::row_notes::RowNotes;
 use tenfold_common::study::{Protocol, USUAL_ROPE};
 use tenfold_common::target::{Target, TargetKind, Values};
 use tenfold_common::task::{Outcome, Predictions};
@@ -25,6 +26,8 @@ pub struct Folds<'a> {
     pub name: &'a str,
     pub layout: &'a Layout,
     pub dataset: Dataset,
+    /// Empty for a study that was stored without them.
+    pub notes: RowNotes,
     pub metric: Metric,
     pub positive: Option<u32>,
     pub tests: Vec<Test>,
@@ -69,7 +72,7 @@ pub struct Test {
     pub rows: Vec<u32>,
     pub truth: Values,
     /// How many rows the fold learns from, and for numbers the mean of those.
-    learned_rows: usize,
+    pub learned_rows: usize,
     learned_mean: Option<f32>,
 }
 
@@ -101,6 +104,11 @@ impl<'a> Folds<'a> {
         let entry = &record.study.datasets[index];
         let layout = &record.layouts[index];
         let dataset = Dataset::decode(&source.blob(entry.data)?)?;
+        let notes = entry.row_notes.map(|hash| source.blob(hash)).transpose()?;
+        let notes = notes
+            .map(|blob| RowNotes::decode(&blob))
+            .transpose()?
+            .filter(|notes| notes.places.len() == dataset.rows.len());
         let own_positive = entry
             .positive
             .map(|class| dataset.targets.names[class as usize].as_str());
@@ -132,6 +140,7 @@ impl<'a> Folds<'a> {
             name: &entry.name,
             layout,
             dataset,
+            notes: notes.unwrap_or_default(),
             metric,
             positive,
             tests,
@@ -142,6 +151,26 @@ impl<'a> Folds<'a> {
 
     pub fn protocol(&self) -> &'a Protocol {
         &self.record.study.protocol
+    }
+
+    /// Where a person finds a row: its line or file, and its id if it has one.
+    pub fn name_of_row(&self, row: usize) -> String {
+        let place = self
+            .notes
+            .describe(row)
+            .unwrap_or_else(|| format!("record {}", self.dataset.rows[row].record + 1));
+        match self.dataset.ids.get(row) {
+            Some(id) => format!("id {id}, {place}"),
+            None => place,
+        }
+    }
+
+    /// A target for people to read.
+    pub fn show(&self, target: Target) -> String {
+        match target {
+            Target::Labels([]) => "(none)".into(),
+            _ => target.show(self.class_names()),
+        }
     }
 
     pub fn class_names(&self) -> &[String] {

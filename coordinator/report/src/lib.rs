@@ -2,6 +2,7 @@
 //!
 //! It knows no planner and no database, and it changes nothing.
 
+mod attention;
 mod compare;
 mod conclusion;
 mod curves;
@@ -11,10 +12,14 @@ mod exhibits;
 pub mod export;
 mod folds;
 pub mod html;
+mod label_issues;
+mod mistakes;
 mod model;
+mod more_rows;
 mod predictions;
 pub mod results;
 mod scoring;
+mod slices;
 pub mod stats;
 mod summary;
 mod sweep;
@@ -45,7 +50,7 @@ pub trait Source {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// From the [`Source`] or the [`PredictionsSink`].
+    /// From the [`Source`] or the [`RowsSink`].
     #[error(transparent)]
     Source(#[from] SourceError),
     #[error(transparent)]
@@ -63,8 +68,15 @@ pub struct Options {
     pub positive: Option<String>,
 }
 
-/// Takes a dataset's name, and the next piece of its predictions as CSV.
-pub type PredictionsSink<'a> = &'a dyn Fn(&str, &[u8]) -> Result<(), SourceError>;
+/// The files that have lines for a dataset's rows.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RowsFile {
+    Predictions,
+    LabelIssues,
+}
+
+/// Takes a dataset's name, and the next piece of one of its files.
+pub type RowsSink<'a> = &'a dyn Fn(RowsFile, &str, &[u8]) -> Result<(), SourceError>;
 
 pub struct Report {
     pub results: Results,
@@ -77,7 +89,7 @@ impl Report {
         record: &StudyRecord,
         source: &dyn Source,
         options: &Options,
-        sink: Option<PredictionsSink>,
+        sink: Option<RowsSink>,
     ) -> Result<Self, Error> {
         let progress = record.progress.clone();
         let results = Results {
@@ -94,6 +106,8 @@ impl Report {
             comparisons: Vec::new(),
             effects: Vec::new(),
             sweeps: Vec::new(),
+            slices: Vec::new(),
+            curves: Vec::new(),
             ranks: None,
             failures: progress.failures,
         };
@@ -115,13 +129,15 @@ impl Report {
         Ok(report)
     }
 
-    fn add_dataset(&mut self, folds: &Folds, sink: Option<PredictionsSink>) -> Result<(), Error> {
+    fn add_dataset(&mut self, folds: &Folds, sink: Option<RowsSink>) -> Result<(), Error> {
         let mut models = Vec::new();
         for model in folds.record.models_on(folds.index) {
             models.push(ModelReport::new(folds, model)?);
         }
         if let Some(sink) = sink {
-            predictions::write(folds, &models, |rows| Ok(sink(folds.name, rows)?))?;
+            predictions::write(folds, &models, |rows| {
+                Ok(sink(RowsFile::Predictions, folds.name, rows)?)
+            })?;
         }
         let results = &mut self.results;
         let compared = compare::compare(folds, &models);
@@ -129,6 +145,18 @@ impl Report {
             .effects
             .extend(effects::effects(&models, &compared.comparisons));
         results.comparisons.extend(compared.comparisons);
+        let (exhibits, findings) = Exhibits::new(folds, &models, &compared.leaderboard)?;
+        self.exhibits.push(exhibits);
+        results.slices.extend(findings.slices);
+        results.curves.extend(more_rows::curves(folds)?);
+        if let Some(sink) = sink {
+            sink(
+                RowsFile::LabelIssues,
+                folds.name,
+                label_issues::csv(folds, &findings.label_issues).as_bytes(),
+            )?;
+        }
+
         let unranked = models.iter().filter(|model| model.ranked().is_none());
         let entry = &folds.record.study.datasets[folds.index];
         let mut dataset = DatasetResult {
@@ -145,6 +173,7 @@ impl Report {
             fixed_test: folds.layout.fixed_test,
             split: folds.split(),
             folds: folds.per_repeat(),
+            repeats: folds.tests.len() / folds.per_repeat(),
             rope: folds.rope(),
             left_out: folds.left_out,
             majority: folds.majority(),
@@ -156,12 +185,12 @@ impl Report {
             incomplete: unranked.map(|model| model.name().to_owned()).collect(),
             smallest_gap: compared.smallest_gap,
             missing_models: entry.missing_models.clone(),
+            label_issues: findings.label_issues.len(),
             conclusion: String::new(),
         };
         dataset.conclusion = conclusion::conclude(results, &dataset, &compared.leaderboard);
         results.datasets.push(dataset);
-        self.exhibits
-            .push(Exhibits::new(folds, &models, &compared.leaderboard)?);
+
         for model in models {
             results.sweeps.extend(model.sweep);
             results.results.extend(model.variants);

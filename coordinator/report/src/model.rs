@@ -242,12 +242,16 @@ fn class_results(folds: &Folds, answers: &[Answer]) -> Vec<ClassResult> {
     let classes = folds.class_names();
     let repeats = (answers.len() / folds.per_repeat()).max(1);
     let mut tally = Tally::new(classes.len());
+    let mut predicted = vec![0; classes.len()];
     let mut room = Vec::new();
     for answer in answers {
         for (_, target, outputs) in folds.rows_of(answer) {
             let named = answer.predictions.decision.answer(outputs, &mut room);
             for &label in target.members() {
                 tally.add_label(label as usize, true, named.has(label as usize), 1.0);
+            }
+            for &label in named.members() {
+                predicted[label as usize] += 1;
             }
             for &label in named
                 .members()
@@ -263,6 +267,8 @@ fn class_results(folds: &Folds, answers: &[Answer]) -> Vec<ClassResult> {
     let result = |(class, name): (usize, &String)| ClassResult {
         class: name.clone(),
         rows: tally.rows(class) as usize / repeats,
+        predicted: predicted[class] / repeats,
+        correct: (tally.recall(class) * tally.rows(class)).round() as usize / repeats,
         precision: tally.precision(class),
         recall: tally.recall(class),
         f1: tally.f1(class),

@@ -31,6 +31,8 @@ pub struct Results {
     pub comparisons: Vec<Comparison>,
     pub effects: Vec<Effect>,
     pub sweeps: Vec<Sweep>,
+    pub slices: Vec<SliceResult>,
+    pub curves: Vec<RowsCurve>,
     pub ranks: Option<Ranks>,
     pub failures: Vec<FailedAttempt>,
 }
@@ -51,6 +53,7 @@ pub struct DatasetResult {
     pub split: Split,
     /// In each repeat.
     pub folds: usize,
+    pub repeats: usize,
     /// In the unit of the metric that ranks.
     pub rope: f64,
     /// The most rows that a fold left out for repeating a held-out text or group.
@@ -65,6 +68,8 @@ pub struct DatasetResult {
     pub smallest_gap: Option<f64>,
     /// The optional models whose encoders could not be downloaded.
     pub missing_models: Vec<String>,
+    /// The rows whose labels are probably wrong.
+    pub label_issues: usize,
     pub conclusion: String,
 }
 
@@ -167,6 +172,9 @@ impl VariantResult {
 pub struct ClassResult {
     pub class: String,
     pub rows: usize,
+    /// The rows that the model gave this class, and how many of those have it.
+    pub predicted: usize,
+    pub correct: usize,
     pub precision: f64,
     pub recall: f64,
     pub f1: f64,
@@ -325,11 +333,41 @@ pub struct Sweep {
     pub failed: usize,
     /// The variants that still lack some of their folds, and so could not win.
     pub incomplete: usize,
-    /// For each swept setting, the share of the variance between variants that it accounts for by
-    /// itself.
+    /// For each swept setting, the share of the variance between variants that it accounts for, beyond
+    /// the settings before it.
     pub importance: Vec<(String, f64)>,
     /// The winner, to paste into a study file.
     pub toml: String,
+}
+
+/// A model's score on the rows that have one value in a column.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SliceResult {
+    pub dataset: String,
+    pub model: String,
+    pub column: String,
+    pub value: String,
+    pub rows: usize,
+    /// `None` if the rows lack the class that the metric is about.
+    pub score: Option<Estimate>,
+}
+
+/// A variant's score against its training rows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RowsCurve {
+    pub dataset: String,
+    pub variant: String,
+    pub points: Vec<CurvePoint>,
+    /// The last point's score minus that of the one before it, on the same folds.
+    pub last_gain: Estimate,
+    pub conclusion: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CurvePoint {
+    pub train_share: f64,
+    pub rows: usize,
+    pub score: Estimate,
 }
 
 /// The models that are complete on every dataset, ranked across them (Demšar 2006).

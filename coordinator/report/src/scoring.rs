@@ -49,7 +49,7 @@ pub struct Scoring {
 
 /// The test rows of one repeat's folds together.
 pub struct Pool {
-    rows: Vec<u32>,
+    pub rows: Vec<u32>,
     truth: Values,
     outputs: Vec<f32>,
     named: Vec<bool>,
@@ -72,6 +72,26 @@ impl Pool {
             outputs,
             named,
             folds: predictions.len(),
+        }
+    }
+
+    /// Only the rows at these places among its own.
+    pub fn select(&self, places: &[u32]) -> Self {
+        fn rows_at<T: Copy>(values: &[T], rows: usize, places: &[u32]) -> Vec<T> {
+            let width = values.len() / rows;
+            places
+                .iter()
+                .flat_map(|&at| &values[at as usize * width..][..width])
+                .copied()
+                .collect()
+        }
+        let count = self.rows.len();
+        Self {
+            rows: rows_at(&self.rows, count, places),
+            truth: self.truth.select(places),
+            outputs: rows_at(&self.outputs, count, places),
+            named: rows_at(&self.named, count, places),
+            folds: 1,
         }
     }
 

@@ -6,12 +6,12 @@ use tenfold_common::allowed::Allowed;
 use tenfold_common::models::pretrained::RESOLVED;
 use tenfold_common::models::{Setting, Table};
 use tenfold_common::record::{VariantRecord, VariantState};
-use tenfold_common::study::{Domain, Model};
+use tenfold_common::study::{Dimension, Domain, Model};
 
 use crate::folds::Folds;
 use crate::model::{ModelReport, ModelScore};
 use crate::results::{ReportedState, Sweep, VariantResult};
-use crate::stats::importance::share_between;
+use crate::stats::importance::shares;
 use crate::stats::mean;
 
 /// A range's values are compared in this many bins.
@@ -66,28 +66,32 @@ pub fn early_scores(folds: &Folds, variants: &[VariantResult]) -> Vec<Option<f64
 /// The most important setting comes first.
 fn importance(folds: &Folds, report: &ModelReport) -> Vec<(String, f64)> {
     let early = early_scores(folds, &report.variants);
-    let mut shares = Vec::new();
-    for (axis, dimension) in report.model.sweep.iter().enumerate() {
+    let scored = || {
+        report
+            .record
+            .variants
+            .iter()
+            .zip(&early)
+            .filter_map(|(variant, score)| Some((variant, (*score)?)))
+    };
+    let sweep = &report.model.sweep;
+    let bins = |(axis, dimension): (usize, &Dimension)| {
         let count = if let Domain::List(values) = &dimension.domain {
             values.len() as f64
         } else {
             BINS
         };
-        let mut bins = Vec::new();
-        let mut scores = Vec::new();
-        for (variant, score) in report.record.variants.iter().zip(&early) {
-            if let Some(score) = score {
-                bins.push(
-                    (dimension.domain.place(&variant.point[axis]) * count).min(count - 1.0)
-                        as usize,
-                );
-                scores.push(*score);
-            }
-        }
-        shares.push((dimension.key.clone(), share_between(&bins, &scores)));
-    }
-    shares.sort_by(|a, b| b.1.total_cmp(&a.1));
-    shares
+        let bin = |(variant, _): (&VariantRecord, f64)| {
+            (dimension.domain.place(&variant.point[axis]) * count).min(count - 1.0) as usize
+        };
+        scored().map(bin).collect()
+    };
+    let factors = Vec::from_iter(sweep.iter().enumerate().map(bins));
+    let found = shares(&factors, &Vec::from_iter(scored().map(|(_, score)| score)));
+    found
+        .into_iter()
+        .map(|(axis, share)| (sweep[axis].key.clone(), share))
+        .collect()
 }
 
 /// It spells out every setting, unset ones too, so that no `[defaults]` around it can make it

@@ -333,6 +333,8 @@ impl Core {
         let held = self.waiting.get(&run).map_or(0, Waiting::held);
         if held > 0 {
             progress.queued += held;
+            // Nothing is known yet of how long those take.
+            progress.seconds_left = None;
             progress
                 .waiting
                 .push(format!("{held} queued: their texts are being encoded"));

@@ -33,7 +33,10 @@ impl Core {
         };
         self.describe(RunId::Study(id), &mut progress, now);
         let unproposed = searchers().any(|searcher| searcher.unproposed() > 0);
-        if let Some(deadline) = study.deadline.filter(|_| unproposed) {
+        if let Some(deadline) = study
+            .deadline
+            .filter(|_| unproposed && progress.running > 0)
+        {
             progress.seconds_left = Some(
                 deadline.saturating_sub(now).as_secs_f64() + progress.seconds_left.unwrap_or(0.0),
             );
@@ -55,13 +58,15 @@ impl Core {
     }
 
     pub fn status(&self, db: &Db, now: Time) -> Result<Status, Error> {
-        let shown = db
-            .find_studies(&StudyRef::Latest)?
-            .into_iter()
-            .map(|submission| submission.id)
-            .enumerate()
-            .filter(|(at, id)| *at < SHOWN_STUDIES || self.studies.contains_key(id));
+        let mut shown = Vec::from_iter(
+            db.find_studies(&StudyRef::Latest)?
+                .into_iter()
+                .map(|submission| submission.id)
+                .enumerate(),
+        );
+        shown.retain(|(at, id)| *at < SHOWN_STUDIES || self.studies.contains_key(id));
         let studies = shown
+            .into_iter()
             .map(|(_, id)| self.progress(db, id, now))
             .collect::<Result<_, _>>()?;
         Ok(Status {

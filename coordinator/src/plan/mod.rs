@@ -285,6 +285,9 @@ impl Plan {
         let settings = model.searcher.variants[place.variant].settings.clone();
         let mut found = order(&self.study, model.dataset, layout, fold, settings, &label);
         found.order.goes_first &= model.searcher.model.sweep.is_empty();
+        found.order.is_promoted = place.fold >= model.searcher.first_folds();
+        found.order.pace = place.model;
+        found.order.wants_checkpoint &= !model.searcher.model.is_for_curve;
         found
     }
 

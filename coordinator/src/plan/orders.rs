@@ -18,6 +18,9 @@ use crate::scheduler::{Lane, Order};
 /// network that is added later then encodes nothing again.
 const SPARE_WORD_BYTES: f64 = (256 << 20) as f64;
 
+/// Models have their own numbers as theirs.
+const FEATURE_PACE: usize = usize::MAX;
+
 pub fn fold_label(layout: &Layout, FoldLayout { repeat, fold, .. }: &FoldLayout) -> String {
     match (layout.fixed_test, repeat) {
         (true, _) => format!("repeat {repeat}"),
@@ -109,6 +112,8 @@ impl FeatureOrder {
                 output_bytes: self.output_bytes,
                 cost: self.cost,
                 goes_first: false,
+                is_promoted: false,
+                pace: FEATURE_PACE,
                 wants_checkpoint: false,
                 probabilities: 0,
             };
@@ -152,6 +157,8 @@ pub fn order(
         output_bytes: task.settings.family().checkpoint_bytes(&layout.size()),
         cost: task.settings.family().cost(&layout.size()) as u64,
         goes_first: task.settings.family().is_quick(),
+        is_promoted: false,
+        pace: 0,
         wants_checkpoint: protocol.checkpoints != Some(Retention::None),
         probabilities: fold.test_rows * layout.classes,
         work: Work::Train(task.clone()),

@@ -10,12 +10,13 @@ use tenfold_proto::work::{AttemptId, Offer, Pulse, ToWorker};
 
 use super::broken::variant_of;
 use super::share::Shortfall;
-use super::{Attempt, Effect, Order, RunId, Scheduler, SessionId, Share, Time, Worker};
+use super::{Attempt, Effect, GoneWorker, Order, RunId, Scheduler, SessionId, Share, Time, Worker};
 
 /// After this many failures in a row a worker rests, for longer each time, while others can do its
 /// work.
 const SUSPICIOUS_STREAK: u32 = 3;
 const SUSPICIOUS_LOSSES: u32 = 10;
+const REMEMBERED_WORKERS: usize = 100;
 const LONGEST_REST: Duration = Duration::from_secs(300);
 
 impl Scheduler {
@@ -50,6 +51,8 @@ impl Scheduler {
             );
             self.forget(earlier);
         }
+        self.gone
+            .retain(|gone| gone.offer.instance != offer.instance);
         let deadline = now + self.policy.lease;
         let cached = cached.into_iter().collect();
         self.workers.insert(
@@ -157,8 +160,9 @@ impl Scheduler {
                 continue;
             };
             if let Some(attempt) = &attempt {
-                run.done_cost += open.order.cost as f64;
-                run.done_seconds += now.saturating_sub(attempt.started).as_secs_f64();
+                let pace = run.paces.entry(open.order.pace).or_default();
+                pace.done_cost += open.order.cost.max(1) as f64;
+                pace.done_seconds += now.saturating_sub(attempt.started).as_secs_f64();
             }
             if let Some(variant) = variant_of(&open.order) {
                 run.trials.entry(variant).or_default().has_worked = true;
@@ -287,6 +291,15 @@ impl Scheduler {
     pub fn lost(&mut self, session: SessionId, why: &str, now: Time) {
         for id in self.attempts_of(session) {
             self.failed(session, id, &Failure::new(FailureKind::Preempted, why), now);
+        }
+        if let Some(worker) = self.workers.get(&session) {
+            self.gone.push_back(GoneWorker {
+                offer: worker.offer.clone(),
+                why: why.into(),
+                left: now,
+            });
+            self.gone
+                .drain(..self.gone.len().saturating_sub(REMEMBERED_WORKERS));
         }
         self.forget(session);
     }

@@ -5,7 +5,7 @@ use tenfold_common::status::{Demand, Progress, RunningAttempt, WorkerState, Work
 use tenfold_common::task::{DeviceKind, TaskId};
 
 use super::share::{Class, Shortfall};
-use super::{Attempt, Lane, Run, RunId, Scheduler, Time, Worker};
+use super::{Attempt, GoneWorker, Lane, RunId, Scheduler, Time, Worker};
 
 impl Scheduler {
     /// Fills in what the scheduler knows of a run. `progress.expected` must be set.
@@ -65,24 +65,9 @@ impl Scheduler {
         }
     }
 
-    /// By the speed of this run's finished attempts, on as many slots as it has now.
-    fn seconds_left(&self, run: &Run, expected: usize, now: Time) -> Option<f64> {
-        let attempts = self.workers.values().flat_map(|worker| &worker.attempts);
-        let seconds_per_cost = Some(run.done_seconds / run.done_cost)
-            .filter(|rate| rate.is_finite() && run.running() > 0)?;
-        let done = |(task, attempt): (&TaskId, &Attempt)| {
-            let whole = run.open.get(task)?.order.cost as f64 * seconds_per_cost;
-            Some(
-                now.saturating_sub(attempt.started)
-                    .as_secs_f64()
-                    .min(0.9 * whole),
-            )
-        };
-        let cost = run.open_cost * (1.0 + expected as f64 / run.open.len() as f64);
-        Some(
-            (cost * seconds_per_cost - attempts.filter_map(done).sum::<f64>()).max(0.0)
-                / run.running() as f64,
-        )
+    /// The latest first.
+    pub fn gone_workers(&self) -> Vec<GoneWorker> {
+        self.gone.iter().rev().cloned().collect()
     }
 
     pub fn idle_slots(&self) -> u32 {

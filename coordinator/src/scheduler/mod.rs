@@ -9,9 +9,10 @@ mod dispatch;
 mod events;
 mod explain;
 mod order;
+mod pace;
 mod share;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
@@ -90,6 +91,8 @@ pub struct Scheduler {
     policy: Policy,
     runs: BTreeMap<RunId, Run>,
     workers: BTreeMap<SessionId, Worker>,
+    /// The last workers to have left, oldest first.
+    gone: VecDeque<GoneWorker>,
     /// The workers with a free slot.
     idle: BTreeSet<SessionId>,
     /// The workers that have an attempt at each task.
@@ -108,10 +111,7 @@ struct Run {
     queues: BTreeMap<Class, BTreeMap<Place, TaskId>>,
     trials: HashMap<broken::Variant, broken::Trial>,
     last_served: u64,
-    open_cost: f64,
-    /// Totals over the finished attempts, from which the time left is estimated.
-    done_cost: f64,
-    done_seconds: f64,
+    paces: HashMap<usize, pace::Pace>,
 }
 
 type Place = (order::Priority, u64);
@@ -136,7 +136,9 @@ impl Run {
     fn close(&mut self, task: TaskId) -> Option<Open> {
         let open = self.open.remove(&task)?;
         self.dequeue(open.order.class(), open.place);
-        self.open_cost -= open.order.cost as f64;
+        let pace = self.paces.entry(open.order.pace).or_default();
+        pace.open_tasks -= 1;
+        pace.open_cost -= open.order.cost.max(1) as f64;
         Some(open)
     }
 }
@@ -159,6 +161,13 @@ struct Open {
 pub struct History {
     pub attempts: u32,
     pub spent: u32,
+}
+
+#[derive(Debug, Clone)]
+pub struct GoneWorker {
+    pub offer: Offer,
+    pub why: String,
+    pub left: Time,
 }
 
 struct Worker {
@@ -225,6 +234,7 @@ impl Scheduler {
             runs: BTreeMap::new(),
             workers: BTreeMap::new(),
             idle: BTreeSet::new(),
+            gone: VecDeque::new(),
             runners: HashMap::default(),
             snapshots: HashMap::default(),
             sequence: 0,
@@ -249,7 +259,9 @@ impl Scheduler {
         let place = (order.priority(), self.sequence);
         let run = self.runs.entry(run).or_default();
         run.close(task);
-        run.open_cost += order.cost as f64;
+        let pace = run.paces.entry(order.pace).or_default();
+        pace.open_tasks += 1;
+        pace.open_cost += order.cost.max(1) as f64;
         run.open.insert(
             task,
             Open {

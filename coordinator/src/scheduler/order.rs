@@ -20,15 +20,20 @@ pub struct Order {
     pub output_bytes: f64,
     /// Roughly proportional to its time.
     pub cost: u64,
+    /// The tasks of one run that have the same number here take about the same time for their cost.
+    pub pace: usize,
     /// Whether it is of a quick model, and not of a sweep, which could keep the others waiting.
     pub goes_first: bool,
+    /// Whether racing has let its variant go on. A sweep names its first winner sooner if those are not last.
+    pub is_promoted: bool,
     pub wants_checkpoint: bool,
     /// How many probabilities a result must hold.
     pub probabilities: usize,
 }
 
 /// Where a task stands in its run's queue. Quick models come first, the cheapest of them first, so
-/// that early results come soon. Feature tasks follow, because others wait for them. The rest go
+/// that early results come soon. Feature tasks follow, because others wait for them, and then the
+/// variants that racing has promoted. The rest go
 /// costliest first, so that the run does not end on one long task.
 pub(super) type Priority = (u8, u64);
 
@@ -44,6 +49,7 @@ impl Order {
         match &self.work {
             _ if self.goes_first => (0, self.cost),
             Work::Encode(_) => (1, 0),
+            Work::Train(_) if self.is_promoted => (1, 1),
             Work::Train(_) => (2, u64::MAX - self.cost),
         }
     }

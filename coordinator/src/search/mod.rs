@@ -341,7 +341,7 @@ impl Searcher {
     }
 
     /// How many folds every variant gets.
-    fn first_folds(&self) -> usize {
+    pub fn first_folds(&self) -> usize {
         self.rungs.first().map_or(self.folds, |rung| rung.folds)
     }
 

@@ -187,7 +187,9 @@ fn choose(snapshot: &Snapshot, id: StudyId, request: &ExportRequest) -> Result<C
         let model = pick(
             "model",
             &request.model,
-            dataset.models.iter().map(|model| &model.name),
+            record
+                .models_on(index)
+                .map(|model| &record.model(model).name),
         )?;
         record
             .models_on(index)

@@ -32,6 +32,7 @@ use crate::driver::Handle;
 use crate::error::Error;
 use crate::store::Db;
 use crate::store::blobs::Blobs;
+use crate::web::Dashboard;
 
 const STREAMS_PER_CONNECTION: u32 = 128;
 const MAX_SESSIONS: usize = 20_000;
@@ -44,7 +45,7 @@ pub struct Shared {
     pub driver: Handle,
     pub blobs: Arc<Blobs>,
     pub credentials: Credentials,
-    pub dashboard: Option<String>,
+    pub dashboard: Option<Dashboard>,
     database: PathBuf,
     /// Numbers sessions and exports.
     counter: AtomicU64,
@@ -61,7 +62,7 @@ impl Shared {
         blobs: Arc<Blobs>,
         credentials: Credentials,
         database: PathBuf,
-        dashboard: Option<String>,
+        dashboard: Option<Dashboard>,
     ) -> Self {
         let sessions = Arc::new(Semaphore::new(MAX_SESSIONS));
         let heavy = Arc::new(Semaphore::new(HEAVY_JOBS));
@@ -82,6 +83,11 @@ impl Shared {
     fn next_number(&self) -> u64 {
         self.counter
             .fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+    }
+
+    /// Returns once the slow reading that is under way has ended.
+    pub async fn reads_ended(&self) {
+        drop(self.heavy.acquire_many(HEAVY_JOBS as u32).await);
     }
 
     /// Runs slow reading on a thread of its own, on a snapshot of the database, so that the driver

@@ -9,7 +9,7 @@ use tenfold_common::study::StudyId;
 use tenfold_common::task::{DeviceKind, Outcome, TaskId};
 use tenfold_proto::MAX_BLOB_BYTES;
 use tenfold_proto::work::Payload;
-use tenfold_report::{Options, PredictionsSink, Report, Source, SourceError};
+use tenfold_report::{Options, Report, RowsSink, Source, SourceError};
 
 use crate::core::record;
 use crate::error::Error;
@@ -35,7 +35,7 @@ impl Snapshot {
         &self,
         id: StudyId,
         options: &Options,
-        sink: Option<PredictionsSink>,
+        sink: Option<RowsSink>,
     ) -> Result<Report, Error> {
         Ok(Report::build(&record(&self.db, id)?, self, options, sink)?)
     }

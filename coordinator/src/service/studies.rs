@@ -16,6 +16,7 @@ use tenfold_proto::v1::{
     self, DeleteResponse, Empty, ReportChunk, ReportRequest, StudyRef, SubmitRequest,
     SubmitResponse,
 };
+use tenfold_report::RowsFile;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
@@ -201,7 +202,11 @@ impl Studies for Service {
 
     async fn get_status(&self, _: Request<Empty>) -> Result<Response<v1::Status>, Status> {
         let mut status = self.0.driver.status().await?;
-        status.dashboard.clone_from(&self.0.dashboard);
+        status.dashboard = self
+            .0
+            .dashboard
+            .as_ref()
+            .map(|dashboard| dashboard.link.clone());
         Ok(Response::new(status.into()))
     }
 
@@ -271,7 +276,13 @@ impl Studies for Service {
                 let report = snapshot.report(
                     id,
                     &options,
-                    Some(&|dataset, rows| Ok(send(File::Predictions, dataset, rows)?)),
+                    Some(&|file, dataset, rows| {
+                        let file = match file {
+                            RowsFile::Predictions => File::Predictions,
+                            RowsFile::LabelIssues => File::LabelIssues,
+                        };
+                        Ok(send(file, dataset, rows)?)
+                    }),
                 )?;
                 send(File::Html, "", report.html().as_bytes())?;
                 send(File::Csv, "", report.csv().as_bytes())?;

@@ -14,7 +14,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::studies::{Submission, TaskHistory};
+pub use self::studies::{DatedFailure, Submission, TaskHistory};
 
 pub type Result<T> = rusqlite::Result<T>;
 

@@ -20,6 +20,13 @@ pub struct Submission {
     pub submitted: Time,
 }
 
+pub struct DatedFailure {
+    pub study: StudyId,
+    pub name: String,
+    pub at: Option<Time>,
+    pub attempt: FailedAttempt,
+}
+
 /// A task that has failed in a study.
 pub struct TaskHistory {
     pub history: History,
@@ -244,17 +251,35 @@ impl Db {
             attempt.last,
             Text(attempt),
         );
-        self.execute("INSERT INTO failures VALUES (?, ?, ?, ?, ?, ?)", params)
-            .map(drop)
+        self.execute(
+            "INSERT INTO failures VALUES (?, ?, ?, ?, ?, ?, unixepoch())",
+            params,
+        )
+        .map(drop)
     }
 
     /// A task that was given up with no failed attempt of its own to show.
     pub fn add_abandoned(&self, study: StudyId, task: TaskId) -> Result<()> {
         self.execute(
-            "INSERT INTO failures VALUES (?, ?, 0, 0, 1, '{\"kind\": \"abandoned\"}')",
+            "INSERT INTO failures VALUES (?, ?, 0, 0, 1, '{\"kind\": \"abandoned\"}', NULL)",
             (study.0, Text(task)),
         )
         .map(drop)
+    }
+
+    /// The latest first, of one study or of all.
+    pub fn latest_failures(&self, study: Option<StudyId>, most: u32) -> Result<Vec<DatedFailure>> {
+        let sql = "SELECT failures.study, name, failed_at, failed_attempt FROM failures JOIN studies ON id = failures.study
+                   WHERE number > 0 AND failures.study = ifnull(?, failures.study) ORDER BY failures.rowid DESC LIMIT ?";
+        self.all(sql, (study.map(|id| id.0), most), |row| {
+            let seconds: Option<i64> = row.get(2)?;
+            Ok(DatedFailure {
+                study: StudyId(row.get(0)?),
+                name: row.get(1)?,
+                at: seconds.map(|seconds| Time::from_secs(seconds as u64)),
+                attempt: text(row, 3)?,
+            })
+        })
     }
 
     pub fn histories(&self, study: StudyId) -> Result<HashMap<TaskId, TaskHistory>> {

@@ -2,12 +2,16 @@
 
 mod grid;
 mod metrics;
-mod pages;
+mod overview;
+mod parts;
+mod study;
 mod tls;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::{Query, Request, State};
@@ -17,6 +21,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use tokio::net::TcpListener;
 
+use self::parts::error_page;
 use crate::StartError;
 use crate::credentials::{Credentials, Role};
 use crate::error::Error;
@@ -28,12 +33,71 @@ fn is_secure(address: SocketAddr) -> bool {
     !address.ip().is_loopback()
 }
 
-pub fn link(address: SocketAddr, host: &str, credentials: &Credentials) -> String {
-    format!(
-        "{}://{host}/?token={}",
-        if is_secure(address) { "https" } else { "http" },
-        credentials.token(Role::Viewer).reveal()
-    )
+pub struct Dashboard {
+    pub link: String,
+    /// Whether it is that of `tenfold run`.
+    pub ends_with_its_run: bool,
+    is_ending: AtomicBool,
+    /// When an open page last took the coordinator's pulse.
+    last_seen: Mutex<Option<Instant>>,
+}
+
+impl Dashboard {
+    pub fn new(
+        address: SocketAddr,
+        host: &str,
+        credentials: &Credentials,
+        ends_with_its_run: bool,
+    ) -> Self {
+        let scheme = if is_secure(address) { "https" } else { "http" };
+        let link = format!(
+            "{scheme}://{host}/?token={}",
+            credentials.token(Role::Viewer).reveal()
+        );
+        Self {
+            link,
+            ends_with_its_run,
+            is_ending: AtomicBool::new(false),
+            last_seen: Mutex::default(),
+        }
+    }
+}
+
+/// It goes through the driver, so that it shows whether the coordinator works, and not only its web server.
+async fn pulse(State(shared): State<Arc<Shared>>) -> Result<&'static str, Error> {
+    shared.driver.call(|_, _, _| Ok(())).await?;
+    let Some(dashboard) = &shared.dashboard else {
+        return Ok("");
+    };
+    *dashboard
+        .last_seen
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+    Ok(if dashboard.is_ending.load(Ordering::Relaxed) {
+        "ending"
+    } else {
+        "running"
+    })
+}
+
+/// Gives the pages that are open the time to learn that the run has ended, and to fetch its final report.
+pub async fn see_off(shared: &Shared) {
+    const BETWEEN_PULSES: Duration = Duration::from_secs(2);
+    const LONGEST_REPORT: Duration = Duration::from_secs(30);
+    let Some(dashboard) = &shared.dashboard else {
+        return;
+    };
+    let last_seen = *dashboard
+        .last_seen
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner);
+    if last_seen.is_some_and(|seen| seen.elapsed() < 2 * BETWEEN_PULSES) {
+        dashboard.is_ending.store(true, Ordering::Relaxed);
+        tokio::time::sleep(BETWEEN_PULSES).await;
+        let _ = tokio::time::timeout(LONGEST_REPORT, shared.reads_ended()).await;
+        // The last answer still has to be sent.
+        tokio::time::sleep(BETWEEN_PULSES / 8).await;
+    }
 }
 
 pub fn serve(
@@ -44,19 +108,18 @@ pub fn serve(
     let acceptor = is_secure(address)
         .then(|| tls::acceptor(&shared.credentials))
         .transpose()?;
+    let script = |source: &'static str| get(([(header::CONTENT_TYPE, "text/javascript")], source));
     let router = Router::new()
-        .route("/", get(pages::overview))
-        .route("/live", get(pages::overview_part))
-        .route("/study/{id}", get(pages::study))
-        .route("/study/{id}/live", get(pages::study_part))
-        .route("/study/{id}/report", get(pages::report_part))
-        .route(
-            "/live.js",
-            get((
-                [(header::CONTENT_TYPE, "text/javascript")],
-                include_str!("live.js"),
-            )),
-        )
+        .route("/", get(overview::page))
+        .route("/live", get(overview::part))
+        .route("/report", get(study::report))
+        .route("/study/{id}", get(study::page))
+        .route("/study/{id}/live", get(study::part))
+        .route("/study/{id}/report", get(study::report))
+        .route("/pulse", get(pulse))
+        .route("/live.js", script(include_str!("live.js")))
+        .route("/patch.js", script(include_str!("patch.js")))
+        .fallback(async || error_page(StatusCode::NOT_FOUND, "There is no such page."))
         .route("/metrics", get(metrics::metrics))
         .route("/demand", get(metrics::demand))
         .layer(middleware::from_fn_with_state(
@@ -122,11 +185,10 @@ async fn admit(
     } else if linked || admitted {
         next.run(request).await
     } else {
-        (
+        error_page(
             StatusCode::UNAUTHORIZED,
-            "This page needs a token. Open the link that `tenfold status` prints.\n",
+            "This page needs a token. Open the link that `tenfold status` or `tenfold run --web` prints.",
         )
-            .into_response()
     };
     let fixed = [
         (header::CACHE_CONTROL, "no-store"),
@@ -138,19 +200,4 @@ async fn admit(
         .headers_mut()
         .extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
-}
-
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        let is_transient = matches!(self, Self::Storage(_) | Self::Interrupted);
-        (
-            if is_transient {
-                StatusCode::SERVICE_UNAVAILABLE
-            } else {
-                StatusCode::NOT_FOUND
-            },
-            self.to_string(),
-        )
-            .into_response()
-    }
 }

@@ -154,6 +154,7 @@ impl Bench {
                 .map(|blob| (Hash::of(blob), Split::decode(blob).unwrap())),
         );
         let dataset = StudyDataset {
+            row_notes: None,
             labelling: Default::default(),
             name: "d".into(),
             data: Hash::of(&data),

@@ -21,7 +21,7 @@ use tenfold_training::job::Observer;
 use tenfold_training::program;
 
 use super::answers::read_outputs;
-use super::job::{Reporter, open};
+use super::job::{Reporter, open, open_split};
 use super::{OutputTail, Request};
 use crate::pool::diagnose;
 
@@ -39,7 +39,7 @@ pub fn run(
 ) -> Result<(Outcome, Predictions, Option<Hash>), Failure> {
     let blobs = &request.folder;
     let dataset: Dataset = open(blobs, task.dataset)?;
-    let split: Split = open(blobs, task.split)?;
+    let split = open_split(blobs, task, &dataset)?;
     if split.0.len() != dataset.rows.len() {
         return Err(Failure::crashed("its split does not fit its dataset"));
     }
@@ -149,7 +149,11 @@ fn is_refit(split: &Split) -> bool {
 /// a program that was written for folds finds no empty file.
 fn rows_of(split: &Split, role: Role) -> Vec<u32> {
     match role {
-        Role::Training if is_refit(split) => (0..split.0.len() as u32).collect(),
+        Role::Training if is_refit(split) => {
+            let mut rows = [split.rows(role), split.rows(Role::Validation)].concat();
+            rows.sort_unstable();
+            rows
+        }
         Role::Test if is_refit(split) => (0..split.0.len() as u32).take(REFIT_TEST_ROWS).collect(),
         _ => split.rows(role),
     }

@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 use tenfold_common::blob::Blob;
+use tenfold_common::dataset::Dataset;
+use tenfold_common::folds::Split;
 use tenfold_common::hash::Hash;
 use tenfold_common::models::Spec;
 use tenfold_common::task::{Failure, FailureKind, Task, Work};
@@ -48,6 +50,14 @@ fn read(folder: &Path, hash: Hash) -> Result<Vec<u8>, Failure> {
 
 pub fn open<T: Blob>(folder: &Path, hash: Hash) -> Result<T, Failure> {
     T::decode(&read(folder, hash)?).map_err(Failure::crashed)
+}
+
+pub fn open_split(folder: &Path, task: &Task, dataset: &Dataset) -> Result<Split, Failure> {
+    let split: Split = open(folder, task.split)?;
+    Ok(match task.settings.train_share() {
+        Some(share) => split.thinned(dataset, share, task.seed),
+        None => split,
+    })
 }
 
 /// Names what `write` writes after its hash.
@@ -229,7 +239,7 @@ impl Slot {
         reporter: &mut Reporter,
     ) -> Result<tenfold_training::job::Trained, Failure> {
         let data = self.cache.get(task.dataset, folder)?;
-        let split = open(folder, task.split)?;
+        let split = open_split(folder, task, &data.dataset)?;
         let snapshot = snapshot.and_then(|hash| Tensors::open(&folder.join(hash.to_string())).ok());
         let job = Job {
             task,

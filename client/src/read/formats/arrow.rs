@@ -9,6 +9,7 @@ use arrow_array::{
 use arrow_ipc::reader::StreamReader;
 use arrow_schema::DataType;
 use serde_json::Value;
+use tenfold_common::row_notes::Unit;
 
 use super::features;
 use crate::read::Cause;
@@ -24,7 +25,7 @@ pub fn starts(bytes: &[u8]) -> bool {
 
 /// `features` stand in for any in the shards' own metadata.
 pub fn read(shards: Vec<Vec<u8>>, features: Option<Value>) -> Result<Table, Cause> {
-    let mut table = Table::new("Arrow", "record");
+    let mut table = Table::new("Arrow", Unit::Record);
     for shard in shards {
         if shard.starts_with(FILE_START) && !shard.ends_with(b"ARROW1") {
             return Err(Cause::damaged("Arrow")("it has no end"));

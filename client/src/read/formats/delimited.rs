@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use tenfold_common::parallel::{cores, parallel_map};
+use tenfold_common::row_notes::Unit;
 
 use super::dialect::{self, Dialect, Layout};
 use crate::read::Cause;
@@ -20,7 +21,7 @@ pub fn read(text: &str, separator: Option<&str>) -> Result<Table, Cause> {
 }
 
 fn label_and_text(text: &str, sign: &str, is_label_first: bool) -> Result<Table, Cause> {
-    let mut table = Table::new(dialect::name_of(sign) + ", a label and a text", "line");
+    let mut table = Table::new(dialect::name_of(sign) + ", a label and a text", Unit::Line);
     table.questions = vec![usize::from(!is_label_first)];
     for (number, line) in lines(text).filter(|(_, line)| !line.trim().is_empty()) {
         let line = line.trim_start();
@@ -35,7 +36,7 @@ fn label_and_text(text: &str, sign: &str, is_label_first: bool) -> Result<Table,
 }
 
 fn cells(dialect: &Dialect) -> Result<Table, Cause> {
-    let mut table = Table::new(&dialect.name, "line");
+    let mut table = Table::new(&dialect.name, Unit::Line);
     table.cells_can_slide = true;
     let mut pieces = Vec::from_iter(dialect.pieces().into_iter().map(|piece| (piece, 1)));
     let line_counts = parallel_map(&pieces, |(piece, _)| line_ends(piece.as_bytes()));
@@ -58,7 +59,7 @@ fn line_ends(text: &[u8]) -> usize {
 }
 
 fn piece(dialect: &Dialect, text: &str, first_line: usize) -> Result<Table, Cause> {
-    let mut table = Table::new("", "line");
+    let mut table = Table::new("", Unit::Line);
     table.reserve(text.len());
     let mut reader = dialect.reader(text);
     let mut record = csv::StringRecord::new();

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
+use tenfold_common::row_notes::Unit;
 
 use super::parts::{is_named_as_table, several};
 use super::{fasttext, json};
@@ -111,7 +112,7 @@ fn line_by_line(
     [texts, labels]: [&Entry; 2],
     encoding: Option<&'static Encoding>,
 ) -> Result<Table, Cause> {
-    let mut table = Table::labelled("a file of texts and one of labels", "line");
+    let mut table = Table::labelled("a file of texts and one of labels", Unit::Line);
     let all_texts = text_of(texts, encoding, &mut table)?;
     let all_labels = text_of(labels, encoding, &mut table)?;
     // Blank lines at the end may be missing texts, or nothing.
@@ -169,11 +170,12 @@ pub fn folder_per_class<'a>(
     entries: &[Entry],
     encoding: Option<&'static Encoding>,
 ) -> Result<Table, Cause> {
-    let mut table = Table::labelled("a folder per class", "file");
+    let mut table = Table::labelled("a folder per class", Unit::File);
     let films = Films::listed_in(entries);
     for (number, (class, entry)) in (1..).zip(documents) {
         let text = text_of(entry, encoding, &mut table)?;
         let film = films.of(entry);
+        table.begin_file(&entry.path);
         table.push(number, [class, &text, film.unwrap_or_default()])?;
         if film.is_some() && table.group.is_none() {
             table.names.get_or_insert_default().push("film".into());
@@ -230,9 +232,10 @@ pub fn file_per_class(
     files: &[(String, &Entry)],
     encoding: Option<&'static Encoding>,
 ) -> Result<Table, Cause> {
-    let mut table = Table::labelled("a file per class", "line");
+    let mut table = Table::labelled("a file per class", Unit::Line);
     for (class, entry) in files {
         let text = text_of(entry, encoding, &mut table)?;
+        table.begin_file(&entry.path);
         for (number, line) in lines(&text).filter(|(_, line)| !line.trim().is_empty()) {
             table.push(number, [class, line])?;
         }

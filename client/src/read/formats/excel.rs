@@ -3,6 +3,7 @@
 use std::io::Cursor;
 
 use calamine::{Data, Reader, Xls, XlsError, Xlsx};
+use tenfold_common::row_notes::Unit;
 
 use super::xls_limits;
 use crate::read::Cause;
@@ -92,7 +93,7 @@ fn sheet(
     format: String,
     cells: impl Iterator<Item = Result<((u32, u32), Data), Cause>>,
 ) -> Result<Table, Cause> {
-    let mut table = Table::new(format, "row");
+    let mut table = Table::new(format, Unit::Row);
     let mut number = 0;
     let mut row = Vec::new();
     for cell in cells {

@@ -3,6 +3,7 @@
 use crate::read::Cause;
 use crate::read::decode::lines;
 use crate::read::table::{Table, list_cell};
+use tenfold_common::row_notes::Unit;
 
 const PREFIX: &str = "__label__";
 
@@ -18,7 +19,7 @@ pub fn starts(text: &str) -> bool {
 }
 
 pub fn read(text: &str) -> Result<Table, Cause> {
-    let mut table = Table::labelled("fastText", "line");
+    let mut table = Table::labelled("fastText", Unit::Line);
     for (number, line) in lines(text).filter(|(_, line)| !line.trim().is_empty()) {
         let mut pieces = line.split(PREFIX);
         let mut text = pieces.next().unwrap_or_default().to_owned();

@@ -7,6 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use regex::{Captures, Regex};
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
+use tenfold_common::row_notes::Unit;
 use tenfold_common::text::list;
 
 use crate::read::Cause;
@@ -194,7 +195,7 @@ fn rows<'a>(
     given_names: Option<Vec<String>>,
     records: impl IntoIterator<Item = Result<&'a RawValue, Cause>>,
 ) -> Result<Table, Cause> {
-    let mut table = Table::new(format, "record");
+    let mut table = Table::new(format, Unit::Record);
     let mut names = IndexSet::new();
     for (number, record) in (1..).zip(records) {
         let value =
@@ -272,7 +273,7 @@ fn columns(members: &IndexMap<String, &RawValue>) -> Result<Table, Cause> {
                 .map(|value| json_cell(&value).into_owned()),
         );
     }
-    let mut table = Table::new("JSON columns", "record");
+    let mut table = Table::new("JSON columns", Unit::Record);
     for number in 1..=columns.first().map_or(0, ExactSizeIterator::len) {
         table.push(number, columns.iter_mut().filter_map(Iterator::next))?;
     }

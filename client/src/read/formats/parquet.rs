@@ -6,6 +6,7 @@ use parquet::file::metadata::FileMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use serde_json::Value;
+use tenfold_common::row_notes::Unit;
 
 use super::features;
 use crate::read::Cause;
@@ -17,7 +18,7 @@ pub fn starts(bytes: &[u8]) -> bool {
 }
 
 pub fn read(shards: Vec<Vec<u8>>) -> Result<Table, Cause> {
-    let mut table = Table::new("Parquet", "record");
+    let mut table = Table::new("Parquet", Unit::Record);
     shards
         .into_iter()
         .try_for_each(|shard| append(&mut table, shard))

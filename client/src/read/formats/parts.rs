@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use tenfold_common::row_notes::Unit;
 use tenfold_common::text::{label_key, list};
 
 use crate::read::archive::Entry;
@@ -153,7 +154,7 @@ pub fn table_per_class(
     {
         return Err(refusal);
     }
-    let mut joined = Table::new("a table per class", "record");
+    let mut joined = Table::new("a table per class", Unit::Record);
     let mut values: Vec<Vec<BTreeSet<String>>> = Vec::new();
     for (entry, class) in entries.into_iter().zip(&classes) {
         let path = entry.path.clone();
@@ -166,12 +167,16 @@ pub fn table_per_class(
             return Err(refusal);
         }
         let width = header.names.len();
+        joined.begin_file(&path);
         for row in header.first_data_row()..table.len() {
             header
                 .check_width(&table, row)
                 .map_err(Cause::inside(&path))?;
             let cells = (0..width).map(|column| table.cell(row, column));
-            joined.push(joined.record_count() + 1, cells.chain([class.as_str()]))?;
+            joined.push(
+                (table.record(row) + 1 - header.first_record(&table)) as usize,
+                cells.chain([class.as_str()]),
+            )?;
         }
         joined.damaged.extend(
             table

@@ -162,17 +162,3 @@ impl Plot<'_> {
         }
     }
 }
-
-/// A table that scrolls by itself where it is too wide or too long.
-pub fn table<C: maud::Render>(
-    class: &str,
-    header: &[impl AsRef<str>],
-    rows: impl IntoIterator<Item = impl IntoIterator<Item = C>>,
-) -> Markup {
-    html! {
-        .scroll { table class=(class) {
-            thead { tr { @for title in header { th { (title.as_ref()) } } } }
-            tbody { @for row in rows { tr { @for cell in row { td { (cell) } } } } }
-        } }
-    }
-}

@@ -2,11 +2,15 @@
 //! them.
 
 pub mod charts;
+mod classes;
 mod closer;
+pub mod failures;
+mod next_steps;
 mod record;
 mod reliability;
 mod scores;
 mod sweeps;
+pub mod tables;
 
 use indexmap::IndexSet;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -14,8 +18,9 @@ use tenfold_common::metrics::Metric;
 use tenfold_common::text::list;
 use tenfold_common::text::printable;
 
-pub use self::record::failures;
 use crate::Report;
+
+const IN_RESULTS: &str = "results.json has them all.";
 
 /// What scores are multiplied by on an axis.
 fn scale(metric: Metric) -> f64 {
@@ -70,17 +75,39 @@ pub fn body(Report { results, exhibits }: &Report) -> Markup {
     html! {
         p.note { "Ranked by " (list(titles)) ". " (tasks.trained) " tasks trained, " (tasks.reused) " reused, " (tasks.failed) " failed." }
         @if let Some(caveat) = results.caveat() { p.conclusion.alarm { (caveat) } }
-        @for dataset in &results.datasets { p.conclusion { (dataset.conclusion) } }
-        @for (dataset, exhibits) in results.datasets.iter().zip(exhibits) {
-            h2 { (dataset.name) }
-            (scores::leaderboard(results, dataset))
-            (scores::differences(results, dataset))
-            (scores::effects(results, dataset))
-            @for search in &exhibits.searches { (sweeps::section(results, dataset, search)) }
-            (scores::against_time(results, dataset))
-            (closer::section(results, dataset, exhibits))
+        @if let Some(ranks) = &results.ranks { p.conclusion { "Across datasets, " (ranks.note) " " a href="#overall" { "See the ranks" } } }
+        @for (at, dataset) in results.datasets.iter().enumerate() {
+            p.conclusion { (dataset.conclusion) }
+            nav {
+                a href={ "#scores-" (at) } { "Scores" }
+                @if !exhibits[at].models.is_empty() {
+                    a href={ "#next-" (at) } { "What to do next" }
+                    a href={ "#closer-" (at) } { "A closer look" }
+                }
+                @if at + 1 == results.datasets.len() { a href="#record" { "To repeat it" } }
+            }
         }
         @if let Some(ranks) = &results.ranks { (scores::across_datasets(ranks)) }
+        @for (at, (dataset, exhibits)) in results.datasets.iter().zip(exhibits).enumerate() {
+            section #{ "scores-" (at) } {
+                h2 { (dataset.name) }
+                (scores::leaderboard(results, dataset))
+                (scores::differences(results, dataset))
+                (scores::effects(results, dataset))
+                @for search in &exhibits.searches { (sweeps::section(results, dataset, search)) }
+                (scores::against_time(results, dataset))
+            }
+            @if !exhibits.models.is_empty() {
+                section #{ "next-" (at) } {
+                    h2 { "What to do next on " (dataset.name) }
+                    (next_steps::section(results, dataset, exhibits))
+                }
+                section #{ "closer-" (at) } {
+                    h2 { "A closer look at " (dataset.name) }
+                    (closer::section(results, dataset, exhibits))
+                }
+            }
+        }
         (record::section(results))
     }
 }

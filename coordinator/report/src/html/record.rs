@@ -5,31 +5,13 @@ use std::collections::BTreeSet;
 use crate::results::{ReportedState, Results, VariantResult};
 use indexmap::IndexSet;
 use maud::{Markup, html};
-use tenfold_common::status::FailedAttempt;
+
 use tenfold_common::text::list;
 
-use super::charts::table;
+use super::tables::{Layout, Table};
+use super::{IN_RESULTS, failures};
 
 const LISTED: usize = 200;
-
-pub fn failures(failures: &[FailedAttempt]) -> Markup {
-    let row = |found: &FailedAttempt| {
-        let fate = if found.last { "given up" } else { "retried" };
-        [
-            found.task.clone(),
-            found.attempt.to_string(),
-            found.worker.clone(),
-            format!("{}, {fate}", found.kind),
-            found.message.clone(),
-        ]
-    };
-    html! {
-        @if !failures.is_empty() {
-            h3 { "Failed attempts" }
-            (table("prose", &["task", "attempt", "worker", "kind", "message"], failures.iter().rev().take(LISTED).map(row)))
-        }
-    }
-}
 
 pub fn section(results: &Results) -> Markup {
     let protocol = &results.protocol;
@@ -43,7 +25,6 @@ pub fn section(results: &Results) -> Markup {
         .results
         .iter()
         .filter(|variant| variant.state == ReportedState::Incomplete)
-        .take(LISTED)
         .collect();
     let mut facts = vec![
         ["version".to_owned(), format!("Tenfold {}", results.version)],
@@ -57,6 +38,12 @@ pub fn section(results: &Results) -> Markup {
                 )),
                 protocol.cv.validation
             ),
+        ],
+        [
+            "repeats".into(),
+            list(IndexSet::<_>::from_iter(
+                results.datasets.iter().map(|dataset| dataset.repeats),
+            )),
         ],
         ["epochs chosen by".into(), protocol.metric.to_string()],
         [
@@ -91,7 +78,6 @@ pub fn section(results: &Results) -> Markup {
                 .iter()
                 .any(|dataset| variant.is_winner_of(dataset))
         })
-        .take(LISTED)
         .map(|variant| {
             let settings: Vec<String> = variant
                 .settings
@@ -107,11 +93,12 @@ pub fn section(results: &Results) -> Markup {
     html! {
         @if !incomplete.is_empty() || !results.failures.is_empty() { h2 { "What did not finish" } }
         @if !incomplete.is_empty() {
-            (table("", &["dataset", "incomplete variant", "folds done"], incomplete.iter().map(|found| [found.dataset.clone(), found.variant.clone(), found.folds.len().to_string()])))
+            (Table::new(Layout::Cards, &["dataset", "incomplete variant", "folds done"]).at_most(LISTED, IN_RESULTS).rows( incomplete.iter().map(|found| [found.dataset.clone(), found.variant.clone(), found.folds.len().to_string()])))
         }
-        (failures(&results.failures))
-        h2 { "To repeat it" }
-        (table("prose", &["", ""], facts))
-        details { summary { "Settings" } (table("prose", &["dataset", "model", "settings"], settings)) }
+        (failures::section(&[], results.failures.iter().rev().map(|attempt| (attempt, Vec::new()))))
+        h2 #record { "To repeat it" }
+        p.note { code { "tenfold run study.toml" } " in the folder of these results runs it again." }
+        dl { @for [name, fact] in facts { dt { (name) } dd { (fact) } } }
+        details { summary { "Settings" } (Table::new(Layout::Prose, &["dataset", "model", "settings"]).at_most(LISTED, IN_RESULTS).rows(settings)) }
     }
 }

@@ -3,8 +3,9 @@
 use crate::results::{Comparison, DatasetResult, Effect, Ranks, Results, Standing};
 use maud::{Markup, html};
 
-use super::charts::{Axis, Dot, Interval, Plot, intervals, table};
-use super::scale;
+use super::charts::{Axis, Dot, Interval, Plot, intervals};
+use super::tables::{Layout, Table};
+use super::{IN_RESULTS, scale};
 
 /// Charts show the best models, and tables all of them.
 const CHARTED: usize = 30;
@@ -49,12 +50,12 @@ pub fn leaderboard<'a>(results: &Results, dataset: &'a DatasetResult) -> Markup 
         p.note {
             (dataset.describe()) ", " (if dataset.fixed_test { "with " } else { "in " }) (dataset.how_tested()) ". "
             @if dataset.left_out > 0 { "Up to " (dataset.left_out) " training rows were left out for being copies of a held-out text or sharing its group. " }
-            "Intervals are 95%, and p-values are adjusted by Holm's method."
+            "Intervals are 95%, and p-values are adjusted by Holm's method. Sizes and times are those of one fold's model, and rank nothing."
         }
-        (table("", &rows[0], &rows[1..]))
+        (Table::new(Layout::Cards, &rows[0]).rows(&rows[1..]))
         @if !standings.is_empty() {
             details { summary { "All metrics" }
-                (table("", &header, standings.iter().map(all_scores)))
+                (Table::new(Layout::Figures, &header).rows(standings.iter().map(all_scores)))
             }
             h3 { "Scores" }
             p.note { "Mean " (dataset.title(metric)) " with its interval. Pale dots are single " (if dataset.fixed_test { "seeds." } else { "folds." }) (cut_note(standings.len())) }
@@ -115,8 +116,7 @@ pub fn differences(results: &Results, dataset: &DatasetResult) -> Markup {
             }
             (intervals(&models[1..].iter().take(CHARTED).filter_map(interval).collect::<Vec<_>>(), scale(metric), Some((-rope, rope))))
             details { summary { "All pairs" }
-                @if pairs.len() > LISTED_PAIRS { p.note { "The first " (LISTED_PAIRS) " of " (pairs.len()) "; results.json has them all." } }
-                (table("", &["a", "b", "a is", "a − b", "t", "p", "Holm's p", "a better / equivalent / b better"], pairs.iter().take(LISTED_PAIRS).map(row)))
+                (Table::new(Layout::Cards, &["a", "b", "a is", "a − b", "t", "p", "Holm's p", "a better / equivalent / b better"]).at_most(LISTED_PAIRS, IN_RESULTS).rows(pairs.iter().map(row)))
             }
         }
     }
@@ -154,10 +154,11 @@ pub fn effects<'a>(results: &'a Results, dataset: &DatasetResult) -> Markup {
     let row = |effect: &&Effect| {
         [
             effect.setting.clone(),
-            format!("{} ({})", effect.from, effect.base),
-            format!("{} ({})", effect.to, effect.model),
+            effect.from.clone(),
+            effect.to.clone(),
             effect.gain.show(results.metric),
             effect.verdict.word().to_owned(),
+            format!("{} against {}", effect.model, effect.base),
         ]
     };
     html! {
@@ -165,7 +166,7 @@ pub fn effects<'a>(results: &'a Results, dataset: &DatasetResult) -> Markup {
             h3 { "What one setting changes" }
             p.note { "The change in " (dataset.title(results.metric)) " between models that differ in nothing else." (cut_note(effects.len())) }
             (intervals(&effects.iter().take(CHARTED).map(interval).collect::<Vec<_>>(), scale(results.metric), Some((0.0, 0.0))))
-            details { summary { "As a table" } (table("", &["setting", "from", "to", "change", "verdict"], effects.iter().take(LISTED_PAIRS).map(row))) }
+            details { summary { "As a table" } (Table::new(Layout::Cards, &["setting", "from", "to", "change", "verdict", "models"]).at_most(LISTED_PAIRS, IN_RESULTS).rows(effects.iter().map(row))) }
         }
     }
 }
@@ -195,7 +196,7 @@ pub fn against_time(results: &Results, dataset: &DatasetResult) -> Markup {
     html! {
         @if dataset.leaderboard.len() > 1 {
             h3 { "Score against training time" }
-            p.note { "Mean " (dataset.title(metric)) ". Grey models are beaten by one that is about as fast or faster; point at them for their names." }
+            p.note { "Mean " (dataset.title(metric)) ". Grey models are beaten by one that is about as fast or faster; the leaderboard has their times." }
             (Plot { x, y, x_title: "seconds a fold", dots: dots.collect(), lines: Vec::new() }.draw(200))
         }
     }
@@ -217,8 +218,7 @@ pub fn across_datasets(ranks: &Ranks) -> Markup {
         }
     };
     html! {
-        h2 { "Across datasets" }
-        p.conclusion { (ranks.note) }
+        h2 #overall { "Across datasets" }
         h3 { "Critical differences" }
         p.note {
             "Each dot is a mean rank, 1 being best, and its bar is one critical difference (" (format!("{gap:.2}")) "). A model cannot be told from "

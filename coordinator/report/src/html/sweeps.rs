@@ -5,8 +5,9 @@ use maud::{Markup, html};
 use serde_json::Value;
 use tenfold_common::study::{Dimension, Domain};
 
-use super::charts::{Axis, Dot, Plot, table};
-use super::scale;
+use super::charts::{Axis, Dot, Plot};
+use super::tables::{Layout, Table};
+use super::{IN_RESULTS, scale};
 use crate::exhibits::{SearchHistory, Trial};
 
 /// Larger sweeps are thinned, so that the page stays small.
@@ -158,18 +159,19 @@ pub fn section(results: &Results, dataset: &DatasetResult, search: &SearchHistor
             .map(|(_, share)| format!(": {:.0}% of the variance", 100.0 * share))
     };
     html! {
-        h3 { "The sweep of " (search.model) }
-        @if let Some(sweep) = sweep { p { (sweep.sentence(metric, dataset)) } pre { (sweep.toml) } }
-        p.note {
-            "Each dot is a variant's " (dataset.title(search.metric)) (if dataset.fixed_test { " on validation rows" } else { " on the folds that all variants have" })
-            ". Grey ones were dropped by racing, and red ones are incomplete. The line is the best so far."
-        }
-        (history(search))
-        .cards { @for (axis, dimension) in search.dimensions.iter().enumerate() {
-            .card { h4 { (dimension.key) (share(&dimension.key).unwrap_or_default()) } (setting(search, axis, dimension)) }
-        } }
-        details { summary { "Variants" @if variants.len() > LISTED { " (the best " (LISTED) " of " (variants.len()) ")" } }
-            (table("", &["variant", "state", "folds", &dataset.title(metric)], variants.iter().take(LISTED).map(row)))
-        }
-    }
+           h3 { "The sweep of " (search.model) }
+           @if let Some(sweep) = sweep { p { (sweep.sentence(metric, dataset)) } pre { (sweep.toml) } }
+           p.note {
+               "Each dot is a variant's " (dataset.title(search.metric)) (if dataset.fixed_test { " on validation rows" } else { " on the folds that all variants have" })
+               ". Grey ones were dropped by racing, and red ones are incomplete. The line is the best so far."
+    @if search.trials.len() > MAX_DOTS { " One variant in " (search.trials.len().div_ceil(MAX_DOTS)) " is drawn." }
+           }
+           (history(search))
+           .cards { @for (axis, dimension) in search.dimensions.iter().enumerate() {
+               .card { h4 { (dimension.key) (share(&dimension.key).unwrap_or_default()) } (setting(search, axis, dimension)) }
+           } }
+           details { summary { "Variants, best first" }
+    (Table::new(Layout::Cards, &["variant", "state", "folds", &dataset.title(metric)]).at_most(LISTED, IN_RESULTS).rows(variants.iter().map(row)))
+           }
+       }
 }

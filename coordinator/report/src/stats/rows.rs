@@ -5,7 +5,8 @@
 //! recall of 10%.
 
 use crate::results::Estimate;
-use tenfold_common::metrics::Reach;
+use indexmap::IndexMap;
+use tenfold_common::metrics::{Objective, Reach, Scorer};
 
 use super::variance;
 
@@ -22,6 +23,37 @@ pub struct RowEvidence {
     pub influences: Vec<f64>,
     /// How far the score could move if [`DOUBTFUL_ROWS`] rows had come out otherwise.
     pub reach: Reach,
+}
+
+/// The score of one fixed set of answers, if the rows have what its metric is about. `units` are the rows'
+/// own, and a text has so many copies on average.
+pub fn estimate(
+    scored: &dyn Scorer,
+    objective: Objective,
+    units: impl Iterator<Item = u32>,
+    rows_per_text: f64,
+) -> Option<Estimate> {
+    let score = scored
+        .can_score(objective)
+        .then(|| scored.score(objective))?;
+    let mut by_unit = IndexMap::<u32, f64, foldhash::fast::RandomState>::default();
+    for (unit, influence) in units.zip(scored.influences(objective)) {
+        *by_unit.entry(unit).or_default() += influence;
+    }
+    let evidence = RowEvidence {
+        score,
+        influences: by_unit.into_values().collect(),
+        reach: scored.reach(objective, score, DOUBTFUL_ROWS * rows_per_text),
+    };
+    Some(
+        evidence
+            .widen(Estimate {
+                mean: score,
+                low: score,
+                high: score,
+            })
+            .within_range(objective.metric),
+    )
 }
 
 impl RowEvidence {
