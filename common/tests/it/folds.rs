@@ -350,3 +350,24 @@ fn each_fold_gets_its_share_of_every_label_and_of_every_range_of_numbers() {
         assert!((9..=11).contains(&highest), "{highest}");
     }
 }
+
+#[test]
+fn smaller_shares_of_the_training_rows_are_nested_and_stratified_and_leave_the_test_rows() {
+    let dataset = dataset(1000, |row| {
+        (format!("text{row}"), u32::from(row % 10 == 0), None)
+    });
+    let whole = ten_folds(&dataset).remove(0).split;
+    let rare = |rows: &[u32]| rows.iter().filter(|&row| row % 10 == 0).count();
+    let mut larger = whole.clone();
+    for share in [1.0, 0.5, 0.1, 0.001] {
+        let split = whole.clone().thinned(&dataset, share, 3);
+        assert_eq!(split.rows(Role::Test), whole.rows(Role::Test));
+        for role in [Role::Training, Role::Validation] {
+            let (kept, all) = (split.rows(role), whole.rows(role));
+            assert!(BTreeSet::from_iter(&kept).is_subset(&BTreeSet::from_iter(&larger.rows(role))));
+            assert_eq!(rare(&kept), (share * rare(&all) as f64).ceil() as usize);
+            assert!((kept.len() as f64 - share * all.len() as f64).abs() < 2.0);
+        }
+        larger = split;
+    }
+}

@@ -442,3 +442,42 @@ fn a_task_that_kills_every_worker_is_given_up_in_the_end() {
             && rig.failures[..20].iter().all(|(_, spent)| !spent)
     );
 }
+
+#[test]
+fn time_left_goes_by_each_models_own_pace_and_is_not_given_for_a_study_that_cannot_finish() {
+    let seconds_left = |rig: &Rig| {
+        let mut progress = Progress::default();
+        rig.scheduler.describe(study(1), &mut progress, rig.now);
+        progress.seconds_left
+    };
+    let models = format!(
+        "cv.folds = 4\n{}{}",
+        command("brief", "cores = 1"),
+        command("long", "cores = 1")
+    );
+    let mut rig = Rig::new();
+    rig.want(1, 40, &models);
+    rig.join(1, offer("w", 1));
+    let mut truly_left = 4 * (1 + 10);
+    let mut timed = std::collections::BTreeSet::new();
+    while let Some(task) = rig.assigned().pop() {
+        assert_eq!(
+            seconds_left(&rig).map(f64::round),
+            (timed.len() == 2).then_some(truly_left as f64)
+        );
+        let seconds = if task.1.label.contains("long") { 10 } else { 1 };
+        rig.now += Time::from_secs(seconds);
+        rig.finish(&task);
+        truly_left -= seconds;
+        timed.insert(seconds);
+    }
+    assert_eq!(truly_left, 0);
+
+    let mut rig = Rig::new();
+    rig.want(1, 40, &(models + &command("large", "cores = 64")));
+    rig.join(1, offer("w", 1));
+    while let Some(task) = rig.assigned().pop() {
+        assert_eq!(seconds_left(&rig), None);
+        rig.finish(&task);
+    }
+}

@@ -209,3 +209,23 @@ fn friedman_and_nemenyi_match_scipy_and_demsar() {
         0.006,
     );
 }
+
+#[test]
+fn settings_that_vary_together_do_not_claim_the_same_variance_twice() {
+    let cause = Vec::from_iter((0..200).map(|trial| trial % 4));
+    let follower =
+        Vec::from_iter((0..200).map(|trial| if trial % 10 == 0 { 0 } else { trial % 4 }));
+    let lesser = Vec::from_iter((0..200).map(|trial| trial / 4 % 2));
+    let scores = Vec::from_iter(
+        cause
+            .iter()
+            .zip(&lesser)
+            .map(|(cause, lesser)| (cause + lesser) as f64),
+    );
+    let (order, shares): (Vec<_>, Vec<_>) =
+        tenfold_report::stats::importance::shares(&[follower, lesser, cause], &scores)
+            .into_iter()
+            .unzip();
+    assert_eq!(order, [2, 1, 0]);
+    assert_close(&shares, &[1.25 / 1.5, 0.25 / 1.5, 0.0], 0.01);
+}
