@@ -7,7 +7,6 @@ name: tenfold
 
 x-service: &service
   image: tenfold:0.1.0
-  build: { context: .., dockerfile: deploy/Dockerfile, target: cpu }
   init: true
   read_only: true
   tmpfs: [/tmp]
@@ -29,6 +28,7 @@ x-worker: &worker
 services:
   coordinator:
     <<: *service
+    build: { context: .., dockerfile: deploy/Dockerfile, target: cpu }
     command: [coordinator, --listen=0.0.0.0:7010, --web=0.0.0.0:7011, --advertise=127.0.0.1:7010]
     ports: ["127.0.0.1:7010:7010", "127.0.0.1:7011:7011"]
     volumes: ["state:/var/lib/tenfold"]
@@ -41,6 +41,8 @@ services:
   # It trains a fold on each core.
   worker:
     <<: *worker
+    # Only the coordinator builds this image: two services that build one tag can collide.
+    pull_policy: never
     command: [worker, --access=/worker.access, --coordinator=coordinator:7010, --device=cpu]
 
   cuda-worker:

@@ -32,6 +32,21 @@ pub fn stop_signal() -> Result<CancellationToken, Fault> {
     Ok(stop)
 }
 
+/// That of the worker which `run` starts.
+pub fn worker_folder(state: &Path) -> std::path::PathBuf {
+    state.join("worker")
+}
+
+pub fn check_state_folder(state: &Path) -> Result<(), Fault> {
+    if state.join("state.db").exists() {
+        return Ok(());
+    }
+    Err(Fault::input(format!(
+        "{} is no state folder; name one with --state, or a cluster with --access",
+        state.display()
+    )))
+}
+
 pub fn connect(dial: &AccessSource) -> Result<Connection, Fault> {
     Ok(Connection::new(&dial.access()?)?)
 }
@@ -53,7 +68,7 @@ pub async fn with_own(
     if let Some(training) = training {
         let config = training.config(
             AccessSource::Known(coordinator.access(Role::Worker)),
-            state.join("worker"),
+            worker_folder(state),
         );
         worker.spawn(
             Worker::new(tenfold_worker::Config {
@@ -96,12 +111,7 @@ pub async fn at(
         .await;
     }
     let state = place.state_folder();
-    if !state.join("state.db").exists() {
-        return Err(Fault::input(format!(
-            "{} is no state folder; name one with --state, or a cluster with --access",
-            state.display()
-        )));
-    }
+    check_state_folder(&state)?;
     let config = Config {
         state: state.clone(),
         cluster: None,

@@ -52,6 +52,8 @@ fn dispatch(command: Command) -> Result<(), Fault> {
         Command::Status(args) => block_on(manage::status(&args)),
         Command::Cancel(args) => block_on(manage::cancel(&args)),
         Command::Delete(args) => block_on(manage::delete(&args)),
+        Command::Gc(args) => block_on(commands::space::gc(&args)),
+        Command::Backup(args) => commands::space::backup(&args),
         Command::Report(args) => block_on(manage::report(&args)),
         Command::Export(args) => block_on(export::export(&args)),
         Command::Predict(args) => predict::predict(&args),

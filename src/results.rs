@@ -38,6 +38,7 @@ pub async fn wait_for(connection: &Connection, id: StudyId, folder: &Path) -> Re
         id,
         &with_retries(async || remote::fetch_report(connection, request(id), folder).await).await?,
         folder,
+        true,
     )
 }
 
@@ -56,7 +57,8 @@ pub async fn write_partial(connection: &Connection, id: StudyId, folder: &Path) 
     }
 }
 
-pub fn conclude(id: StudyId, json: &[u8], folder: &Path) -> Result<(), Fault> {
+/// `has_waited` is whether this command followed the training.
+pub fn conclude(id: StudyId, json: &[u8], folder: &Path, has_waited: bool) -> Result<(), Fault> {
     let results: Results = serde_json::from_slice(json)
         .map_err(|error| Fault::failed(format!("the report did not arrive whole: {error}")))?;
     events::tell(|| {
@@ -67,11 +69,15 @@ pub fn conclude(id: StudyId, json: &[u8], folder: &Path) -> Result<(), Fault> {
         json!({"event": "results", "study": id, "folder": folder.to_string_lossy(), "predictions": Vec::from_iter(predictions)})
     });
     let tasks = results.tasks;
+    let counts = has_waited.then(|| {
+        format!(
+            "{} tasks trained, {} reused, {} failed; ",
+            tasks.trained, tasks.reused, tasks.failed
+        )
+    });
     tracing::info!(
-        "{} tasks trained, {} reused, {} failed; the report is {}",
-        tasks.trained,
-        tasks.reused,
-        tasks.failed,
+        "{}the report is {}",
+        counts.unwrap_or_default(),
         folder.join("report.html").display()
     );
     let printed = output::print(output::results(&results));

@@ -157,7 +157,7 @@ def a_selection_the_focus_and_a_scroll_last_through_ten_updates(lab):
             lab.run(f"cancel early{number + 2 * (number == 5)} --access hub/user.access")
         lab.submit(f"late{number}", f"seed = {number + 20}\n{START}models.m.kind = 'nbsvm'")
         page.wait_for_function(f"() => updates > {seen} && live.textContent.includes('late{number}')")
-    assert page.evaluate("getSelection().toString()") == "6 early5"
+    assert page.evaluate("getSelection().toString()") == "#6 early5"
     expect(chosen).to_be_focused(timeout=1)
     assert abs(chosen.bounding_box()["y"] - place) < 3, (chosen.bounding_box(), place)
     page.get_by_label("Filter").fill("late3")
@@ -197,7 +197,8 @@ def a_run_leaves_its_final_report_on_the_page(lab):
     expect(lab.page.locator("#studies .running").first).to_be_visible()
     lab.write("go", "")
     expect(lab.page.locator("#notice")).to_contain_text("The run has ended")
-    expect(lab.page.locator("#report")).to_contain_text("better than")
+    expect(lab.page.locator("#report")).to_contain_text("held")
+    expect(lab.page.locator("#report .conclusion").first).to_contain_text("m leads")
     expect(lab.page.locator("#studies")).to_contain_text("done")
     assert run.wait() == 0
 

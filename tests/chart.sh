@@ -20,6 +20,8 @@ for values in values.yaml $all $cards; do
   expect 0 user.access "$values" workers
   expect 0 tls.key "$values" workers
   expect 0 ca.key "$values" coordinator
+  expect 1 serviceAccountName "$values" coordinator
+  expect 0 serviceAccountName "$values" workers
 done
 
 expect 0 --allow-commands values.yaml workers
@@ -38,6 +40,11 @@ expect 1 'valueLocation: nbsvm' $cards autoscaling
 expect 1 'kind: Deployment' $cards workers
 expect 1 'secretName: "mine"' $cards coordinator
 expect 0 runAsUser $cards coordinator
+
+expect 1 role-arn $all serviceaccount
+
+long=$(helm template "$(printf 'n%.0s' {1..53})" "$chart" --set pools.sixteen-letters0.autoscaling.enabled=true --show-only templates/autoscaling.yaml)
+grep --after-context 1 horizontalPodAutoscalerConfig <<<"$long" | grep --quiet --extended-regexp 'name: .{1,63}$'
 
 for mistake in pools.cpu.replica=3 pools.cpu.device=gpu pools.Big.replicas=1 s3.url=bucket; do
   if helm template t "$chart" --set "$mistake" &>/dev/null; then

@@ -13,8 +13,7 @@ use ureq::typestate::WithoutBody;
 use ureq::{Agent, RequestBuilder};
 
 const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
-/// A download is cut after this long and then resumed, so that one that has stalled is noticed.
-const STRETCH: Duration = Duration::from_secs(30);
+const SILENCE_PATIENCE: Duration = Duration::from_secs(30);
 const BYTES_WORTH_A_BAR: u64 = 5_000_000;
 
 #[derive(Debug, Clone, Copy)]
@@ -75,7 +74,7 @@ pub fn agent() -> Agent {
         .timeout_resolve(Some(ANSWER_PATIENCE))
         .timeout_connect(Some(ANSWER_PATIENCE))
         .timeout_recv_response(Some(2 * ANSWER_PATIENCE))
-        .timeout_recv_body(Some(STRETCH));
+        .timeout_per_read(Some(SILENCE_PATIENCE));
     config.build().into()
 }
 

@@ -7,8 +7,8 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tenfold_proto::access::{Access, AccessError, SERVER_NAME, Token, write_secret};
 
-const CERTIFICATE: &str = "tls.crt";
-const KEY: &str = "tls.key";
+pub const CERTIFICATE: &str = "tls.crt";
+pub const KEY: &str = "tls.key";
 const AUTHORITY: &str = "ca.crt";
 pub const USER_ACCESS: &str = "user.access";
 pub const WORKER_ACCESS: &str = "worker.access";

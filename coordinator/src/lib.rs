@@ -1,7 +1,9 @@
 //! Tenfold's coordinator: plans studies, hands their tasks to workers, and records what they did.
 
+pub mod backup;
 pub mod core;
 pub mod credentials;
+mod door;
 mod driver;
 pub mod error;
 pub mod plan;

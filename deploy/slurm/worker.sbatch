@@ -11,8 +11,8 @@
 #SBATCH --cpus-per-task=4
 #SBATCH --mem-per-cpu=1600M
 #SBATCH --time=04:00:00
-# Shortly before the time is up, the worker is told to give its tasks back.
-#SBATCH --signal=TERM@60
+# Shortly before the time is up, this script has the job queued again, and the worker gives its tasks back.
+#SBATCH --signal=B:USR1@60
 #SBATCH --requeue
 set -euo pipefail
 
@@ -27,4 +27,6 @@ export TENFOLD_NAME=${SLURMD_NODENAME:?run this with sbatch}/$SLURM_JOB_ID
 export TENFOLD_CORES=${TENFOLD_CORES:-$SLURM_CPUS_PER_TASK}
 mebibytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * SLURM_CPUS_PER_TASK))}
 ((mebibytes == 0)) || export TENFOLD_MEMORY=${TENFOLD_MEMORY:-${mebibytes}MiB}
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "${TENFOLD:-tenfold}" worker --access "$access" "${@:2}"
+trap 'scontrol requeue "$SLURM_JOB_ID"; wait' USR1
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "${TENFOLD:-tenfold}" worker --access "$access" "${@:2}" &
+wait $!

@@ -72,6 +72,10 @@ pub enum Command {
     Cancel(Named),
     /// Delete a study, with the results and blobs that no other study needs
     Delete(Named),
+    /// Free disk space: remove checkpoints but the leaders', features and caches. Results stay
+    Gc(Gc),
+    /// Copy a state folder, even while a coordinator is running on it
+    Backup(Backup),
     /// Write a study's report from its stored predictions
     Report(Report),
     /// Write a trained model to a folder
@@ -270,6 +274,24 @@ pub struct Place {
     /// .tenfold]
     #[arg(long, value_name = "DIR")]
     pub state: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct Gc {
+    /// Remove all checkpoints of the studies that have ended. `export` then trains them again
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub place: Place,
+}
+
+#[derive(Debug, Args)]
+pub struct Backup {
+    /// A new folder for the copy
+    pub folder: PathBuf,
+    /// The state folder to copy
+    #[arg(long, env = "TENFOLD_STATE", value_name = "DIR", default_value = STATE)]
+    pub state: PathBuf,
 }
 
 impl Place {

@@ -5,8 +5,9 @@ use tenfold_common::resources::size;
 use tenfold_common::status::{Progress, Status, StudyState, WorkerStatus, clock};
 use tenfold_common::text::list;
 use tenfold_common::text::printable;
-use tenfold_proto::v1::{Empty, ReportRequest, StudyRef};
+use tenfold_proto::v1::{Empty, ReportRequest, StudyRef, Usage};
 
+use super::space;
 use crate::args::{self, Named};
 use crate::fault::Fault;
 use crate::output::{print, table};
@@ -29,16 +30,19 @@ pub async fn status(args: &args::Status) -> Result<(), Fault> {
             status.studies =
                 vec![remote::progress(connection, study_ref(study, &args.place)?).await?];
         }
+        let usage = space::usage(connection).await;
         Ok(print(if args.json {
-            serde_json::to_string_pretty(&status).map_err(Fault::failed)?
+            let mut json = serde_json::to_value(&status).map_err(Fault::failed)?;
+            json["stored_bytes"] = serde_json::json!(usage.map(|usage| usage.bytes_by_kind));
+            format!("{json:#}")
         } else {
-            describe(&status)
+            describe(&status, usage.as_ref())
         })?)
     })
     .await
 }
 
-fn describe(status: &Status) -> String {
+fn describe(status: &Status, usage: Option<&Usage>) -> String {
     let header = |titles: &[&str]| {
         titles
             .iter()
@@ -61,7 +65,13 @@ fn describe(status: &Status) -> String {
                 study.state.to_string(),
             ],
             &counts[..],
-            &[study.seconds_left.map(clock).unwrap_or_default()],
+            &[
+                usage
+                    .and_then(|usage| usage.checkpoint_bytes_by_study.get(&study.id.0))
+                    .map(|&bytes| size(bytes))
+                    .unwrap_or_default(),
+                study.seconds_left.map(clock).unwrap_or_default(),
+            ],
         ]
         .concat()
     };
@@ -87,7 +97,16 @@ fn describe(status: &Status) -> String {
         .map(|error| printable(error))
         .collect();
     let studies = [header(&[
-        "", "study", "state", "trained", "reused", "failed", "running", "queued", "left",
+        "",
+        "study",
+        "state",
+        "trained",
+        "reused",
+        "failed",
+        "running",
+        "queued",
+        "checkpoints",
+        "left",
     ])]
     .into_iter()
     .chain(status.studies.iter().map(study));
@@ -139,6 +158,7 @@ fn describe(status: &Status) -> String {
             .checked_sub(SHOWN_WORKERS + 1)
             .map(|more| format!("And {} more workers; --json lists them all.", more + 1)),
     );
+    blocks.extend(usage.map(space::describe));
     blocks.extend(
         status
             .dashboard
@@ -191,6 +211,7 @@ pub async fn report(args: &args::Report) -> Result<(), Fault> {
             found.id,
             &remote::fetch_report(connection, request, &folder).await?,
             &folder,
+            false,
         )
     })
     .await

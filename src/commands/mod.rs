@@ -8,4 +8,5 @@ pub mod manage;
 pub mod predict;
 pub mod serve;
 pub mod setup;
+pub mod space;
 pub mod study;

@@ -6,12 +6,12 @@ use tenfold_client::study::{Prepared, StudyFile, prepare};
 use tenfold_client::{origin, remote};
 use tenfold_common::study::StudyId;
 use tenfold_common::text::printable;
-use tenfold_coordinator::{Config, Coordinator};
+use tenfold_coordinator::{Config, Coordinator, StartError};
 use tenfold_proto::client::Connection;
 use tenfold_proto::v1::SubmitResponse;
 use tenfold_worker::{AccessSource, offered_cores};
 
-use crate::args::{ComparisonFlags, Reading, Run, Submission, Submit};
+use crate::args::{ComparisonFlags, Place, Reading, Run, Submission, Submit};
 use crate::fault::Fault;
 use crate::forecast::{self, Estimator};
 use crate::reference::is_study_file;
@@ -98,13 +98,31 @@ pub fn run(args: &Run) -> Result<(), Fault> {
             web: args.web.clone(),
             policy: args.failures.policy(),
         };
-        let coordinator = Coordinator::start(config).await?;
+        let input = Path::new(&args.submission.input);
+        let origin =
+            || origin::beside_state(input, &args.state).or_else(|| origin::absolute(input));
+        let coordinator = match Coordinator::start(config).await {
+            Err(StartError::InUse(_)) if dry_run => {
+                let place = Place {
+                    access: None,
+                    coordinator: None,
+                    state: Some(args.state.clone()),
+                };
+                let ask = async |connection: &Connection| {
+                    print_dry_run(
+                        &remote::submit(connection, &prepared, origin().as_ref(), true).await?,
+                        &estimator,
+                    )
+                };
+                return local::at(&place, None, ask).await;
+            }
+            started => started?,
+        };
         // Not a log line: its token is this run's alone, but logs are kept.
         if let Some(link) = coordinator.dashboard() {
             eprintln!("dashboard: {link}");
         }
-        let input = Path::new(&args.submission.input);
-        let origin = origin::beside_state(input, &args.state).or_else(|| origin::absolute(input));
+        let origin = origin();
         let submitted = std::cell::Cell::new(None);
         let work = async |connection: &Connection| {
             let submit =

@@ -193,10 +193,10 @@ fn a_stopped_worker_gives_its_task_back_and_another_resumes_it_to_the_same_resul
     let _coordinator = folder.coordinator("--retries 0 --lease 6s");
     let first = folder.worker("--snapshot-every 0");
     let waiting = folder.start("submit s.toml --access hub/user.access --wait --out out");
-    // The dataset, two splits, and then a snapshot. A second one shows that the first has been
-    // committed.
+    // The dataset, its rows' places, two splits, and then a snapshot. A second one shows that the first has
+    // been committed.
     wait_for("two snapshots", || {
-        (folder.count("hub/blobs") > 4).then_some(())
+        (folder.count("hub/blobs") > 5).then_some(())
     });
     first.stop().with(0, &[]);
     let second = folder.worker("");

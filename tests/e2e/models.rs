@@ -79,8 +79,8 @@ fn checkpoints_that_were_not_kept_are_trained_again_to_the_same_weights() {
             std::fs::read(folder.path("model/weights-2.safetensors")).unwrap(),
         )
     });
-    // The dataset and three splits, and six checkpoints or none.
-    assert!([weights[0].0, weights[1].0] == [10, 4] && weights[0].1 == weights[1].1);
+    // The dataset, its rows' places and three splits, and six checkpoints or none.
+    assert!([weights[0].0, weights[1].0] == [11, 5] && weights[0].1 == weights[1].1);
 }
 
 #[test]

@@ -131,11 +131,11 @@ fn a_bare_file_gets_the_line_up_and_init_writes_the_same_study() {
             "Not compared, for want of a download: encoder.",
         ],
     );
-    assert_eq!(folder.results("results/my")["tasks"]["trained"], 30);
+    assert_eq!(folder.results("results/my")["tasks"]["trained"], 60);
     folder.succeed("init my.csv");
     folder
         .run("run my.toml --dry-run")
-        .with(0, &["0 tasks would train and 30 are reused"]);
+        .with(0, &["0 tasks would train and 60 are reused"]);
     folder
         .run("run my.csv --models linear,encoder")
         .with(2, &["intfloat/e5-small-v2", "HF_HUB_OFFLINE"]);

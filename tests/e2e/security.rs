@@ -254,5 +254,30 @@ async fn malformed_requests_are_refused_and_harm_nothing() {
             .unwrap_err();
         assert_eq!(refusal.code(), Code::InvalidArgument, "{to}: {refusal}");
     }
-    assert!(folder.count("hub/blobs") == 1 && folder.status().is_some());
+    assert!(folder.count("hub/blobs") == 2 && folder.status().is_some());
+}
+
+#[test]
+fn connections_without_a_token_lock_nobody_out() {
+    let folder = Folder::new();
+    let web = crate::harness::free_address();
+    let program = env!("CARGO_BIN_EXE_tenfold");
+    folder.write(
+        "limited.sh",
+        format!(
+            "ulimit -n 200; exec {program} coordinator --state hub --listen 127.0.0.1:0 --web {web}"
+        ),
+    );
+    let coordinator = folder.spawn("sh", "limited.sh");
+    coordinator.says("listening on");
+    let worker = folder.worker("");
+    worker.says("has joined");
+    let addresses = [folder.address(), web.clone()];
+    let _silent = Vec::from_iter(
+        (0..500).map(|number| std::net::TcpStream::connect(&addresses[number % 2]).unwrap()),
+    );
+    coordinator.says("have shown no token");
+    assert!(ureq::get(format!("http://{web}/healthz")).call().is_ok());
+    assert_eq!(folder.status().unwrap()["workers"][0]["state"], "ready");
+    assert!(!worker.err().contains("no connection"));
 }

@@ -81,7 +81,7 @@ pub struct Context {
 }
 
 /// The worker's own trouble is no fault of the task.
-fn give_back(what: &str, error: impl std::fmt::Display) -> Failure {
+pub fn give_back(what: &str, error: impl std::fmt::Display) -> Failure {
     Failure::new(
         FailureKind::Preempted,
         format!("the worker cannot {what}: {error}"),
@@ -292,7 +292,7 @@ impl Context {
                     progress.step();
                     progress.epoch.store(epoch, Relaxed);
                 }
-                Event::Stuck(cause) => warn!("a trainer waits: {cause}"),
+                Event::DiskFull => self.cache.evict(0),
                 Event::Snapshot(hash) => {
                     let file = tempfile::TempPath::try_from_path(folder.join(hash.to_string()));
                     let link = self.link.borrow().clone();

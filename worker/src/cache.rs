@@ -197,3 +197,12 @@ impl Cache {
 pub fn hash_of(path: &Path) -> io::Result<Hash> {
     Hash::of_reader(File::open(path)?)
 }
+
+/// Removes the cached blobs of a state folder, in use or not, and returns their size.
+pub fn empty_cache(folder: &Path) -> io::Result<u64> {
+    let cache = Cache::open(folder, 0)?;
+    let bytes = || cache.list().iter().map(|(_, size)| size).sum::<u64>();
+    let before = bytes();
+    cache.evict(0);
+    Ok(before.saturating_sub(bytes()))
+}

@@ -22,6 +22,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::cache::Cache;
+pub use self::cache::empty_cache;
 pub use self::devices::DeviceChoice;
 use self::session::Session;
 

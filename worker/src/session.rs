@@ -78,6 +78,7 @@ impl Session {
     pub async fn run(mut self, stop: CancellationToken) -> Result<(), WorkerError> {
         let mut backoff = Backoff::default();
         let started = Instant::now();
+        let mut last_cause = String::new();
         let result = loop {
             let ended = match stop.run_until_cancelled(self.connect()).await {
                 None => Ok(()),
@@ -100,9 +101,10 @@ impl Session {
                 Err(Break::Fatal(error)) => error.to_string(),
                 Err(Break::Passing(cause)) => cause,
             };
-            if backoff.is_worth_telling() {
+            if backoff.is_worth_telling() || cause != last_cause {
                 warn!("no connection to the coordinator ({cause}); trying again");
             }
+            last_cause = cause;
             stop.run_until_cancelled(backoff.wait()).await;
         };
         self.tasks.shutdown().await;

@@ -109,9 +109,16 @@ pub enum FoldError {
     TooFewTimes(usize, u32),
     #[error("its `fold` column has {0} fold(s), and there must be 2 to {most}", most = CrossValidation::MAX_FOLDS)]
     GivenFolds(usize),
+    #[error(
+        "its rows times cv.folds times cv.repeats come to {0}, over the limit of {MAX_ROWS_IN_FOLDS}; use fewer folds or repeats"
+    )]
+    TooLarge(usize),
     #[error("cv.folds, cv.repeats or cv.validation is out of range")]
     OutOfRange,
 }
+
+/// Each fold holds a role for every row.
+const MAX_ROWS_IN_FOLDS: usize = 200_000_000;
 
 /// Every fold of every repeat. All models share them.
 pub fn folds(dataset: &Dataset, cv: CrossValidation, seed: u64) -> Result<Vec<Fold>, FoldError> {
@@ -123,6 +130,17 @@ pub fn folds(dataset: &Dataset, cv: CrossValidation, seed: u64) -> Result<Vec<Fo
         || !(0.0..=CrossValidation::MAX_VALIDATION).contains(&cv.validation)
     {
         return Err(FoldError::OutOfRange);
+    }
+    let per_repeat = match &dataset.splitting {
+        _ if dataset.test_from.is_some() => 1,
+        Splitting::Given(numbers) => std::collections::BTreeSet::from_iter(numbers)
+            .len()
+            .min(CrossValidation::MAX_FOLDS as usize),
+        _ => cv.folds as usize,
+    };
+    let size = per_repeat * repeats as usize * dataset.rows.len();
+    if size > MAX_ROWS_IN_FOLDS {
+        return Err(FoldError::TooLarge(size));
     }
     let splitter = Splitter {
         dataset,

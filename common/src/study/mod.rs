@@ -117,6 +117,8 @@ impl Protocol {
 pub enum Retention {
     /// Those of every variant.
     All,
+    /// Those of each model's best variant.
+    Winners,
     /// Each dataset's leader.
     Best,
     /// Nobody's.

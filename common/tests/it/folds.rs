@@ -371,3 +371,17 @@ fn smaller_shares_of_the_training_rows_are_nested_and_stratified_and_leave_the_t
         larger = split;
     }
 }
+
+#[test]
+fn too_many_folds_of_too_many_rows_are_refused() {
+    let dataset = dataset(20_001, |row| (String::new(), row % 2, None));
+    let cv = CrossValidation {
+        folds: 100,
+        repeats: Some(100),
+        ..CrossValidation::default()
+    };
+    assert_eq!(
+        folds(&dataset, cv, 0).unwrap_err(),
+        FoldError::TooLarge(200_010_000)
+    );
+}

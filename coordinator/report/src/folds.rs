@@ -93,6 +93,12 @@ impl Answer {
     }
 }
 
+/// To five digits, or to a whole number if it has more.
+fn rounded(number: f64) -> String {
+    let scale = 10_f64.powf((4.0 - number.abs().log10().floor()).clamp(0.0, 15.0));
+    ((number * scale).round() / scale).to_string()
+}
+
 impl<'a> Folds<'a> {
     pub fn load(
         source: &'a dyn Source,
@@ -169,6 +175,7 @@ impl<'a> Folds<'a> {
     pub fn show(&self, target: Target) -> String {
         match target {
             Target::Labels([]) => "(none)".into(),
+            Target::Number(number) => rounded(number),
             _ => target.show(self.class_names()),
         }
     }

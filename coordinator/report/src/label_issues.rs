@@ -62,7 +62,7 @@ impl Panel {
             _ if cases.is_empty() => Vec::new(),
             Values::Classes(_) => wrong_classes(folds, &cases),
             Values::Labels(_) => wrong_labels(folds, &cases),
-            Values::Numbers(numbers) => wrong_numbers(numbers, &self.outputs),
+            Values::Numbers(numbers) => wrong_numbers(folds, numbers, &self.outputs),
         };
         found.sort_by(|a, b| a.support.total_cmp(&b.support));
         for issue in &mut found {
@@ -152,7 +152,7 @@ fn wrong_labels(folds: &Folds, cases: &[Case]) -> Vec<LabelIssue> {
     cases.iter().enumerate().filter_map(issue).collect()
 }
 
-fn wrong_numbers(numbers: &[f64], outputs: &[f32]) -> Vec<LabelIssue> {
+fn wrong_numbers(folds: &Folds, numbers: &[f64], outputs: &[f32]) -> Vec<LabelIssue> {
     let errors = Vec::from_iter(
         numbers
             .iter()
@@ -164,7 +164,7 @@ fn wrong_numbers(numbers: &[f64], outputs: &[f32]) -> Vec<LabelIssue> {
     let far = (0..errors.len()).filter(|&row| errors[row] > TIMES_MEDIAN_ERROR * median);
     far.map(|row| LabelIssue {
         row,
-        suggested: outputs[row].to_string(),
+        suggested: folds.show(Target::Number(outputs[row].into())),
         probabilities: None,
         support: -errors[row],
     })

@@ -8,6 +8,7 @@ mod exports;
 mod features;
 mod forecast;
 pub mod lookup;
+mod space;
 mod status;
 mod studies;
 

@@ -5,10 +5,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use foldhash::HashMap;
 use tenfold_common::record::{StudyRecord, TaskResult};
 use tenfold_common::status::{StudyState, TaskCounts};
-use tenfold_common::study::{Origin, Retention, StudyId};
+use tenfold_common::study::{Origin, StudyId};
 use tenfold_common::task::TaskId;
 use tenfold_common::text::printable;
 
+use super::space::drop_unwanted_checkpoints;
 use super::{Core, TASKS_PLANNED_AT_ONCE};
 use crate::error::Error;
 use crate::plan::{FoldOrder, Plan};
@@ -279,22 +280,4 @@ impl Core {
         self.end_exports_of(id);
         Ok(db.delete_study(id)?)
     }
-}
-
-fn drop_unwanted_checkpoints(db: &Db, id: StudyId, plan: &Plan) -> Result<(), Error> {
-    let kept = match plan.study.protocol.checkpoints {
-        Some(Retention::All) => return Ok(()),
-        Some(Retention::None) => Vec::new(),
-        Some(Retention::Best) => {
-            let record = record(db, id)?;
-            let winners =
-                (0..record.layouts.len()).filter_map(|dataset| record.leader_on(dataset)?.winner());
-            winners
-                .flat_map(|variant| &variant.cells)
-                .map(|cell| cell.task)
-                .collect()
-        }
-        None => plan.tasks_of_winners(),
-    };
-    Ok(db.keep_only(id, &kept)?)
 }

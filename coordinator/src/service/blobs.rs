@@ -74,9 +74,13 @@ impl Blobs for Service {
 }
 
 impl Shared {
+    /// A damaged blob counts as missing, so that one submission replaces all that are.
     pub(super) async fn missing_blobs(&self, hashes: Vec<Hash>) -> Result<Vec<Hash>, Error> {
         let if_missing = |hash: Hash| async move {
-            self.blobs.has(hash).await.map(|has| (!has).then_some(hash))
+            self.blobs
+                .is_sound(hash)
+                .await
+                .map(|is_sound| (!is_sound).then_some(hash))
         };
         let answers: Vec<Option<Hash>> = futures::stream::iter(hashes)
             .map(if_missing)

@@ -124,7 +124,7 @@ impl Shared {
         else {
             return Ok(None);
         };
-        Ok(self.blobs.has(hash).await?.then_some(hash))
+        Ok(self.blobs.is_sound(hash).await?.then_some(hash))
     }
 
     async fn follow(&self, export: ExportId, events: &Events) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 mod blobs;
 mod export;
 mod snapshot;
+mod space;
 mod studies;
 mod work;
 
@@ -20,7 +21,7 @@ use tenfold_proto::{DESCRIPTORS, MAX_MESSAGE_BYTES, VERSION_HEADER, version};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::server::TcpIncoming;
+
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Status};
 
@@ -28,6 +29,7 @@ pub use self::blobs::collect_forever;
 pub use self::snapshot::Snapshot;
 use crate::StartError;
 use crate::credentials::{Credentials, Role};
+use crate::door::Door;
 use crate::driver::Handle;
 use crate::error::Error;
 use crate::store::Db;
@@ -121,10 +123,12 @@ struct Service(Arc<Shared>);
 /// The token is checked before any of the request's body is read.
 fn guard(
     shared: &Arc<Shared>,
+    door: &Door,
     roles: &'static [Role],
 ) -> impl FnMut(Request<()>) -> Result<Request<()>, Status> + Clone + use<> {
     let shared = shared.clone();
     let own = version();
+    let strangers = door.strangers.clone();
     move |request| {
         let token = request
             .metadata()
@@ -136,7 +140,10 @@ fn guard(
                     "the token is missing or is not this coordinator's; copy its access file again",
                 ));
             }
-            Some(role) if roles.contains(&role) => {}
+            Some(role) if roles.contains(&role) => request
+                .remote_addr()
+                .into_iter()
+                .for_each(|peer| strangers.remove(peer)),
             Some(_) if roles.contains(&Role::User) => {
                 return Err(Status::permission_denied(
                     "this needs user.access, and the token is another role's",
@@ -167,6 +174,7 @@ pub async fn serve(
 ) -> Result<impl Future<Output = ()>, StartError> {
     const BOTH: &[Role] = &[Role::User, Role::Worker];
     let service = Service(shared.clone());
+    let door = Door::new(listener);
     let patience = Duration::from_secs(20);
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<StudiesServer<Service>>().await;
@@ -190,29 +198,30 @@ pub async fn serve(
         .add_service(health.max_decoding_message_size(1024))
         .add_service(InterceptedService::new(
             reflection().build_v1().expect(compiled_in),
-            guard(&shared, BOTH),
+            guard(&shared, &door, BOTH),
         ))
         .add_service(InterceptedService::new(
             reflection().build_v1alpha().expect(compiled_in),
-            guard(&shared, BOTH),
+            guard(&shared, &door, BOTH),
         ))
         .add_service(InterceptedService::new(
             StudiesServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
-            guard(&shared, &[Role::User]),
+            guard(&shared, &door, &[Role::User]),
         ))
         .add_service(InterceptedService::new(
             BlobsServer::new(service.clone()),
-            guard(&shared, BOTH),
+            guard(&shared, &door, BOTH),
         ))
         .add_service(InterceptedService::new(
             WorkServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES),
-            guard(&shared, &[Role::Worker]),
+            guard(&shared, &door, &[Role::Worker]),
         ));
     Ok(async move {
-        if let Err(error) = router
-            .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
-            .await
-        {
+        let guests = futures::stream::unfold(door, async |mut door| {
+            let (guest, _) = axum::serve::Listener::accept(&mut door).await;
+            Some((Ok::<_, std::io::Error>(guest), door))
+        });
+        if let Err(error) = router.serve_with_incoming(guests).await {
             tracing::error!("the gRPC server has stopped: {error}");
         }
     })

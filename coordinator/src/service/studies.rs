@@ -236,6 +236,28 @@ impl Studies for Service {
         }))
     }
 
+    async fn get_usage(&self, _: Request<Empty>) -> Result<Response<v1::Usage>, Status> {
+        Ok(Response::new(self.0.usage().await?))
+    }
+
+    async fn free_space(
+        &self,
+        request: Request<v1::FreeSpaceRequest>,
+    ) -> Result<Response<v1::Freed>, Status> {
+        let _alone = self.0.collecting.lock().await;
+        let all_checkpoints = request.into_inner().all_checkpoints;
+        let includes_features = self
+            .0
+            .driver
+            .call(move |core, db, _| core.free_space(db, all_checkpoints))
+            .await?;
+        let (_, bytes) = self.0.sweep().await?;
+        Ok(Response::new(v1::Freed {
+            bytes,
+            includes_features,
+        }))
+    }
+
     async fn report(
         &self,
         request: Request<ReportRequest>,

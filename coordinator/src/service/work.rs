@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use tenfold_common::blob::Blob;
 use tenfold_common::task::Predictions;
 use tenfold_proto::v1;
@@ -18,6 +18,7 @@ use crate::error::Error;
 use crate::scheduler::SessionId;
 
 const HELLO_PATIENCE: Duration = Duration::from_secs(20);
+const QUEUED_MESSAGES: usize = 64;
 /// Predictions are decoded here to be checked.
 const MAX_PREDICTIONS_BYTES: u64 = 2 << 30;
 
@@ -73,14 +74,36 @@ impl Work for Service {
     }
 }
 
-/// A message that names a blob that is not here ends the session. The worker then uploads it again.
+/// Heartbeats pass the messages that wait for storage, so that a slow store costs no worker its lease.
 async fn listen(
     shared: &Arc<Shared>,
     session: SessionId,
     mut inbound: Streaming<v1::FromWorker>,
 ) -> Result<(), Status> {
-    while let Some(message) = inbound.message().await? {
-        let message = FromWorker::try_from(message)?;
+    let (queue, queued) = mpsc::channel(QUEUED_MESSAGES);
+    let receive = async move {
+        while let Some(message) = inbound.message().await? {
+            match FromWorker::try_from(message)? {
+                beat @ FromWorker::Heartbeat(_) => {
+                    shared.driver.hear(session, beat, None, None).await?
+                }
+                message => queue.send(message).await.map_err(|_| Error::Interrupted)?,
+            }
+        }
+        Ok::<_, Status>(())
+    };
+    // What has arrived is still passed on when the stream breaks.
+    let (received, ()) = tokio::try_join!(receive.map(Ok), pass_on(shared, session, queued))?;
+    received
+}
+
+/// A message that names a blob that is not here ends the session. The worker then uploads it again.
+async fn pass_on(
+    shared: &Arc<Shared>,
+    session: SessionId,
+    mut queued: mpsc::Receiver<FromWorker>,
+) -> Result<(), Status> {
+    while let Some(message) = queued.recv().await {
         let predictions = match &message {
             FromWorker::Hello { .. } => {
                 return Err(Status::invalid_argument("a session has one hello"));

@@ -89,9 +89,13 @@ impl Blobs {
             max_retries: 3,
             ..Default::default()
         };
-        // The default limit is on a whole request, and would cut off a large download.
-        let builder =
+        // The default limit is on a whole request, and would cut off a large download. Silence is what must end soon.
+        let mut builder =
             object_store::aws::AmazonS3Builder::from_env().with_config("timeout".parse()?, "1h");
+        let read_timeout = "read_timeout".parse()?;
+        if builder.get_config_value(&read_timeout).is_none() {
+            builder = builder.with_config(read_timeout, "30s");
+        }
         Ok(Self::new(PrefixStore::new(
             builder.with_bucket_name(bucket).with_retry(retry).build()?,
             prefix,
@@ -116,10 +120,12 @@ impl Blobs {
         Ok(self.store.list(None).next().await.transpose().map(drop)?)
     }
 
-    pub async fn has(&self, hash: Hash) -> Result<bool, Error> {
-        match self.store.head(&key(hash)).await.map_err(failed(hash)) {
-            Err(Error::MissingBlob(_)) => Ok(false),
-            found => found.map(|_| true),
+    /// Whether it is there and whole. A damaged one is removed.
+    pub async fn is_sound(&self, hash: Hash) -> Result<bool, Error> {
+        let read = async { self.get(hash).await?.try_for_each(async |_| Ok(())).await };
+        match read.await {
+            Err(Error::MissingBlob(_) | Error::DamagedBlob(_)) => Ok(false),
+            read => read.map(|()| true),
         }
     }
 
@@ -165,7 +171,7 @@ impl Blobs {
 
     pub async fn add(&self, bytes: Vec<u8>) -> Result<Hash, Error> {
         let hash = Hash::of(&bytes);
-        if !self.has(hash).await? {
+        if !self.is_sound(hash).await? {
             self.put(hash, futures::stream::iter([Ok(bytes.into())]))
                 .await?;
         }

@@ -5,6 +5,7 @@ mod features;
 mod migration;
 mod records;
 mod results;
+mod space;
 mod studies;
 
 use std::path::Path;

@@ -100,17 +100,17 @@ fn of_dataset(record: &StudyRecord, dataset: usize, running: &HashSet<TaskId>) -
             .unwrap_or(std::cmp::Ordering::Equal)
     });
 
-    let is_done = record.progress.state == StudyState::Done;
+    let is_running = record.progress.state == StudyState::Running;
     let row = |entry: &Entry, is_best: bool| {
         let model = record.model(entry.model);
         let folds = record.layouts[dataset].folds_of(model.repeats);
         let note = match entry.variant.state {
             _ if model.is_for_curve => "for the curve",
             _ if is_best && Some(entry.model.model) == leader => {
-                if is_done {
-                    "leader"
-                } else {
+                if is_running {
                     "leader so far"
+                } else {
+                    "leader"
                 }
             }
             _ if is_best && !model.sweep.is_empty() && entry.score.is_some() => {

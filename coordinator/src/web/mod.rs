@@ -14,16 +14,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::extract::{Query, Request, State};
+use axum::extract::{ConnectInfo, Query, Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
+use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 
 use self::parts::error_page;
 use crate::StartError;
 use crate::credentials::{Credentials, Role};
+use crate::door::{Door, Strangers};
 use crate::error::Error;
 use crate::service::Shared;
 
@@ -108,6 +110,7 @@ pub fn serve(
     let acceptor = is_secure(address)
         .then(|| tls::acceptor(&shared.credentials))
         .transpose()?;
+    let door = Door::new(listener);
     let script = |source: &'static str| get(([(header::CONTENT_TYPE, "text/javascript")], source));
     let router = Router::new()
         .route("/", get(overview::page))
@@ -123,15 +126,19 @@ pub fn serve(
         .route("/metrics", get(metrics::metrics))
         .route("/demand", get(metrics::demand))
         .layer(middleware::from_fn_with_state(
-            (shared.clone(), address),
+            (shared.clone(), address, door.strangers.clone()),
             admit,
         ))
         .route("/healthz", get("ok\n"))
-        .with_state(shared);
+        .with_state(shared)
+        .into_make_service_with_connect_info::<SocketAddr>();
     Ok(async move {
+        // Tapping a listener is what gives handlers its peers' addresses.
         let served = match acceptor {
-            Some(acceptor) => axum::serve(tls::Listener::new(listener, acceptor), router).await,
-            None => axum::serve(listener, router).await,
+            Some(acceptor) => {
+                axum::serve(tls::Listener::new(door, acceptor).tap_io(|_| ()), router).await
+            }
+            None => axum::serve(door.tap_io(|_| ()), router).await,
         };
         tracing::error!("the dashboard has stopped: {served:?}");
     })
@@ -147,7 +154,8 @@ fn header_text(headers: &HeaderMap, name: header::HeaderName) -> &str {
 /// A link's token moves into a cookie, and so out of the address bar. The cookie only ever holds
 /// the viewer's token.
 async fn admit(
-    State((shared, address)): State<(Arc<Shared>, SocketAddr)>,
+    State((shared, address, strangers)): State<(Arc<Shared>, SocketAddr, Strangers)>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
     Query(query): Query<HashMap<String, String>>,
     request: Request,
     next: Next,
@@ -167,6 +175,9 @@ async fn admit(
         .chain(header_text(headers, header::AUTHORIZATION).strip_prefix("Bearer "))
         .any(may_look);
     let linked = query.get("token").is_some_and(|token| may_look(token));
+    if linked || admitted {
+        strangers.remove(peer);
+    }
     let mut response = if linked && header_text(headers, header::ACCEPT).contains("text/html") {
         let token = shared.credentials.token(Role::Viewer);
         let secure = if is_secure(address) { "; Secure" } else { "" };

@@ -34,7 +34,7 @@ pub async fn page(State(shared): State<Arc<Shared>>, Path(study): Path<String>) 
         a href="/" { "All studies" }
         h1 { (id) " " (name) }
         #live data-source={ "/study/" (id.0) "/live" } { (part) }
-        h2 { "The report so far" }
+        h2 { "The report" }
         #report data-source={ "/study/" (id.0) "/report" } { p.note { "Loading…" } }
     };
     Ok(live_page(&name, &content))

@@ -2,21 +2,18 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::net::{TcpListener, TcpStream};
+
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use crate::StartError;
 use crate::credentials::Credentials;
-
-const HANDSHAKES: usize = 256;
-const PATIENCE: Duration = Duration::from_secs(10);
+use crate::door::{Door, Guest};
 
 pub fn acceptor(credentials: &Credentials) -> Result<TlsAcceptor, StartError> {
     let configure = || -> Result<ServerConfig, Box<dyn std::error::Error>> {
@@ -36,17 +33,17 @@ pub fn acceptor(credentials: &Credentials) -> Result<TlsAcceptor, StartError> {
         .map_err(|error| StartError::Tls(error.to_string()))
 }
 
-/// Handshakes run side by side, so a silent client holds up no other.
+/// Handshakes run side by side, so a silent client holds up no other. The door closes it in the end.
 pub struct Listener {
-    tcp: TcpListener,
+    door: Door,
     acceptor: TlsAcceptor,
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
+    handshakes: JoinSet<Option<(TlsStream<Guest>, SocketAddr)>>,
 }
 
 impl Listener {
-    pub fn new(tcp: TcpListener, acceptor: TlsAcceptor) -> Self {
+    pub fn new(door: Door, acceptor: TlsAcceptor) -> Self {
         Self {
-            tcp,
+            door,
             acceptor,
             handshakes: JoinSet::new(),
         }
@@ -54,15 +51,15 @@ impl Listener {
 }
 
 impl axum::serve::Listener for Listener {
-    type Io = TlsStream<TcpStream>;
+    type Io = TlsStream<Guest>;
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
         loop {
             tokio::select! {
-                (stream, peer) = axum::serve::Listener::accept(&mut self.tcp), if self.handshakes.len() < HANDSHAKES => {
-                    let handshake = tokio::time::timeout(PATIENCE, self.acceptor.accept(stream));
-                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
+                (stream, peer) = axum::serve::Listener::accept(&mut self.door) => {
+                    let handshake = self.acceptor.accept(stream);
+                    self.handshakes.spawn(async move { Some((handshake.await.ok()?, peer)) });
                 }
                 Some(done) = self.handshakes.join_next() => {
                     if let Ok(Some(connection)) = done {
@@ -74,6 +71,6 @@ impl axum::serve::Listener for Listener {
     }
 
     fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        self.tcp.local_addr()
+        axum::serve::Listener::local_addr(&self.door)
     }
 }

@@ -27,6 +27,8 @@ coordinator:
   resources:
     requests: { cpu: 100m, memory: 512Mi }
     limits: { memory: 4Gi }
+  # For a cloud role, such as eks.amazonaws.com/role-arn. Workers do not get this account.
+  serviceAccountAnnotations: {}
   # Such as TENFOLD_LEASE or TENFOLD_RETRIES.
   env: []
   nodeSelector: {}
@@ -93,7 +95,8 @@ s3:
 ingress:
   className: ""
   grpc:
-    # Clients check the coordinator's own certificate, so the controller must pass TLS through.
+    # Clients check the coordinator's own certificate, so the controller must pass TLS through. ingress-nginx
+    # does so only if it was started with --enable-ssl-passthrough.
     host: ""
     annotations:
       nginx.ingress.kubernetes.io/ssl-passthrough: "true"

@@ -44,18 +44,15 @@ pub fn run(
         return Err(Failure::crashed("its split does not fit its dataset"));
     }
     let folder = blobs.join("work");
-    reporter
-        .with_room(|| {
-            lay_out(settings, task, &dataset, &split, request, &folder)
-                .inspect_err(|_| drop(fs::remove_dir_all(&folder)))
-        })
-        .map_err(|error| {
-            Failure::crashed(format!("cannot lay out the command's files: {error}"))
-        })?;
+    reporter.with_room("lay out a command's files", || {
+        lay_out(settings, task, &dataset, &split, request, &folder)
+            .inspect_err(|_| drop(fs::remove_dir_all(&folder)))
+    })?;
     // The program must not see the dataset blob, which holds the test labels.
     fs::remove_file(blobs.join(task.dataset.to_string())).map_err(Failure::crashed)?;
     let started = Instant::now();
-    let output = execute(settings, request.gpu.as_deref(), &folder, reporter)?;
+    let output = execute(settings, request.gpu.as_deref(), &folder, reporter)
+        .map_err(|failure| reporter.blame(failure))?;
     let train_seconds = started.elapsed().as_secs_f64();
     let targets = &dataset.targets;
     let read = |name: &str, rows: &[u32]| {
@@ -68,7 +65,10 @@ pub fn run(
             } else {
                 format!("; the command's output ended: {output}")
             };
-            Failure::new(failure.kind, format!("{name}: {}{said}", failure.message))
+            reporter.blame(Failure::new(
+                failure.kind,
+                format!("{name}: {}{said}", failure.message),
+            ))
         })
     };
     let tested = split.rows(Role::Test);

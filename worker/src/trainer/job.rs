@@ -23,8 +23,10 @@ use tenfold_training::job::{Job, Observer, TrainError};
 
 use super::encode::{self, EncoderCache};
 use super::{Done, Event, JobId, Request, Trained, command, tell};
+use crate::attempt::give_back;
 use crate::cache::hash_of;
 
+const SECONDS_FOR_ROOM: u32 = 3;
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The last dataset, with what was derived from it, for its next fold.
@@ -130,41 +132,55 @@ impl Observer for Reporter<'_> {
     }
 }
 
+fn is_full(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+    )
+}
+
 impl Reporter<'_> {
-    /// A full disk is no fault of the task, so it waits for room.
-    pub fn with_room<T>(&mut self, mut write: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-        let mut told: Option<Instant> = None;
+    /// A full disk is no fault of the task. It waits while the worker makes room, and is then given back.
+    pub fn with_room<T>(
+        &mut self,
+        what: &str,
+        mut write: impl FnMut() -> io::Result<T>,
+    ) -> Result<T, Failure> {
+        let mut tries = 0;
         loop {
             match write() {
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
-                    ) =>
-                {
-                    if told.is_none_or(|told| told.elapsed().as_secs() >= 60) {
-                        tell(
-                            self.id,
-                            &Event::Stuck(format!(
-                                "cannot write to {}: {error}",
-                                self.folder.display()
-                            )),
-                        );
-                        told = Some(Instant::now());
-                    }
-                    std::thread::sleep(Duration::from_secs(1));
-                    self.advanced();
+                Ok(written) => return Ok(written),
+                Err(error) if !is_full(&error) => {
+                    return Err(Failure::crashed(format!("cannot {what}: {error}")));
                 }
-                written => return written,
+                Err(error) if tries == SECONDS_FOR_ROOM => return Err(give_back(what, error)),
+                Err(_) => tell(self.id, &Event::DiskFull),
             }
+            tries += 1;
+            std::thread::sleep(Duration::from_secs(1));
+            self.advanced();
+        }
+    }
+
+    /// A program has failed. If the disk has no room, that is the likely cause, whatever the program said.
+    pub fn blame(&self, failure: Failure) -> Failure {
+        let probe = tempfile::tempfile_in(self.folder)
+            .and_then(|mut file| file.write_all(&vec![1; 1 << 20]));
+        match probe {
+            Err(error) if is_full(&error) => {
+                tell(self.id, &Event::DiskFull);
+                give_back("hold a command's files", error)
+            }
+            _ => failure,
         }
     }
 
     /// Saves what `write` writes, in a file that is named after its hash.
     pub fn store(&mut self, write: impl Fn(&mut File) -> io::Result<()>) -> Result<Hash, Failure> {
         let folder = self.folder;
-        let stored = self.with_room(|| keep(folder, |file| write(file.as_file_mut())));
-        stored.map_err(Failure::crashed)
+        self.with_room("store a result", || {
+            keep(folder, |file| write(file.as_file_mut()))
+        })
     }
 }
 

@@ -58,11 +58,8 @@ pub struct Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
-    Advanced {
-        epoch: u32,
-    },
-    /// The task is waiting for something that only a person can fix, such as a full disk.
-    Stuck(String),
+    Advanced { epoch: u32 },
+    DiskFull,
     Snapshot(Hash),
     Ended(Result<Done, Failure>),
 }

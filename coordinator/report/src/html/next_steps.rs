@@ -158,6 +158,7 @@ pub fn section(results: &Results, dataset: &DatasetResult, exhibits: &Exhibits) 
         h3 { "Where does it fail?" }
         p.note {
             "The " (dataset.title(results.metric)) " of " (dataset.leaderboard[0].model) " on parts of the data, with 95% intervals. The dashed line is its score on all of it."
+            @if results.metric.name().starts_with("macro") { " A mean over classes tends to be lower on a part, where some classes have only a row or two." }
             @if columns.len() == 1 { " Name columns as " code { "slices" } " to see their values here." }
         }
         @for slices in columns.values() { (column(results, dataset, slices)) }

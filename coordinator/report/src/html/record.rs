@@ -52,7 +52,7 @@ pub fn section(results: &Results) -> Markup {
                 results
                     .datasets
                     .iter()
-                    .map(|dataset| dataset.rope.to_string()),
+                    .map(|dataset| (dataset.rope as f32).to_string()),
             )),
         ],
         ["devices".into(), list(devices)],

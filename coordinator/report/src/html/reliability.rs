@@ -64,7 +64,7 @@ pub fn section(dataset: &DatasetResult, exhibits: &Exhibits) -> Markup {
     let looks = &exhibits.models;
     let subject = match (&dataset.positive, dataset.target) {
         (Some(class), _) => format!("\"{class}\""),
-        (None, TargetKind::Labels) => "all labels together".into(),
+        (None, TargetKind::Labels) => "any label".into(),
         (None, _) => "the class that was named".into(),
     };
     html! {

@@ -5,6 +5,7 @@ podLabels: { team: nlp }
 logFormat: json
 coordinator:
   storageClass: fast
+  serviceAccountAnnotations: { eks.amazonaws.com/role-arn: blobs }
   env: [{ name: TENFOLD_LEASE, value: 1m }]
   nodeSelector: { disk: ssd }
   tolerations: [{ key: steady, operator: Exists }]

@@ -25,6 +25,10 @@ metadata:
 spec:
   scaleTargetRef:
     name: {{ $name }}-{{ $key }}
+  advanced:
+    horizontalPodAutoscalerConfig:
+      {{- /* KEDA refuses a name of over 63 characters, which its own prefix can bring about. */}}
+      name: {{ $usual := printf "keda-hpa-%s-%s" $name $key }}{{ ternary $usual (trimPrefix "keda-hpa-" $usual) (le (len $usual) 63) }}
   minReplicaCount: {{ $pool.autoscaling.minReplicas }}
   maxReplicaCount: {{ $pool.autoscaling.maxReplicas }}
   pollingInterval: 10

@@ -22,6 +22,7 @@ spec:
         {{- end }}
     spec:
       {{- include "tenfold.pod" (list . .Values.coordinator) | nindent 6 }}
+      serviceAccountName: {{ include "tenfold.name" . }}
       containers:
         - name: coordinator
           image: {{ include "tenfold.image" . | quote }}
