@@ -13,8 +13,9 @@ from pathlib import Path
 import numpy
 from cleanlab.filter import find_label_issues
 from cleanlab.rank import get_label_quality_scores
-from common import arguments, header, row, run
 from corpora import labelled_lines, short_name
+
+from common import arguments, header, row, run
 
 
 def write_flipped(name: str, path: Path, seed: int) -> set[int]:

@@ -189,7 +189,9 @@ def a_freeze_is_noticed_and_a_restart_is_outlived(lab):
 
 
 def a_run_leaves_its_final_report_on_the_page(lab):
-    lab.write("wait.sh", f"until [ -e {lab.folder}/go ]; do sleep 0.1; done; sed 's/.*/0.5,0.5/' test.jsonl >predictions.csv")
+    lab.write(
+        "wait.sh", f"until [ -e {lab.folder}/go ]; do sleep 0.1; done; sed 's/.*/0.5,0.5/' test.jsonl >predictions.csv"
+    )
     held = "models.held = { kind = 'command', command = ['sh', 'wait.sh'], files = ['wait.sh'] }"
     lab.write("held.toml", f"{START}models.m.kind = 'nbsvm'\n{held}")
     run = lab.serve("run held.toml --web", subprocess.PIPE)

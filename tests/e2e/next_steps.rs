@@ -51,13 +51,14 @@ fn flipped_labels_are_the_first_issues_and_each_says_where_it_is() {
             "suggested",
             "p_label",
             "p_suggested",
+            "confident",
             "place",
             "text"
         ]
     );
     assert_eq!(
         folder.results("out")["datasets"][0]["label_issues"],
-        issues.len() - 1
+        issues.iter().filter(|issue| issue[6] == "true").count()
     );
     let lines = folder.read("data.csv");
     for issue in &issues[1..=12] {
@@ -67,7 +68,7 @@ fn flipped_labels_are_the_first_issues_and_each_says_where_it_is() {
             (7, ["billing", "shipping", "account"][number % 3]),
             "{issue:?}"
         );
-        let line: usize = issue[6].strip_prefix("line ").unwrap().parse().unwrap();
+        let line: usize = issue[7].strip_prefix("line ").unwrap().parse().unwrap();
         assert!(
             lines
                 .lines()
@@ -77,7 +78,7 @@ fn flipped_labels_are_the_first_issues_and_each_says_where_it_is() {
             "{issue:?}"
         );
     }
-    assert!(issues.len() < 20 && folder.read("out/report.html").contains(&issues[1][6]));
+    assert!(issues.len() < 20 && folder.read("out/report.html").contains(&issues[1][7]));
 }
 
 #[test]
@@ -94,7 +95,7 @@ fn a_row_of_a_folder_is_named_by_its_file() {
     }
     folder.write("texts/bad/stray.txt", "lovely film indeed");
     folder.succeed("run texts --models linear --out out");
-    assert!(records(&folder, "out/label-issues/texts.csv")[1][5].ends_with("bad/stray.txt"));
+    assert!(records(&folder, "out/label-issues/texts.csv")[1][6].ends_with("bad/stray.txt"));
 }
 
 #[test]
@@ -140,6 +141,18 @@ fn slices_show_where_a_model_fails_and_adding_them_trains_nothing() {
 #[test]
 fn a_curve_is_drawn_outside_the_comparisons_and_the_predictions() {
     let folder = Folder::new();
+    // Each word's class must be learned from rows that have it.
+    let rows = (0..400).map(|row| {
+        format!(
+            "word{} {row},c{}\n",
+            row % 50,
+            (row % 50) * (row % 50) / 7 % 2
+        )
+    });
+    folder.write(
+        "data.csv",
+        String::from("text,label\n") + &String::from_iter(rows),
+    );
     let models = "[models.a]\nkind = 'linear'\n[models.b]\nkind = 'nbsvm'";
     folder.write("s.toml", format!("cv.folds = 4\n{DATA}{models}"));
     let plain = folder.succeed("run s.toml --out plain");

@@ -256,7 +256,7 @@ fn blobs_can_live_in_s3() {
             > 8 << 20
             && !folder.path("hub/blobs").exists()
     );
-    folder.run("delete s --state hub").with(0, &["5 blobs"]);
+    folder.run("delete s --state hub").with(0, &["6 blobs"]);
 }
 
 /// A folder on a disk of 16 MiB.

@@ -81,6 +81,7 @@ pub struct Job<'a> {
     trainer: Arc<Trainer>,
     events: mpsc::UnboundedReceiver<Event>,
     is_command: bool,
+    has_met_full_disk: bool,
     /// Whether the trainer is in good order for the next task.
     clean: bool,
 }
@@ -92,11 +93,14 @@ impl Job<'_> {
             .recv()
             .await
             .unwrap_or_else(|| Event::Ended(Err(Failure::crashed("the trainer has gone"))));
+        self.has_met_full_disk |= matches!(event, Event::DiskFull);
         if let Event::Ended(result) = &mut event {
             // A command may have left processes behind, which end with its trainer.
             self.clean = !self.is_command;
+            // A command that sends itself a signal must not be tried for ever.
             if let Err(failure) = result.as_mut()
                 && self.is_command
+                && !self.has_met_full_disk
                 && failure.kind == FailureKind::Preempted
             {
                 failure.kind = FailureKind::Crashed;
@@ -216,6 +220,7 @@ impl Pool {
             trainer,
             events,
             is_command,
+            has_met_full_disk: false,
             clean: false,
         })
     }

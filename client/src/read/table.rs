@@ -155,7 +155,8 @@ impl Table {
             let room = MAX_BYTES as usize - part.text.len();
             if cell.len() > room {
                 return Err(Cause::TooLarge);
-            } else if part.text.len() + cell.len() > part.text.capacity() && part.text.len() > room {
+            } else if part.text.len() + cell.len() > part.text.capacity() && part.text.len() > room
+            {
                 // Doubling would go past the limit.
                 part.text.reserve_exact(room);
             }

@@ -68,6 +68,17 @@ fn a_first_word_is_a_label_unless_it_opens_a_sentence() {
 }
 
 #[test]
+fn a_stray_line_does_not_make_half_of_each_label_a_part_of_the_text() {
+    let rows =
+        (0..30).map(|row| format!("{} question {row}\n", ["DESC:manner", "ENTY:food"][row % 2]));
+    let stray = format!("DESC:manner{}\n", "\u{a0}word".repeat(10));
+    assert_says(
+        &error_of(stray + &String::from_iter(rows)),
+        &["only one column"],
+    );
+}
+
+#[test]
 fn a_separator_of_several_characters_may_stand_in_a_quoted_text() {
     let options = Options {
         separator: Options::parse_separator("||"),

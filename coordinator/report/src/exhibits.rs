@@ -137,8 +137,9 @@ impl Exhibits {
                 .push(ShownRow::new(folds, hard.row, &hard.predicted, sureness));
         }
         let label_issues = panel.issues(folds);
-        exhibits.suspects.count = label_issues.len();
-        for issue in label_issues.iter().take(SHOWN_ROWS) {
+        let confident = label_issues.iter().filter(|issue| issue.is_confident);
+        exhibits.suspects.count = confident.clone().count();
+        for issue in confident.take(SHOWN_ROWS) {
             let sureness = issue
                 .probabilities
                 .map(|[own, _]| format!("{:.2}%", 100.0 * own));

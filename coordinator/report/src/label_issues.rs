@@ -14,6 +14,8 @@ pub struct LabelIssue {
     pub suggested: String,
     /// The probability of its label, and of the suggestion. For a number, neither.
     pub probabilities: Option<[f32; 2]>,
+    /// Whether confident learning counts it as wrong. Otherwise the models only prefer another class.
+    pub is_confident: bool,
     /// The less, the likelier a mistake.
     support: f32,
 }
@@ -94,8 +96,8 @@ fn thresholds(cases: &[Case], has_it: bool) -> Vec<f32> {
         .collect()
 }
 
-/// A row is suspect if it is confidently of another class, or if the models rule its own out more surely than
-/// they would by chance, while they prefer another.
+/// Every row for which the models prefer another class. They are confident if that class reaches its threshold,
+/// or if they rule the row's own class out as surely as they do in the rows of other classes.
 fn wrong_classes(folds: &Folds, cases: &[Case]) -> Vec<LabelIssue> {
     let least = thresholds(cases, true);
     let elsewhere = thresholds(cases, false);
@@ -103,8 +105,9 @@ fn wrong_classes(folds: &Folds, cases: &[Case]) -> Vec<LabelIssue> {
         let own = target.members()[0] as usize;
         let best = tenfold_common::metrics::predicted(outputs);
         let is_confident = outputs[best] >= least[best] || outputs[own] <= elsewhere[own];
-        (best != own && is_confident).then(|| LabelIssue {
+        (best != own).then(|| LabelIssue {
             row,
+            is_confident,
             suggested: folds.class_names()[best].clone(),
             probabilities: Some([outputs[own], outputs[best]]),
             support: outputs[own],
@@ -146,6 +149,7 @@ fn wrong_labels(folds: &Folds, cases: &[Case]) -> Vec<LabelIssue> {
             row,
             suggested,
             probabilities: Some([least, 1.0 - least]),
+            is_confident: true,
             support: least,
         })
     };
@@ -166,6 +170,7 @@ fn wrong_numbers(folds: &Folds, numbers: &[f64], outputs: &[f32]) -> Vec<LabelIs
         row,
         suggested: folds.show(Target::Number(outputs[row].into())),
         probabilities: None,
+        is_confident: true,
         support: -errors[row],
     })
     .collect()
@@ -175,13 +180,14 @@ fn wrong_numbers(folds: &Folds, numbers: &[f64], outputs: &[f32]) -> Vec<LabelIs
 pub fn csv(folds: &Folds, issues: &[LabelIssue]) -> String {
     let dataset = &folds.dataset;
     let mut out = format!(
-        "row,{}label,suggested,p_label,p_suggested,place,text\n",
+        "row,{}label,suggested,p_label,p_suggested,confident,place,text\n",
         if dataset.ids.is_empty() { "" } else { "id," }
     );
     for LabelIssue {
         row,
         suggested,
         probabilities,
+        is_confident,
         ..
     } in issues
     {
@@ -193,6 +199,7 @@ pub fn csv(folds: &Folds, issues: &[LabelIssue]) -> String {
                 .map(|both| both.map(|one| one.to_string()))
                 .unwrap_or_default(),
         );
+        cells.push(is_confident.to_string());
         cells.push(folds.notes.describe(*row).unwrap_or_default());
         cells.push(readable(&dataset.rows[*row].text).replace('\n', " "));
         out += &Vec::from_iter(cells.iter().map(|cell| csv_cell(cell))).join(",");

@@ -185,7 +185,11 @@ impl Report {
             incomplete: unranked.map(|model| model.name().to_owned()).collect(),
             smallest_gap: compared.smallest_gap,
             missing_models: entry.missing_models.clone(),
-            label_issues: findings.label_issues.len(),
+            label_issues: findings
+                .label_issues
+                .iter()
+                .filter(|issue| issue.is_confident)
+                .count(),
             conclusion: String::new(),
         };
         dataset.conclusion = conclusion::conclude(results, &dataset, &compared.leaderboard);

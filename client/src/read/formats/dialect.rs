@@ -138,7 +138,13 @@ fn unusual(text: &str) -> Option<Layout<'_>> {
         .find_map(by_sign)
         .or_else(|| in_labels.iter().find_map(spaced))
         .or_else(|| edge(text, " "))
-        .or_else(|| edge(text, ":"))
+        .or_else(|| {
+            // Cutting a label such as DESC:manner at its colon would leave half of it in the text.
+            let first_words = sample(text)
+                .lines()
+                .filter_map(|line| line.split_whitespace().next());
+            edge(text, ":").filter(|_| !are_labels(first_words))
+        })
 }
 
 /// Whether these are a few short names that repeat. A header may be among them.
