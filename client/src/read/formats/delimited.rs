@@ -63,7 +63,10 @@ fn piece(dialect: &Dialect, text: &str, first_line: usize) -> Result<Table, Caus
     table.reserve(text.len());
     let mut reader = dialect.reader(text);
     let mut record = csv::StringRecord::new();
+    let start = csv::Position::new();
     let mut counter = LineCounter {
+        has_returns: text.contains('\r'),
+        first_line,
         text: text.as_bytes(),
         at: 0,
         line: first_line,
@@ -72,11 +75,7 @@ fn piece(dialect: &Dialect, text: &str, first_line: usize) -> Result<Table, Caus
         .read_record(&mut record)
         .map_err(Cause::damaged("CSV"))?
     {
-        let line = counter.line_of_record(
-            record
-                .position()
-                .map_or(0, |position| position.byte() as usize),
-        );
+        let line = counter.line_of_record(record.position().unwrap_or(&start));
         // As in pandas, a line of spaces is no record, but "" and a line of separators are.
         let is_blank_line = record.len() == 1
             && record[0].trim().is_empty()
@@ -105,18 +104,25 @@ fn restored<'a>(cell: &'a str, stand_ins: &[(char, String)]) -> Cow<'a, str> {
 /// CRs.
 struct LineCounter<'a> {
     text: &'a [u8],
+    has_returns: bool,
+    first_line: usize,
     at: usize,
     line: usize,
 }
 
 impl LineCounter<'_> {
-    fn line_of_record(&mut self, from: usize) -> usize {
+    fn line_of_record(&mut self, position: &csv::Position) -> usize {
+        let from = position.byte() as usize;
         let start = from
             + self.text[from..]
                 .iter()
                 .take_while(|byte| matches!(byte, b'\r' | b'\n'))
                 .count();
-        self.line += line_ends(&self.text[self.at..start]);
+        if self.has_returns {
+            self.line += line_ends(&self.text[self.at..start]);
+        } else {
+            self.line = self.first_line + position.line() as usize - 1 + (start - from);
+        }
         self.at = start;
         self.line
     }

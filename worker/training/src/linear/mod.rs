@@ -265,16 +265,17 @@ struct Model {
 
 impl Predictor for Model {
     fn predict(&self, input: Input, _: bool) -> Labelled {
-        let mut counter = Counter::default();
         let mut margins = Vec::new();
         let mut values = Vec::new();
-        for text in input.texts {
-            let bag = counter.count(text, |key| self.numbers.get(&key).copied());
-            values.clear();
-            tfidf::extend(&mut values, bag, self.idf.values());
-            self.weights
-                .extend_with_margins(&mut margins, &bag.terms, &values);
-        }
+        Counter::with(|counter| {
+            for text in input.texts {
+                let bag = counter.count(text, |key| self.numbers.get(&key).copied());
+                values.clear();
+                tfidf::extend(&mut values, bag, self.idf.values());
+                self.weights
+                    .extend_with_margins(&mut margins, &bag.terms, &values);
+            }
+        });
 
         Labelled {
             probabilities: self.calibration.outputs(margins),

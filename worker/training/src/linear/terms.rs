@@ -36,6 +36,19 @@ impl Counter {
     /// Longer stretches, such as Chinese sentences and addresses, seldom come again.
     const MAX_CACHED_BYTES: usize = 24;
 
+    /// Lends `work` a new counter with this thread's table of places. Making that table takes far longer than
+    /// counting one text.
+    pub fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
+        thread_local!(static PLACES: std::cell::Cell<Vec<u32>> = const { std::cell::Cell::new(Vec::new()) });
+        let mut counter = Self {
+            places: PLACES.take(),
+            ..Self::default()
+        };
+        let done = work(&mut counter);
+        PLACES.set(counter.places);
+        done
+    }
+
     /// `number` must answer the same whenever this counter asks it.
     pub fn count(&mut self, text: &str, mut number: impl FnMut(u64) -> Option<u32>) -> &Bag {
         let Self {
