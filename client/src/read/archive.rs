@@ -94,7 +94,7 @@ pub fn file(path: &Path) -> Result<Vec<u8>, Cause> {
     Ok(bytes)
 }
 
-/// As [`file`], but a large file is mapped, which spares a third of the time that reading a table takes.
+/// As [`file`], but a large file is mapped, which spares a copy of it.
 #[allow(unsafe_code)]
 pub fn mapped_file(path: &Path) -> Result<Bytes, Cause> {
     const WORTH_MAPPING: u64 = 16 << 20;

@@ -152,15 +152,10 @@ impl Table {
             if cell.len() > MAX_TEXT_BYTES {
                 return Err(Cause::TextTooLong(format!("{} {place}", self.unit)));
             }
-            let room = MAX_BYTES as usize - part.text.len();
-            if cell.len() > room {
-                return Err(Cause::TooLarge);
-            } else if part.text.len() + cell.len() > part.text.capacity() && part.text.len() > room
-            {
-                // Doubling would go past the limit.
-                part.text.reserve_exact(room);
-            }
             part.text.push_str(cell);
+            if part.text.len() as u64 > MAX_BYTES {
+                return Err(Cause::TooLarge);
+            }
             part.cells.push(part.text.len() as u32);
             if !cell.is_empty() {
                 filled = part.cells.len();

@@ -98,6 +98,17 @@ fn small_files_that_would_fill_the_memory_are_refused() {
         &["limit of 10000000 rows"],
     );
 
+    let text = "x".repeat(1 << 16);
+    let repeated = arrow_array::DictionaryArray::<arrow_array::types::Int8Type>::try_new(
+        vec![0; 40_000].into(),
+        Arc::new(arrow_array::StringArray::from(vec![text])),
+    );
+    let batch =
+        RecordBatch::try_from_iter([("text", Arc::new(repeated.unwrap()) as ArrayRef)]).unwrap();
+    let mut writer = arrow_ipc::writer::StreamWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+    writer.write(&batch).unwrap();
+    assert_says(&error_of(writer.into_inner().unwrap()), &["limit of 2 GiB"]);
+
     let record = |kind: u16, body: &[u8]| {
         [
             &kind.to_le_bytes(),

@@ -26,6 +26,7 @@ pub fn starts(bytes: &[u8]) -> bool {
 /// `features` stand in for any in the shards' own metadata.
 pub fn read(shards: Vec<Vec<u8>>, features: Option<Value>) -> Result<Table, Cause> {
     let mut table = Table::new("Arrow", Unit::Record);
+    let mut expanded = 0;
     for shard in shards {
         if shard.starts_with(FILE_START) && !shard.ends_with(b"ARROW1") {
             return Err(Cause::damaged("Arrow")("it has no end"));
@@ -50,6 +51,14 @@ pub fn read(shards: Vec<Vec<u8>>, features: Option<Value>) -> Result<Table, Caus
         }
         for batch in reader {
             let batch = batch.map_err(Cause::damaged("Arrow"))?;
+            expanded += batch
+                .columns()
+                .iter()
+                .map(|column| expanded_bytes(column))
+                .sum::<u64>();
+            if expanded > MAX_BYTES {
+                return Err(Cause::TooLarge);
+            }
             for row in 0..batch.num_rows() {
                 let number = table.record_count() + 1;
                 let mut values = Vec::new();
@@ -131,6 +140,22 @@ fn checked_length(stream: &[u8]) -> Result<usize, Cause> {
         Ok(stream.len())
     } else {
         Err(broken())
+    }
+}
+
+/// Of a column in which many rows can point at one stored text.
+fn expanded_bytes(column: &dyn Array) -> u64 {
+    let length = |texts: &dyn Array, at: usize| match texts.data_type() {
+        _ if texts.is_null(at) => 0,
+        DataType::Utf8 => texts.as_string::<i32>().value(at).len() as u64,
+        DataType::LargeUtf8 => texts.as_string::<i64>().value(at).len() as u64,
+        DataType::Utf8View => texts.as_string_view().value(at).len() as u64,
+        _ => 0,
+    };
+    downcast_dictionary_array! {
+        column => column.keys_iter().flatten().map(|key| length(column.values(), key)).sum(),
+        DataType::Utf8View => (0..column.len()).map(|row| length(column, row)).sum(),
+        _ => 0
     }
 }
 
