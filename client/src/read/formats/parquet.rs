@@ -34,7 +34,17 @@ fn append(table: &mut Table, bytes: Vec<u8>) -> Result<(), Cause> {
         return Err(Cause::TooManyRows);
     } else if groups
         .iter()
-        .map(|group| i128::from(group.total_byte_size()))
+        .map(|group| {
+            // A dictionary can make the texts far larger than their pages.
+            let texts = group
+                .columns()
+                .iter()
+                .filter_map(|column| column.unencoded_byte_array_data_bytes());
+            texts
+                .map(i128::from)
+                .sum::<i128>()
+                .max(group.total_byte_size().into())
+        })
         .sum::<i128>()
         > MAX_BYTES.into()
     {
