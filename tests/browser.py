@@ -96,6 +96,15 @@ class Lab:
         self.write(f"{name}.toml", study)
         assert "submitted" in self.run(f"submit {name}.toml --access hub/user.access")
 
+    def open_long_list(self, studies):
+        """Shows so many waiting studies on a small screen, and returns their coordinator."""
+        coordinator, link = self.coordinator()
+        for number in range(studies):
+            self.submit(f"early{number}", f"seed = {number}\n{START}models.m.kind = 'nbsvm'")
+        self.page.set_viewport_size({"width": 380, "height": 500})
+        self.page.goto(link)
+        return coordinator
+
     def look(self, name):
         for scheme, width in [("dark", 380), ("light", 1200)]:
             self.page.emulate_media(color_scheme=scheme)
@@ -139,11 +148,8 @@ def studies_are_followed_live_and_their_reports_fetch_nothing(lab):
 
 
 def a_selection_the_focus_and_a_scroll_last_through_ten_updates(lab):
-    page, (_, link) = lab.page, lab.coordinator()
-    for number in range(12):
-        lab.submit(f"early{number}", f"seed = {number}\n{START}models.m.kind = 'nbsvm'")
-    page.set_viewport_size({"width": 380, "height": 500})
-    page.goto(link)
+    page = lab.page
+    lab.open_long_list(12)
     chosen = page.get_by_role("link", name="early5")
     chosen.focus()
     chosen.evaluate("(link) => { getSelection().selectAllChildren(link); link.scrollIntoView({ block: 'center' }) }")
@@ -165,11 +171,7 @@ def a_selection_the_focus_and_a_scroll_last_through_ten_updates(lab):
 
 
 def a_freeze_is_noticed_and_a_restart_is_outlived(lab):
-    page, (coordinator, link) = lab.page, lab.coordinator()
-    for number in range(8):
-        lab.submit(f"early{number}", f"seed = {number}\n{START}models.m.kind = 'nbsvm'")
-    page.set_viewport_size({"width": 380, "height": 500})
-    page.goto(link)
+    page, coordinator = lab.page, lab.open_long_list(8)
     page.evaluate("scrollTo(0, 10000)")
     notice = page.locator("#notice")
     coordinator.send_signal(signal.SIGSTOP)
